@@ -1,0 +1,63 @@
+// Package index holds the few facts about a cluster that DNS answers need.
+//
+// Writers change a private draft and publish it as an immutable Snapshot. A reader
+// therefore takes no lock, and sees an update, even a whole relist, entirely or not at all.
+package index
+
+import (
+	"context"
+	"sync"
+	"sync/atomic"
+)
+
+// Index is the current Snapshot and the means to make the next.
+type Index struct {
+	published atomic.Pointer[Snapshot]
+
+	mu          sync.Mutex // guards the fields below; lookups never take it
+	draft       Draft
+	syncChanged chan struct{} // closed and replaced when the set of synced kinds changes
+}
+
+// New returns an empty Index with no kind synced.
+func New() *Index {
+	x := &Index{draft: newDraft(), syncChanged: make(chan struct{})}
+	x.published.Store(x.draft.next.clone())
+	return x
+}
+
+// Snapshot returns the latest published state.
+func (x *Index) Snapshot() *Snapshot { return x.published.Load() }
+
+// Update publishes, as one step, all that edit does to the draft.
+func (x *Index) Update(edit func(*Draft)) {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+
+	edit(&x.draft)
+	if !x.draft.changed {
+		return
+	}
+	x.draft.changed = false
+	if previous := x.published.Swap(x.draft.next.clone()); previous.synced != x.draft.next.synced {
+		close(x.syncChanged)
+		x.syncChanged = make(chan struct{})
+	}
+}
+
+// WaitSynced blocks until the kinds are synced, and reports false if ctx ends first.
+func (x *Index) WaitSynced(ctx context.Context, kinds Kinds) bool {
+	for {
+		x.mu.Lock()
+		synced, changed := x.Snapshot().Synced(kinds), x.syncChanged
+		x.mu.Unlock()
+		if synced {
+			return true
+		}
+		select {
+		case <-changed:
+		case <-ctx.Done():
+			return false
+		}
+	}
+}

@@ -1,0 +1,74 @@
+package index
+
+import (
+	"net/netip"
+
+	"github.com/tidwall/btree"
+)
+
+// Snapshot is the cluster at one moment. It never changes, so it is read without locks.
+type Snapshot struct {
+	Local, Imported Table
+	// ExternalSerial is the Unix second of the last change to what k8s_external serves.
+	ExternalSerial uint32
+
+	synced      Kinds
+	counts      [kindCount]int
+	namespaces  *btree.BTreeG[keyed[struct{}]]
+	clusterIPs  holders[*Service]
+	externalIPs holders[*Service]
+	pods        holders[*Pod]
+}
+
+func newSnapshot() *Snapshot {
+	return &Snapshot{
+		Local:       newTable(),
+		Imported:    newTable(),
+		namespaces:  newKeyedTree[struct{}](),
+		clusterIPs:  newHolders[*Service](),
+		externalIPs: newHolders[*Service](),
+		pods:        newHolders[*Pod](),
+	}
+}
+
+// clone takes constant time: the trees share their nodes until one side changes them.
+func (s *Snapshot) clone() *Snapshot {
+	c := *s
+	c.Local, c.Imported = s.Local.clone(), s.Imported.clone()
+	c.namespaces = s.namespaces.Copy()
+	c.clusterIPs, c.externalIPs, c.pods = s.clusterIPs.clone(), s.externalIPs.clone(), s.pods.clone()
+	return &c
+}
+
+// Synced reports whether each of the kinds has been listed in full.
+func (s *Snapshot) Synced(kinds Kinds) bool { return s.synced&kinds == kinds }
+
+// Table returns the table that a kind belongs to.
+func (s *Snapshot) Table(kind Kind) *Table {
+	if kind == Imports || kind == ImportSlices {
+		return &s.Imported
+	}
+	return &s.Local
+}
+
+// Count returns the number of objects of a kind.
+func (s *Snapshot) Count(kind Kind) int { return s.counts[kind] }
+
+// HasNamespace reports whether the namespace exists.
+func (s *Snapshot) HasNamespace(name string) bool {
+	_, found := s.namespaces.Get(keyedBy(Key{Name: name}, struct{}{}))
+	return found
+}
+
+// AppendByClusterIP appends to dst the Services with the cluster IP, in order of their keys.
+func (s *Snapshot) AppendByClusterIP(dst []*Service, addr netip.Addr) []*Service {
+	return s.clusterIPs.append(dst, addr)
+}
+
+// AppendByExternalIP appends to dst the Services with the external address, in order of their keys.
+func (s *Snapshot) AppendByExternalIP(dst []*Service, addr netip.Addr) []*Service {
+	return s.externalIPs.append(dst, addr)
+}
+
+// AppendPods appends to dst the pods with the address, in order of their keys.
+func (s *Snapshot) AppendPods(dst []*Pod, addr netip.Addr) []*Pod { return s.pods.append(dst, addr) }
