@@ -1,0 +1,94 @@
+package answer
+
+import (
+	"net/netip"
+	"slices"
+
+	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
+)
+
+// soa returns the zone's SOA, with stock's timers. owner is the zone in any letter case.
+func (v View) soa(zone *Zone, owner string) *dns.SOA {
+	const maxTTL = 300
+	soa := &dns.SOA{
+		Hdr: header(owner, dns.TypeSOA, min(v.TTL, maxTTL)),
+		Ns:  zone.nameServer, Mbox: zone.mailbox,
+		Serial:  v.table(zone).Serial,
+		Refresh: 7200, Retry: 1800, Expire: 86400, Minttl: v.TTL,
+	}
+	if owner != zone.Name {
+		soa.Ns, soa.Mbox = nameServerPrefix+owner, mailboxPrefix+owner
+	}
+	return soa
+}
+
+func (v View) addNS(m *dns.Msg, zone string, room space) {
+	var glue []dns.RR
+	m.Answer, glue = v.nsRecords(zone)
+	measure := dns.Msg{Compress: true, Question: m.Question, Answer: m.Answer, Extra: glue}
+	if room.take(measure.Len() - room.offset) {
+		m.Extra = glue
+	}
+}
+
+func (v View) nsRecords(zone string) (ns, glue []dns.RR) {
+	var seen set[string]
+	for _, server := range v.nameServers(zone) {
+		if seen.add(server.name) {
+			ns = append(ns, &dns.NS{Hdr: header(zone, dns.TypeNS, v.TTL), Ns: server.name})
+		}
+		glue = append(glue, addressRecord(server, v.TTL))
+	}
+	return ns, glue
+}
+
+// nameServers returns the names and addresses under which clients reach this server.
+func (v View) nameServers(zone string) []host {
+	return v.ownHosts(zone, func(entry *index.Entry, slice *index.Slice) []host {
+		service := serviceName(entry.Key, zone)
+		if entry.Headless {
+			return v.endpointHosts(slice, service)
+		}
+		return hostsAt(service, entry.ClusterIPs)
+	})
+}
+
+// ownHosts gathers hostsOf for each Service that selects this server, with the slice that does.
+// If there is no such Service, it gives ns.dns.<zone> with the server's own addresses.
+func (v View) ownHosts(zone string, hostsOf func(*index.Entry, *index.Slice) []host) []host {
+	var hosts []host
+	selected := false
+	for _, addr := range v.OwnAddrs {
+		for run, entry := range v.selecting(addr) {
+			selected = true
+			hosts = append(hosts, hostsOf(entry, run.Slice)...)
+		}
+	}
+	if !selected {
+		hosts = hostsAt(nameServerPrefix+suffixOf(zone), v.OwnAddrs)
+	}
+	var seen set[host]
+	return slices.DeleteFunc(hosts, func(h host) bool { return !seen.add(h) })
+}
+
+func hostsAt(name string, addrs []netip.Addr) []host {
+	hosts := make([]host, len(addrs))
+	for i, addr := range addrs {
+		hosts[i] = host{name, addr}
+	}
+	return hosts
+}
+
+// endpointHosts returns each endpoint of a slice, named below service.
+func (v View) endpointHosts(slice *index.Slice, service string) []host {
+	all := slice.All()
+	hosts := make([]host, 0, all.Len())
+	for i := range all.Len() {
+		if name, ok := v.endpointName(all.At(i), slice, service); ok {
+			hosts = append(hosts, host{name, all.Addr(i)})
+		}
+	}
+	return hosts
+}

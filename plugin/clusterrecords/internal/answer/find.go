@@ -1,0 +1,168 @@
+package answer
+
+import (
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
+)
+
+// Node is what the cluster has at a name. The zero Node is a name that does not exist;
+// one that exists and has no other field set has no records of its own.
+type Node struct {
+	exists bool
+
+	// service is set for a name that stands for a Service's cluster IPs or its alias.
+	service *index.Service
+	// endpoints is set for a name that stands for endpoints. Each run has a matching port.
+	endpoints []index.Run
+	// pod is set for a pod name, with the number of pods that have the address.
+	pod      netip.Addr
+	podCount int
+	// pointers are the targets of a reverse name.
+	pointers []string
+}
+
+// Exists reports whether the name has records, at it or below it.
+func (n *Node) Exists() bool { return n.exists }
+
+// Alias returns the target if the name is that of an ExternalName Service.
+func (n *Node) Alias() string {
+	if n.service == nil {
+		return ""
+	}
+	return n.service.Alias
+}
+
+// Find looks a name up.
+func (v View) Find(name *Name) Node {
+	switch name.Shape {
+	case ShapeInvalid:
+		return Node{}
+	case ShapeTree, ShapeVersion, ShapeNameServer:
+		return Node{exists: true}
+	case ShapeApex, ShapeReverse:
+		// The apex of a /32 zone is an address too.
+		pointers := v.pointers(name.Addr)
+		return Node{exists: name.Shape == ShapeApex || len(pointers) > 0, pointers: pointers}
+	case ShapeNamespace:
+		return Node{exists: v.exposed(name.Namespace) && (name.Tree == treeServices || v.Pods != PodsDisabled)}
+	default:
+		if name.Tree == treePods {
+			return v.findPod(name)
+		}
+		return v.findInService(name)
+	}
+}
+
+func (v View) findInService(name *Name) Node {
+	table := v.table(name.Zone)
+	entry := table.Service(name.serviceKey())
+	if entry == nil || !v.exposed(name.Namespace) {
+		return Node{}
+	}
+	if entry.Alias != "" {
+		if name.Shape != ShapeService || name.Port != "" || name.Protocol != "" {
+			return Node{}
+		}
+		return Node{exists: true, service: entry.Service}
+	}
+	if v.IgnoreEmptyService && !entry.Headless && !v.hasEndpoints(table, entry) {
+		return Node{}
+	}
+
+	var endpoints []index.Run
+	switch {
+	case name.Shape == ShapeZonal:
+		if !entry.Headless {
+			return Node{}
+		}
+		// A drained or unknown topology zone is NODATA, so that no client caches a denial.
+		return Node{exists: true, endpoints: v.zonalEndpoints(table, entry, name)}
+	case name.Shape == ShapeEndpoint:
+		endpoints = v.labelled(table, name.serviceKey(), name.Cluster, name.Endpoint)
+	case entry.Headless:
+		endpoints = v.allEndpoints(table, entry, name)
+	case name.countMatching(entry.Ports) > 0:
+		return Node{exists: true, service: entry.Service}
+	}
+	return Node{exists: len(endpoints) > 0 || v.hasNamesBelow(table, entry, name), endpoints: endpoints}
+}
+
+// allEndpoints returns the endpoints of the slices that have a port which name matches.
+func (v View) allEndpoints(table *index.Table, entry *index.Entry, name *Name) []index.Run {
+	all := v.slicesOf(table, entry)
+	runs := make([]index.Run, 0, len(all))
+	for _, slice := range all {
+		if run := slice.All(); run.Len() > 0 && name.countMatching(slice.Ports) > 0 {
+			runs = append(runs, run)
+		}
+	}
+	return runs
+}
+
+func (v View) zonalEndpoints(table *index.Table, entry *index.Entry, name *Name) []index.Run {
+	var runs []index.Run
+	for _, slice := range v.slicesOf(table, entry) {
+		if run := slice.InZone(name.TopologyZone); run.Len() > 0 {
+			runs = append(runs, run)
+		}
+	}
+	if len(runs) == 0 && name.prefer {
+		return v.allEndpoints(table, entry, name)
+	}
+	return runs
+}
+
+// labelled returns the endpoints of a Service that go by the label, one to a run.
+func (v View) labelled(table *index.Table, service index.Key, cluster, label string) []index.Run {
+	if v.hidesEndpoints(table) {
+		return nil
+	}
+	var runs []index.Run
+	keep := func(candidates []index.Run, byName bool) {
+		for _, run := range candidates {
+			for i := range run.Len() {
+				if run.Slice.Cluster == cluster && v.usesName(run.At(i)) == byName {
+					runs = append(runs, run.Only(i))
+				}
+			}
+		}
+	}
+	var scratch [2]index.Run
+	keep(table.AppendNamed(scratch[:0], service, label), true)
+	if addr, ok := parseEndpointLabel(label); ok {
+		keep(table.AppendAt(scratch[:0], service, addr), false)
+	}
+	return runs
+}
+
+// hasNamesBelow reports whether a name under a Service is an empty non-terminal. Those must
+// be NODATA, since NXDOMAIN denies everything below as well (RFC 8020, section 2).
+func (v View) hasNamesBelow(table *index.Table, entry *index.Entry, name *Name) bool {
+	zonalNames := v.Zonal && !name.Zone.Multicluster && entry.Headless && v.hasEndpoints(table, entry)
+	if name.Shape == ShapeService {
+		return zonalNames && (strings.HasPrefix(name.lower, zonalPin+"."+zonalAnchor+".") ||
+			strings.HasPrefix(name.lower, zonalPrefer+"."+zonalAnchor+"."))
+	}
+	if name.Cluster != "" {
+		return false
+	}
+	if name.Endpoint == zonalAnchor {
+		return zonalNames
+	}
+
+	anySlice := func(has func(*index.Slice) bool) bool {
+		return slices.ContainsFunc(v.slicesOf(table, entry), func(s *index.Slice) bool { return s.All().Len() > 0 && has(s) })
+	}
+	protocol, isProtocol := strings.CutPrefix(name.Endpoint, "_")
+	if !isProtocol {
+		return name.Zone.Multicluster && anySlice(func(s *index.Slice) bool { return s.Cluster == name.Endpoint })
+	}
+	named := func(port index.Port) bool { return port.Name != "" && port.Protocol == protocol }
+	if !entry.Headless {
+		return slices.ContainsFunc(entry.Ports, named)
+	}
+	return anySlice(func(s *index.Slice) bool { return slices.ContainsFunc(s.Ports, named) })
+}

@@ -1,0 +1,194 @@
+package answer
+
+import (
+	"net/netip"
+	"strings"
+
+	"github.com/coredns/coredns/plugin/pkg/dnsutil"
+	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
+)
+
+// Shape is the form of a name, whatever the cluster holds.
+type Shape uint8
+
+// The shapes, each with what stands before the zone.
+const (
+	ShapeInvalid    Shape = iota
+	ShapeApex             // nothing
+	ShapeTree             // svc or pod
+	ShapeVersion          // dns-version
+	ShapeNameServer       // ns.dns
+	ShapeReverse          // an address, reversed
+	ShapeNamespace        // NAMESPACE.svc
+	ShapeService          // [_PORT._PROTOCOL.]SERVICE.NAMESPACE.svc
+	ShapeEndpoint         // ENDPOINT.[CLUSTER.]SERVICE.NAMESPACE.svc
+	ShapeZonal            // TOPOLOGY.pin|prefer._zone.SERVICE.NAMESPACE.svc
+)
+
+const (
+	treeServices = "svc"
+	treePods     = "pod"
+
+	zonalAnchor = "_zone"
+	zonalPin    = "pin"
+	zonalPrefer = "prefer"
+
+	nameServerPrefix = "ns.dns."
+	mailboxPrefix    = "hostmaster."
+)
+
+// Name is a query name taken apart. Its parts are in lower case.
+type Name struct {
+	Zone  *Zone
+	Shape Shape
+
+	// Tree is "svc" or "pod". Under pod the shapes are the same, with a dashed address as Service.
+	Tree               string
+	Namespace, Service string
+	Endpoint, Cluster  string
+	// Port and Protocol have lost their underscore. Empty matches any.
+	Port, Protocol string
+	TopologyZone   string
+	// Addr is the address that a reverse name stands for.
+	Addr netip.Addr
+
+	asked  string // the name in the client's letter case, which answers echo
+	lower  string
+	prefer bool // a zonal name falls back on all endpoints
+}
+
+// Parse fills name from the fully qualified qname, and reports whether that is in one of the zones.
+func (o *Options) Parse(qname string, name *Name) bool {
+	*name = Name{asked: qname, lower: lowerASCII(qname)}
+	for i := range o.Zones {
+		zone := &o.Zones[i]
+		if InZone(name.lower, zone.Name) && (name.Zone == nil || len(zone.Name) > len(name.Zone.Name)) {
+			name.Zone = zone
+		}
+	}
+	if name.Zone == nil {
+		return false
+	}
+	name.Shape = name.parse(o.Zonal && !name.Zone.Multicluster)
+	return true
+}
+
+// Lower returns the whole name in lower case.
+func (n *Name) Lower() string { return n.lower }
+
+// zoneAsAsked returns the zone in the client's letter case.
+func (n *Name) zoneAsAsked() string { return n.asked[len(n.asked)-len(n.Zone.Name):] }
+
+func (n *Name) serviceKey() index.Key { return index.Key{Namespace: n.Namespace, Name: n.Service} }
+
+func (n *Name) matches(port index.Port) bool {
+	return (n.Port == "" || n.Port == port.Name) && (n.Protocol == "" || n.Protocol == port.Protocol)
+}
+
+func (n *Name) countMatching(ports []index.Port) (count int) {
+	for _, port := range ports {
+		if n.matches(port) {
+			count++
+		}
+	}
+	return count
+}
+
+func (n *Name) parse(zonal bool) Shape {
+	reverse := dnsutil.IsReverse(n.lower) > 0
+	if reverse {
+		n.Addr = parseReverse(n.lower)
+	}
+	if n.lower == n.Zone.Name {
+		return ShapeApex
+	}
+
+	rest := n.lower[:len(n.lower)-len(suffixOf(n.Zone.Name))]
+	switch rest {
+	case treeServices + ".", treePods + ".":
+		return ShapeTree
+	case "dns-version.":
+		return ShapeVersion
+	case nameServerPrefix:
+		return ShapeNameServer
+	}
+	if n.Addr.IsValid() {
+		return ShapeReverse
+	}
+
+	rest, n.Tree = cutLastLabel(rest)
+	if reverse || n.Tree != treeServices && n.Tree != treePods {
+		return ShapeInvalid
+	}
+	if rest, n.Namespace = cutLastLabel(rest); rest == "" {
+		return ShapeNamespace
+	}
+	if rest, n.Service = cutLastLabel(rest); rest == "" {
+		return ShapeService
+	}
+	return n.parseBelowService(rest, zonal)
+}
+
+func (n *Name) parseBelowService(rest string, zonal bool) Shape {
+	rest, inner := cutLastLabel(rest)
+	if rest == "" {
+		n.Endpoint = inner
+		return ShapeEndpoint
+	}
+
+	rest, outer := cutLastLabel(rest)
+	switch {
+	case rest != "":
+		if !zonal || n.Tree != treeServices || inner != zonalAnchor || outer != zonalPin && outer != zonalPrefer {
+			return ShapeInvalid
+		}
+		// A topology zone may itself contain dots.
+		n.TopologyZone, n.prefer = strings.TrimSuffix(rest, "."), outer == zonalPrefer
+		return ShapeZonal
+	case n.Zone.Multicluster && !strings.HasPrefix(inner, "_") && !strings.HasPrefix(outer, "_"):
+		n.Endpoint, n.Cluster = outer, inner
+		return ShapeEndpoint
+	default:
+		// Stock takes these two labels with or without their underscores.
+		n.Port, n.Protocol = strings.TrimPrefix(outer, "_"), strings.TrimPrefix(inner, "_")
+		return ShapeService
+	}
+}
+
+// cutLastLabel splits "a.b.c." into "a.b." and "c". An escaped dot is part of its label.
+func cutLastLabel(name string) (rest, label string) {
+	if name == "" {
+		return "", ""
+	}
+	at, _ := dns.PrevLabel(name, 1)
+	return name[:at], name[at : len(name)-1]
+}
+
+// InZone reports whether name is at or below zone. Both are fully qualified and in lower case.
+func InZone(name, zone string) bool {
+	if zone == "." || name == zone {
+		return strings.HasSuffix(name, ".")
+	}
+	// IsFqdn is true if what is left ends in a dot that no backslash escapes.
+	rest, found := strings.CutSuffix(name, zone)
+	return found && dns.IsFqdn(rest)
+}
+
+// lowerASCII folds case as DNS does (RFC 4343, section 3), and so keeps every offset.
+func lowerASCII(s string) string {
+	var folded []byte
+	for i := range len(s) {
+		if c := s[i]; 'A' <= c && c <= 'Z' {
+			if folded == nil {
+				folded = []byte(s)
+			}
+			folded[i] = c + 'a' - 'A'
+		}
+	}
+	if folded == nil {
+		return s
+	}
+	return string(folded)
+}
