@@ -1,0 +1,57 @@
+package clusterrecords
+
+import (
+	"context"
+	"strings"
+	"sync/atomic"
+
+	"github.com/coredns/coredns/plugin/pkg/upstream"
+	"github.com/coredns/coredns/request"
+	"github.com/miekg/dns"
+)
+
+// maxHops is how many ExternalName targets one client query may have looked up.
+const maxHops = 10
+
+// trail is the ExternalNames that led to the present lookup. It travels in the context,
+// so it covers every server block and plugin that the chain passes through.
+type trail struct {
+	name   string
+	before *trail
+	// hops is shared by the whole query, since plugins such as dns64 and autopath can make a chain branch.
+	hops *atomic.Int32
+}
+
+type trailKey struct{}
+
+func (t *trail) includes(name string) bool {
+	return t != nil && (t.name == name || t.before.includes(name))
+}
+
+// follow adds to m, which holds the CNAME at name, what the whole server answers for its target.
+// Whatever goes wrong there, the CNAME stands: it is true, and the client can ask for the target itself.
+func (h *handler) follow(ctx context.Context, state request.Request, m *dns.Msg, name, target string) {
+	here := &trail{name: name}
+	if here.before, _ = ctx.Value(trailKey{}).(*trail); here.before != nil {
+		here.hops = here.before.hops
+	} else {
+		here.hops = new(atomic.Int32)
+	}
+	if here.includes(target) || here.hops.Add(1) > maxHops {
+		return
+	}
+
+	found, err := upstream.New().Lookup(context.WithValue(ctx, trailKey{}, here), state, target, state.QType())
+	if err != nil || found == nil {
+		return
+	}
+	m.Truncated = found.Truncated
+	for _, rr := range found.Answer {
+		// If the dnssec plugin signed a cluster name on that way out, it will again on this one.
+		if rr.Header().Rrtype == dns.TypeRRSIG && inAny(strings.ToLower(rr.Header().Name), h.forwardZones()) {
+			continue
+		}
+		// Plugins such as file hand out the records that they store.
+		m.Answer = append(m.Answer, dns.Copy(rr))
+	}
+}

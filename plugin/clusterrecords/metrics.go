@@ -1,0 +1,80 @@
+package clusterrecords
+
+import (
+	"slices"
+	"time"
+
+	"github.com/coredns/coredns/plugin"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/apiwatch"
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/manifests"
+)
+
+func newDesc(name, help string, more ...string) *prometheus.Desc {
+	labels := append([]string{"server", "zone", "view"}, more...)
+	return prometheus.NewDesc(prometheus.BuildFQName(plugin.Namespace, pluginName, name), help, labels, nil)
+}
+
+var (
+	objectsDesc     = newDesc("objects", "Objects in the index that answers come from.", "kind")
+	syncedDesc      = newDesc("synced", "1 if cluster names are answered, 0 while they get SERVFAIL.")
+	unreachableDesc = newDesc("apiserver_unreachable_seconds", "How long changes have not been received from the API server. 0 while all watches work.")
+	reloadWaitDesc  = newDesc("reload_wait_seconds", "How long the old index has been answering since a reload that needs a new one. Otherwise 0.")
+	brokenDesc      = newDesc("broken_manifests", "Manifest files and paths that cannot be read, whose last good data is served.")
+)
+
+func init() { prometheus.MustRegister(collector{}) }
+
+// collector reads the running stanzas at each scrape, so no series outlives its stanza.
+type collector struct{}
+
+func (collector) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{objectsDesc, syncedDesc, unreachableDesc, reloadWaitDesc, brokenDesc} {
+		descs <- desc
+	}
+}
+
+func (collector) Collect(metrics chan<- prometheus.Metric) {
+	stanzas.mu.Lock()
+	running := slices.Clone(stanzas.running)
+	stanzas.mu.Unlock()
+
+	// During a reload a stanza and its successor have the same labels. The successor reports.
+	reported := map[[3]string]bool{}
+	for _, s := range slices.Backward(running) {
+		labels := [3]string{s.audience.label(), s.zone(), s.audience.server.ViewName}
+		if reported[labels] {
+			continue
+		}
+		reported[labels] = true
+		s.collect(func(desc *prometheus.Desc, value float64, more ...string) {
+			metrics <- prometheus.MustNewConstMetric(desc, prometheus.GaugeValue, value, append(labels[:], more...)...)
+		})
+	}
+}
+
+func (s *stanza) collect(gauge func(desc *prometheus.Desc, value float64, more ...string)) {
+	view, synced := s.view()
+	for kind := range s.own.needs.All() {
+		gauge(objectsDesc, float64(view.Count(kind)), kind.String())
+	}
+	if synced {
+		gauge(syncedDesc, 1)
+	} else {
+		gauge(syncedDesc, 0)
+	}
+
+	var waited time.Duration
+	if current := s.current.Load(); current != s.own {
+		waited = time.Since(current.since)
+	}
+	gauge(reloadWaitDesc, waited.Seconds())
+
+	switch source := s.own.store.source.(type) {
+	case *apiwatch.Source:
+		gauge(unreachableDesc, source.OutOfReach(s.own.needs).Seconds())
+	case *manifests.Source:
+		gauge(brokenDesc, float64(source.Broken()))
+	}
+}
