@@ -1,0 +1,30 @@
+// Command coredns is CoreDNS with the plugins that plugin.cfg lists.
+package main
+
+//go:generate go run ../plugingen ../../plugin.cfg zplugins.go
+
+import (
+	"log"
+
+	"github.com/coredns/coredns/core/dnsserver"
+	"github.com/coredns/coredns/coremain"
+)
+
+const version = "0.1.0"
+
+// commit is set by the Makefile, where git is at hand.
+var commit string
+
+func main() {
+	if err := dnsserver.SetDirectives(directives); err != nil {
+		log.Fatal(err)
+	}
+
+	// Our version takes the place of the commit, in -version and in coredns_build_info,
+	// so that tools which read the CoreDNS version find it unchanged.
+	coremain.GitCommit = "fleetdns-" + version
+	if commit != "" {
+		coremain.GitCommit += "+" + commit
+	}
+	coremain.Run()
+}
