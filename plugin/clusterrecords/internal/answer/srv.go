@@ -20,7 +20,7 @@ const (
 func srvWeight(pairs int) uint16 { return uint16(max(1, 100/max(1, pairs))) }
 
 func (v View) addSRV(m *dns.Msg, name *Name, node *Node, room space) {
-	set := srvSet{name: name, ttl: v.TTL, room: room}
+	set := srvSet{name: *name, ttl: v.TTL, room: room}
 	switch {
 	case len(node.endpoints) > 0:
 		v.collectEndpoints(&set, node.endpoints)
@@ -90,7 +90,7 @@ func (v View) addTargets(set *srvSet, runs []index.Run, start int, service strin
 
 // srvSet collects distinct SRV records and their glue until the reply is full.
 type srvSet struct {
-	name   *Name
+	name   Name // a copy: a pointer here would move every query's Name to the heap
 	ttl    uint32
 	weight uint16
 	room   space

@@ -5,31 +5,33 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-
-	"go.yaml.in/yaml/v3"
+	"iter"
+	"strconv"
+	"strings"
 )
 
 // jsonDocument is a valid JSON value, as a part of its file's text.
 type jsonDocument struct {
-	raw       []byte
-	firstLine int
+	raw []byte
+	// offset and firstLine are where raw starts in the file.
+	offset, firstLine int
 }
 
 // jsonReader cuts values out of a text and counts the lines that it passes.
 type jsonReader struct {
 	*json.Decoder
-	text    []byte
-	counted int // how much of text has been counted into line
+	whole   jsonDocument
+	counted int // how much of the text has been counted into line
 	line    int
 }
 
-func newJSONReader(text []byte, firstLine int) *jsonReader {
-	return &jsonReader{Decoder: json.NewDecoder(bytes.NewReader(text)), text: text, line: firstLine}
+func newJSONReader(whole jsonDocument) *jsonReader {
+	return &jsonReader{Decoder: json.NewDecoder(bytes.NewReader(whole.raw)), whole: whole, line: whole.firstLine}
 }
 
 func (r *jsonReader) lineAt(offset int) int {
 	offset = max(offset, r.counted)
-	r.line += bytes.Count(r.text[r.counted:offset], []byte("\n"))
+	r.line += bytes.Count(r.whole.raw[r.counted:offset], []byte("\n"))
 	r.counted = offset
 	return r.line
 }
@@ -39,13 +41,13 @@ func (r *jsonReader) next() (jsonDocument, error) {
 	if err := r.Decode(&raw); err != nil {
 		return jsonDocument{}, err
 	}
-	end := int(r.InputOffset())
-	return jsonDocument{raw: r.text[end-len(raw) : end], firstLine: r.lineAt(end - len(raw))}, nil
+	start := int(r.InputOffset()) - len(raw)
+	return jsonDocument{raw: r.whole.raw[start:][:len(raw)], offset: r.whole.offset + start, firstLine: r.lineAt(start)}, nil
 }
 
 func splitJSON(text []byte) ([]document, error) {
 	var documents []document
-	for r := newJSONReader(text, 1); ; {
+	for r := newJSONReader(jsonDocument{raw: text, firstLine: 1}); ; {
 		d, err := r.next()
 		var syntax *json.SyntaxError
 		switch {
@@ -60,23 +62,36 @@ func splitJSON(text []byte) ([]document, error) {
 	}
 }
 
-// field returns the value at a key of an object.
-func (d jsonDocument) field(key string) (jsonDocument, bool) {
-	r := newJSONReader(d.raw, d.firstLine)
-	if open, _ := r.Token(); open != json.Delim('{') {
-		return jsonDocument{}, false
+// children yields the fields of an object by key, or the elements of an array by position.
+func (d jsonDocument) children() iter.Seq2[string, jsonDocument] {
+	return func(yield func(string, jsonDocument) bool) {
+		r := newJSONReader(d)
+		// The text is known to be valid, so an error can only mean that there are no children.
+		_, _ = r.Token()
+		for i := 0; r.More(); i++ {
+			step := strconv.Itoa(i)
+			if !d.isSequence() {
+				key, _ := r.Token()
+				step, _ = key.(string)
+			}
+			if value, err := r.next(); err != nil || !yield(step, value) {
+				return
+			}
+		}
 	}
-	for r.More() {
-		name, _ := r.Token()
-		if value, err := r.next(); err != nil || name == key {
-			return value, err == nil
+}
+
+func (d jsonDocument) child(step string) (jsonDocument, bool) {
+	for name, value := range d.children() {
+		if name == step {
+			return value, true
 		}
 	}
 	return jsonDocument{}, false
 }
 
 func (d jsonDocument) text(key string) (text string) {
-	if value, found := d.field(key); !found || json.Unmarshal(value.raw, &text) != nil {
+	if value, found := d.child(key); !found || json.Unmarshal(value.raw, &text) != nil {
 		return ""
 	}
 	return text
@@ -87,19 +102,11 @@ func (d jsonDocument) isSequence() bool { return d.raw[0] == '[' }
 func (d jsonDocument) items() (items []document, isList bool) {
 	list := d
 	if !d.isSequence() {
-		if list, isList = d.field("items"); !isList {
-			return nil, false
+		if list, isList = d.child("items"); !isList || !list.isSequence() {
+			return nil, string(list.raw) == "null"
 		}
 	}
-	r := newJSONReader(list.raw, list.firstLine)
-	if open, _ := r.Token(); open != json.Delim('[') {
-		return nil, open == nil
-	}
-	for r.More() {
-		item, err := r.next()
-		if err != nil {
-			return nil, false
-		}
+	for _, item := range list.children() {
 		items = append(items, item)
 	}
 	return items, true
@@ -107,11 +114,23 @@ func (d jsonDocument) items() (items []document, isList bool) {
 
 func (d jsonDocument) json() ([]byte, error) { return d.raw, nil }
 
-// line borrows the YAML parser, which keeps positions. Only faults need them.
 func (d jsonDocument) line(field string) int {
-	var root yaml.Node
-	if field == "" || yaml.Unmarshal(d.raw, &root) != nil {
-		return d.firstLine
+	step, rest, _ := strings.Cut(field, ".")
+	if field != "" {
+		if value, found := d.child(step); found {
+			return value.line(rest)
+		}
 	}
-	return d.firstLine - 1 + yamlDocument{root.Content[0]}.line(field)
+	return d.firstLine
+}
+
+// fieldBefore returns the innermost field that holds the byte before offset.
+// The decoder's own errors give a path too, but without the positions in lists.
+func (d jsonDocument) fieldBefore(offset int) string {
+	for step, value := range d.children() {
+		if value.offset < offset && offset <= value.offset+len(value.raw) {
+			return strings.TrimSuffix(step+"."+value.fieldBefore(offset), ".")
+		}
+	}
+	return ""
 }

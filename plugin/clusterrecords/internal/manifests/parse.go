@@ -57,7 +57,7 @@ var apiKinds = map[string]struct {
 // parse returns the objects in a file's text. An error names the file and the line.
 func parse(path string, text []byte, selectors slim.Selectors) ([]entry, error) {
 	p := parser{path: path, selectors: selectors}
-	err := eachDocument(text, func(d document) error { return p.document(d, "") })
+	err := eachDocument(text, func(d document) error { return p.document(d, "", 0) })
 	if err == nil {
 		return p.entries, nil
 	}
@@ -75,17 +75,21 @@ type parser struct {
 }
 
 // document reads an object or a list. The items of a ServiceList and the like have an implied kind.
-func (p *parser) document(d document, impliedKind string) error {
+func (p *parser) document(d document, impliedKind string, depth int) error {
 	kind := cmp.Or(d.text("kind"), impliedKind)
 	if itemKind, isList := strings.CutSuffix(kind, "List"); isList || d.isSequence() {
 		if _, ours := apiKinds[itemKind]; itemKind != "" && !ours {
 			return nil
 		}
+		// One list may hold others. Beyond that, a YAML alias could make a list hold itself.
+		if depth > 1 {
+			return &lineError{d.line(""), "lists are nested too deeply"}
+		}
 		items, ok := d.items()
 		if !ok {
 			return &lineError{d.line("items"), kind + " has no list of items"}
 		}
-		return visitAll(items, func(item document) error { return p.document(item, itemKind) })
+		return visitAll(items, func(item document) error { return p.document(item, itemKind, depth+1) })
 	}
 	if kind == "" {
 		// kubectl prints a list's kind last, so this is also how a file that was cut short looks.
@@ -123,7 +127,8 @@ func decode(d document, kind string, object meta.Object) error {
 	case errors.As(err, &located):
 		return err
 	case errors.As(err, &mismatch):
-		return &lineError{d.line(mismatch.Field), fmt.Sprintf("%s: %s must be %s, not %s", kind, mismatch.Field, describe(mismatch.Type), mismatch.Value)}
+		field := jsonDocument{raw: text}.fieldBefore(int(mismatch.Offset))
+		return &lineError{d.line(field), fmt.Sprintf("%s: %s must be %s, not %s", kind, field, describe(mismatch.Type), mismatch.Value)}
 	case err != nil:
 		return &lineError{d.line(""), fmt.Sprintf("%s: %v", kind, err)}
 	}

@@ -1,0 +1,144 @@
+package manifests
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	clog "github.com/coredns/coredns/plugin/pkg/log"
+	"golang.org/x/text/encoding/unicode"
+
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/slim"
+)
+
+func init() { clog.Discard() }
+
+const (
+	webYAML = `apiVersion: v1
+kind: Service
+metadata:
+  name: web
+spec:
+  clusterIP: 10.96.0.20
+  ports:
+  - port: 80
+    targetPort: http
+`
+	webJSON = `{
+	"apiVersion": "v1", "kind": "Service",
+	"metadata": {"name": "web", "annotations": {"note": "\ud83d\ude00 a\/b"}},
+	"spec": {"clusterIP": "10.96.0.20", "ports": [{"port": 80}]}
+}`
+)
+
+func indent(text string) string { return strings.ReplaceAll(text, "\n", "\n  ") }
+
+func utf16(text string, order unicode.Endianness) string {
+	encoded, _ := unicode.UTF16(order, unicode.UseBOM).NewEncoder().String(text)
+	return encoded
+}
+
+// spellings are all the same one Service.
+var spellings = map[string]string{
+	"plain":          webYAML,
+	"CRLF and BOM":   "\ufeff" + strings.ReplaceAll(webYAML, "\n", "\r\n"),
+	"PowerShell":     utf16(webYAML, unicode.LittleEndian),
+	"UTF-16 JSON":    utf16(webJSON, unicode.BigEndian),
+	"separators":     "# top\n---\n---\n# nothing\n--- # web\n" + webYAML + "...\n---\n",
+	"kubectl list":   "apiVersion: v1\nitems:\n- " + indent(webYAML) + "\nkind: List\n",
+	"bare sequence":  "- " + indent(webYAML),
+	"empty lists":    "kind: List\nitems: []\n---\nkind: List\nitems:\n---\n" + webYAML,
+	"typed list":     `{"kind": "ServiceList", "items": [` + strings.Replace(webJSON, `"apiVersion": "v1", "kind": "Service",`, "", 1) + "]}",
+	"JSON":           webJSON,
+	"JSON list":      `{"items": [` + webJSON + `], "kind": "List"}`,
+	"JSON array":     "[" + webJSON + "]",
+	"JSON stream":    `{"kind": "ConfigMap"}` + "\n" + webJSON,
+	"flow style":     "{kind: Service, metadata: {name: web}, spec: {clusterIP: 10.96.0.20, ports: [{port: 80}]}}",
+	"leading zeros":  strings.Replace(webYAML, "10.96.0.20", "10.096.0.020", 1),
+	"numeric key":    strings.Replace(webYAML, "name: web", "name: web\n  annotations: {80: http}", 1),
+	"unknown fields": webYAML + "  fromTheFuture: {a: 1}\n",
+	"anchors":        "x: &base {kind: Service, spec: {clusterIP: 10.96.0.20, ports: [{port: 80}]}}\n<<: *base\nmetadata: {name: web}\n",
+	"other kinds": webYAML + "---\nkind: Deployment\nspec: {replicas: many}\n---\nkind: AllowList\n" +
+		"---\napiVersion: serving.knative.dev/v1\nkind: Service\nmetadata: {name: fn}\n",
+}
+
+func TestSpellings(t *testing.T) {
+	for name, text := range spellings {
+		entries, err := parse("f", []byte(text), slim.Selectors{})
+		if err != nil || len(entries) != 1 {
+			t.Errorf("%s: got %v, %v", name, entries, err)
+			continue
+		}
+		service := entries[0].object.(*index.Service)
+		if got, want := fmt.Sprint(service.Key, service.ClusterIPs, service.Ports), "default/web [10.96.0.20] [{ tcp 80}]"; got != want {
+			t.Errorf("%s: got %s, want %s", name, got, want)
+		}
+	}
+}
+
+func TestFaultsAreLocated(t *testing.T) {
+	const slice = "kind: EndpointSlice\nmetadata:\n  name: s\n  labels: {kubernetes.io/service-name: web}\nendpoints:\n- addresses: [10.0.0.1]\n"
+	edit := func(text, old, new string) string { return strings.Replace(text, old, new, 1) }
+	for text, want := range map[string]string{
+		edit(webYAML, "  name", "\tname"):                                "f:4: invalid YAML: found character that cannot start any token",
+		webYAML + "---\n" + edit(webYAML, "0.20", "0"):                   `f:16: Service default/web: spec.clusterIP "10.96.0" is not an IP address`,
+		webYAML + "metadata: {name: two}\n":                              `f:10: invalid YAML: mapping key "metadata" already defined`,
+		edit(webYAML, "port: 80", `port: "80"`):                          "f:8: Service: spec.ports.0.port must be a whole number, not string",
+		webYAML + "  - port: eighty\n":                                   "f:10: Service: spec.ports.1.port must be a whole number, not string",
+		edit(webYAML, "name: web", "name: 7"):                            "f:4: Service: metadata.name must be a string, not number",
+		edit(webYAML, "name: web", "name: Web"):                          `f:4: Service default/Web: metadata.name "Web" must be`,
+		edit(webYAML, "name: web", "nome: web"):                          "f:4: Service has no metadata.name",
+		edit(webYAML, "name: web", "name: w\n  namespace: a.b"):          `f:5: Service: metadata.namespace "a.b" is not a valid name`,
+		webYAML + "  type: clusterip\n":                                  `f:10: Service default/web: spec.type "clusterip" must be ClusterIP, `,
+		webYAML + "  type: ExternalName\n":                               `f:6: Service default/web: spec.externalName "" must be set`,
+		webYAML + "    protocol: tcp\n":                                  `f:10: Service default/web: spec.ports.0.protocol "tcp" must be TCP, UDP or SCTP`,
+		slice + "- addresses:\n  - 10.0.0.2\n  - db\n":                   `f:9: EndpointSlice default/s: endpoints.1.addresses.1 "db" is not an IP address`,
+		slice + "  hostname: db.0\n":                                     `f:7: EndpointSlice default/s: endpoints.0.hostname "db.0" must be`,
+		"apiVersion: v1\nitems:\n- " + indent(webYAML):                   "f:1: this is not a Kubernetes object, or is cut short",
+		"NAME   TYPE        CLUSTER-IP\nweb    ClusterIP   None":         "f:1: this is not a Kubernetes object",
+		"kind: List\nitems: none\n":                                      "f:2: List has no list of items",
+		"\n" + edit(webJSON, "0.20", "0"):                                `f:5: Service default/web: spec.clusterIP "10.96.0" is not`,
+		"[\n{\"kind\": \"Secret\"},\n" + edit(webJSON, "80", "[]") + "]": "f:6: Service: spec.ports.0.port must be a whole number, not array",
+		edit(webJSON, `"spec":`, `"spec"`):                               "f:4: invalid JSON: invalid character '{' after object key",
+		webJSON + "\n" + edit(webJSON, `"spec":`, `"spec"`):              "f:9: invalid JSON: invalid character '{' after object key",
+		strings.TrimSuffix(webJSON, "}"):                                 "f:4: invalid JSON: the file ends inside a value",
+	} {
+		if _, err := parse("f", []byte(text), slim.Selectors{}); err == nil || !strings.HasPrefix(err.Error(), want) {
+			t.Errorf("%s\n got %v\nwant %s", text, err, want)
+		}
+	}
+}
+
+func TestWhatAnAPIServerMayHoldIsNoFault(t *testing.T) {
+	for _, spec := range []string{
+		"{type: ExternalName, externalName: 192.0.2.1}",
+		"{type: ExternalName, externalName: " + strings.Repeat("x", 64) + ".example.org}",
+	} {
+		entries, err := parse("f", []byte("kind: Service\nmetadata: {name: odd}\nspec: "+spec+"\n---\n"+webYAML), slim.Selectors{})
+		if err != nil || len(entries) != 2 || entries[0].object != nil || entries[1].object == nil {
+			t.Errorf("%s: want it passed over and the next Service read, got %v, %v", spec, entries, err)
+		}
+	}
+}
+
+// FuzzParse checks that any file gives either an error that names it, or objects that the index takes.
+func FuzzParse(f *testing.F) {
+	for _, text := range spellings {
+		f.Add([]byte(text))
+	}
+	f.Add([]byte("&a {kind: List, items: [*a]}"))
+	f.Fuzz(func(t *testing.T, text []byte) {
+		entries, err := parse("f.yaml", text, slim.Selectors{})
+		if err != nil && !strings.HasPrefix(err.Error(), "f.yaml:") {
+			t.Fatalf("the error does not name the file: %v", err)
+		}
+		index.New().Update(func(d *index.Draft) {
+			for _, e := range entries {
+				if e.object != nil {
+					d.Put(e.kind, e.object)
+				}
+			}
+		})
+	})
+}
