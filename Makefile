@@ -1,7 +1,7 @@
 # Each set of compiler flags costs a cold build of CoreDNS, so there are two:
 # this one, and the same with -race for the unit tests.
 export CGO_ENABLED := 0
-export GOFLAGS := $(shell go env GOFLAGS) -trimpath -tags=grpcnotrace
+export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath -tags=grpcnotrace)
 
 COMMIT := $(shell git describe --always --dirty --exclude='*' 2>/dev/null)
 TOOLS := $(CURDIR)/.cache

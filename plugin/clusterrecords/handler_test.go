@@ -80,6 +80,7 @@ func TestReverse(t *testing.T) {
 		db0 + " A":                     nodata,
 		reverse("10.244.1.9") + " PTR": nxdomain,
 		reverse("10.244.9.9") + " PTR": nxdomain,
+		reverse("10.245.0.1") + " PTR": nxdomain, // in a slice with no service-name label
 		"1.244.10.in-addr.arpa. PTR":   nxdomain,
 		"in-addr.arpa. PTR":            nodata,
 	})
@@ -227,6 +228,9 @@ func TestOptionsShapeAnswers(t *testing.T) {
 			"web.shop@ A":  {"web.shop@ 5 A 10.96.0.20"},
 			"dns.other@ A": nxdomain, reverse("10.96.0.10") + " PTR": nxdomain, reverse("10.244.0.53") + " PTR": nxdomain,
 		},
+		"namespace_labels team=a\nlabels tier\nmulticluster clusterset.local": {
+			"web.shop.svc.clusterset.local. A": {"web.shop.svc.clusterset.local. 5 A 10.97.0.20"},
+		},
 		"labels tier=front": {"web.shop@ A": {"web.shop@ 5 A 10.96.0.20"}, "1st.shop@ A": nxdomain, "other@ A": nodata},
 		"ttl 0":             {"web.shop@ A": {"web.shop@ 0 A 10.96.0.20"}},
 		"fallthrough":       {"gone.shop@ A": passedOn, "gone.shop@ SOA": passedOn, "web.shop@ MX": nodata},
@@ -247,9 +251,10 @@ func TestOptionsShapeAnswers(t *testing.T) {
 		},
 		"": {"west.pin._zone.db.shop@ A": nxdomain, "_zone.db.shop@ A": nxdomain},
 		"multicluster clusterset.local": {
-			"web.shop@ A":                      {"web.shop@ 5 A 10.96.0.20"},
-			"web.shop.svc.clusterset.local. A": {"web.shop.svc.clusterset.local. 5 A 10.97.0.20"},
-			"1st.shop.svc.clusterset.local. A": nxdomain,
+			"web.shop@ A":                           {"web.shop@ 5 A 10.96.0.20"},
+			"web.shop.svc.clusterset.local. A":      {"web.shop.svc.clusterset.local. 5 A 10.97.0.20"},
+			"_tcp.web.shop.svc.clusterset.local. A": nodata, // its port has the default protocol
+			"1st.shop.svc.clusterset.local. A":      nxdomain,
 			"db.shop.svc.clusterset.local. SRV": {
 				"db.shop.svc.clusterset.local. 5 SRV 0 100 5432 db-0.paris.db.shop.svc.clusterset.local.",
 				"+db-0.paris.db.shop.svc.clusterset.local. 5 A 10.245.0.1",

@@ -92,7 +92,7 @@ func TestGlueGoesBeforeTCIsSet(t *testing.T) {
 				glue = append(glue, &dns.A{Hdr: dns.RR_Header{Name: target}, A: make([]byte, 4)}, &dns.AAAA{Hdr: dns.RR_Header{Name: target}, AAAA: make([]byte, 16)})
 			}
 			answerFits := whole.Len() <= size
-			whole.Extra = append(glue, opt...)
+			whole.Extra = slices.Concat(glue, opt)
 			glueFits := whole.Len() <= size
 
 			gotGlue := len(m.Extra) - len(opt)

@@ -62,8 +62,8 @@ func (v View) findInService(name *Name) Node {
 	if entry == nil || !v.exposed(name.Namespace) {
 		return Node{}
 	}
-	if entry.Alias != "" {
-		if name.Shape != ShapeService || name.Port != "" || name.Protocol != "" {
+	if entry.ExternalName {
+		if entry.Alias == "" || name.Shape != ShapeService || name.Port != "" || name.Protocol != "" {
 			return Node{}
 		}
 		return Node{exists: true, service: entry.Service}
@@ -141,21 +141,19 @@ func (v View) labelled(table *index.Table, service index.Key, cluster, label str
 // hasNamesBelow reports whether a name under a Service is an empty non-terminal. Those must
 // be NODATA, since NXDOMAIN denies everything below as well (RFC 8020, section 2).
 func (v View) hasNamesBelow(table *index.Table, entry *index.Entry, name *Name) bool {
-	zonalNames := v.Zonal && !name.Zone.Multicluster && entry.Headless && v.hasEndpoints(table, entry)
-	if name.Shape == ShapeService {
-		return zonalNames && (strings.HasPrefix(name.lower, zonalPin+"."+zonalAnchor+".") ||
-			strings.HasPrefix(name.lower, zonalPrefer+"."+zonalAnchor+"."))
-	}
-	if name.Cluster != "" {
-		return false
-	}
-	if name.Endpoint == zonalAnchor {
-		return zonalNames
-	}
-
 	anySlice := func(has func(*index.Slice) bool) bool {
 		return slices.ContainsFunc(v.slicesOf(table, entry), func(s *index.Slice) bool { return s.All().Len() > 0 && has(s) })
 	}
+	zonalNames := v.Zonal && !name.Zone.Multicluster && entry.Headless && v.hasEndpoints(table, entry)
+	switch {
+	case name.Endpoint == zonalAnchor, strings.HasPrefix(name.lower, zonalPrefer+"."+zonalAnchor+"."):
+		return zonalNames
+	case strings.HasPrefix(name.lower, zonalPin+"."+zonalAnchor+"."):
+		return zonalNames && anySlice((*index.Slice).HasZones)
+	case name.Shape == ShapeService, name.Cluster != "":
+		return false
+	}
+
 	protocol, isProtocol := strings.CutPrefix(name.Endpoint, "_")
 	if !isProtocol {
 		return name.Zone.Multicluster && anySlice(func(s *index.Slice) bool { return s.Cluster == name.Endpoint })

@@ -147,7 +147,7 @@ func TestStreamedListThenPagedRelist(t *testing.T) {
 	s.await("b c")
 
 	// An update that leaves nothing to serve removes what was there.
-	watch.event("MODIFIED", strings.Replace(service("c"), `"clusterIP": "None"`, `"type": "ExternalName", "externalName": "192.0.2.1"`, 1))
+	watch.event("MODIFIED", strings.Replace(service("c"), `"clusterIP": "None"`, `"type": "FromTheFuture"`, 1))
 	s.await("b")
 
 	watch.event("ERROR", historyGone)

@@ -94,16 +94,16 @@ type Service struct {
 	Key
 	ClusterIPs []netip.Addr
 	Ports      []Port
-	// Alias is the fully qualified target of an ExternalName Service.
+	// Alias is the fully qualified target of an ExternalName Service, or empty if that is no DNS name.
 	Alias string
 	// External holds externalIPs and load balancer addresses and host names, as text.
-	External []string
-	Headless bool
+	External               []string
+	Headless, ExternalName bool
 }
 
 func (s *Service) equal(object Object) bool {
 	other := object.(*Service)
-	return s.Alias == other.Alias && s.Headless == other.Headless &&
+	return s.Alias == other.Alias && s.Headless == other.Headless && s.ExternalName == other.ExternalName &&
 		slices.Equal(s.ClusterIPs, other.ClusterIPs) &&
 		slices.Equal(s.Ports, other.Ports) &&
 		slices.Equal(s.External, other.External)

@@ -111,6 +111,9 @@ func (s *Slice) ServiceKey() Key { return Key{s.Namespace, s.Service} }
 // All returns every endpoint of the slice.
 func (s *Slice) All() Run { return Run{Slice: s, end: len(s.endpoints)} }
 
+// HasZones reports whether any endpoint has a topology zone.
+func (s *Slice) HasZones() bool { return len(s.byZone) > 0 }
+
 // InZone returns the endpoints in a topology zone.
 func (s *Slice) InZone(zone string) Run { return s.matching(s.byZone, s.zone, zone) }
 

@@ -79,7 +79,7 @@ func TestSpellings(t *testing.T) {
 
 func TestFaultsAreLocated(t *testing.T) {
 	const slice = "kind: EndpointSlice\nmetadata:\n  name: s\n  labels: {kubernetes.io/service-name: web}\nendpoints:\n- addresses: [10.0.0.1]\n"
-	edit := func(text, old, new string) string { return strings.Replace(text, old, new, 1) }
+	edit := func(text, from, to string) string { return strings.Replace(text, from, to, 1) }
 	for text, want := range map[string]string{
 		edit(webYAML, "  name", "\tname"):                                "f:4: invalid YAML: found character that cannot start any token",
 		webYAML + "---\n" + edit(webYAML, "0.20", "0"):                   `f:16: Service default/web: spec.clusterIP "10.96.0" is not an IP address`,
@@ -116,8 +116,8 @@ func TestWhatAnAPIServerMayHoldIsNoFault(t *testing.T) {
 		"{type: ExternalName, externalName: " + strings.Repeat("x", 64) + ".example.org}",
 	} {
 		entries, err := parse("f", []byte("kind: Service\nmetadata: {name: odd}\nspec: "+spec+"\n---\n"+webYAML), slim.Selectors{})
-		if err != nil || len(entries) != 2 || entries[0].object != nil || entries[1].object == nil {
-			t.Errorf("%s: want it passed over and the next Service read, got %v, %v", spec, entries, err)
+		if err != nil || len(entries) != 2 || entries[0].object.(*index.Service).Alias != "" || entries[1].object == nil {
+			t.Errorf("%s: want no target, and the next Service read, got %v, %v", spec, entries, err)
 		}
 	}
 }

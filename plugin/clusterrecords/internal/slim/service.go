@@ -21,9 +21,7 @@ func (c *converter) service(service *core.Service) index.Object {
 
 	switch spec.Type {
 	case core.ServiceTypeExternalName:
-		if s.Alias = c.alias(spec.ExternalName); s.Alias == "" {
-			return nil
-		}
+		s.ExternalName, s.Alias = true, c.alias(spec.ExternalName)
 	case "", core.ServiceTypeClusterIP, core.ServiceTypeNodePort, core.ServiceTypeLoadBalancer:
 		s.Headless = spec.ClusterIP == core.ClusterIPNone || len(spec.ClusterIPs) > 0 && spec.ClusterIPs[0] == core.ClusterIPNone
 		if !s.Headless {

@@ -1,0 +1,126 @@
+package kubeapi
+
+import (
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+	"time"
+
+	"k8s.io/client-go/rest"
+)
+
+// Proxy passes plain HTTP on to the API server as a user, like "kubectl proxy".
+// It records the requests, and can hold them up or fail them.
+type Proxy struct {
+	// URL is for the endpoint option.
+	URL string
+
+	server *httptest.Server
+
+	mu       sync.Mutex // guards the fields below
+	requests []Request
+	waiting  int
+	gate     chan struct{} // requests wait until it is closed
+	cut      bool
+}
+
+// Request is a list or watch that arrived at a Proxy.
+type Request struct {
+	At time.Time
+	// Resource is the last part of the path.
+	Resource string
+	Query    url.Values
+	// Waiting is how many requests, with this one, had no response headers yet.
+	Waiting int
+}
+
+// NewProxy starts a Proxy that acts as the user.
+func (u *User) NewProxy(t testing.TB) *Proxy {
+	t.Helper()
+	target, err := url.Parse(u.Config.Host)
+	if err != nil {
+		t.Fatal(err)
+	}
+	forward := httputil.NewSingleHostReverseProxy(target)
+	forward.ErrorLog = log.New(io.Discard, "", 0)
+	transport, err := rest.TransportFor(u.Config)
+	if err != nil {
+		t.Fatal(err)
+	}
+
+	p := &Proxy{gate: make(chan struct{})}
+	close(p.gate)
+	forward.Transport = roundTripper(func(r *http.Request) (*http.Response, error) {
+		gate, cut := p.arrive(r)
+		defer p.leave()
+		if cut {
+			panic(http.ErrAbortHandler) // drops the connection with no response
+		}
+		select {
+		case <-gate:
+		case <-r.Context().Done():
+		}
+		return transport.RoundTrip(r)
+	})
+	p.server = httptest.NewServer(forward)
+	p.URL = p.server.URL
+	t.Cleanup(func() {
+		p.Cut()
+		p.server.Close()
+	})
+	return p
+}
+
+type roundTripper func(*http.Request) (*http.Response, error)
+
+func (f roundTripper) RoundTrip(r *http.Request) (*http.Response, error) { return f(r) }
+
+func (p *Proxy) arrive(r *http.Request) (gate <-chan struct{}, cut bool) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.waiting++
+	resource := r.URL.Path[strings.LastIndex(r.URL.Path, "/")+1:]
+	p.requests = append(p.requests, Request{At: time.Now(), Resource: resource, Query: r.URL.Query(), Waiting: p.waiting})
+	return p.gate, p.cut
+}
+
+func (p *Proxy) leave() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.waiting--
+}
+
+// Requests returns all requests so far.
+func (p *Proxy) Requests() []Request {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return slices.Clone(p.requests)
+}
+
+// Hold makes new requests wait until release is called. Open watches go on.
+func (p *Proxy) Hold() (release func()) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	gate := make(chan struct{})
+	p.gate = gate
+	return func() { close(gate) }
+}
+
+// Cut breaks all connections, and each new one until restore is called.
+func (p *Proxy) Cut() (restore func()) {
+	set := func(cut bool) {
+		p.mu.Lock()
+		defer p.mu.Unlock()
+		p.cut = cut
+	}
+	set(true)
+	p.server.CloseClientConnections()
+	return func() { set(false) }
+}
