@@ -1,0 +1,42 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - copyloopvar
+    - depguard
+    - errorlint
+    - gocritic
+    - misspell
+    - modernize
+    - nilnil
+    - nolintlint
+    - revive
+    - unconvert
+    - unparam
+    - usestdlibvars
+    - usetesting
+  settings:
+    misspell:
+      ignore-rules: [transferer] # an interface of CoreDNS
+    depguard:
+      rules:
+        pure-middle:
+          files: ["**/internal/index/*", "**/internal/answer/*"]
+          deny:
+            - {pkg: k8s.io, desc: the index and the answering code know nothing of Kubernetes}
+            - {pkg: sigs.k8s.io, desc: the index and the answering code know nothing of Kubernetes}
+        binary:
+          files: ["!**/test/**"]
+          deny:
+            - {pkg: sigs.k8s.io/controller-runtime, desc: it registers flags and metrics when imported}
+  exclusions:
+    presets: [std-error-handling]
+
+formatters:
+  enable: [gofmt]
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0
