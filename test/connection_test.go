@@ -40,7 +40,7 @@ func TestBeforeTheFirstSync(t *testing.T) {
 	release := api.Hold()
 	dns := start(t, serverBlock(
 		stanza(usualZones, "endpoint "+api.URL, "startup_timeout 50ms", "fallthrough in-addr.arpa ip6.arpa"),
-		"forward . "+startUpstream(t)))
+		"forward . "+startUpstream(t), "cache {\nservfail 5m\n}"))
 
 	dns.AwaitLog("Not synced within startup_timeout (50ms)", 1)
 	dns.Expect(ns.fqdn("web")+" A", "SERVFAIL")
@@ -56,6 +56,7 @@ func TestBeforeTheFirstSync(t *testing.T) {
 
 	release()
 	dns.Await(ns.fqdn("web")+" A", web.Spec.ClusterIP)
+	dns.Expect(web.Spec.ClusterIP+" PTR", ns.fqdn("web"))
 	dns.AwaitMetric(positive, syncedMetric)
 	if !dns.Ready() {
 		t.Error("not ready after the first sync")

@@ -2,6 +2,7 @@ package test
 
 import (
 	"strings"
+	"syscall"
 	"testing"
 
 	core "k8s.io/api/core/v1"
@@ -74,6 +75,29 @@ func TestOldIndexAnswersUntilTheNewOneHasSynced(t *testing.T) {
 	dns.Await(ns.fqdn("other")+" A", "NXDOMAIN")
 	dns.AwaitMetric(zero, reloadWaitMetric)
 	dns.AwaitLog("Synced cluster.local. after", 2)
+}
+
+func TestStanzasWaitTogetherInAReload(t *testing.T) {
+	t.Parallel()
+	api := stockUser(t).NewProxy(t)
+	corefile := func(options ...string) (text string) {
+		for _, zone := range []string{"cluster.local", "k8s.test"} {
+			text += zone + ":{dns} {\nbind 127.0.0.1\nready 127.0.0.1:{ready} {\nmonitor continuously\n}\n" +
+				stanza("", append(options, "endpoint "+api.URL)...) + "\n}\n"
+		}
+		return text
+	}
+	dns := start(t, corefile())
+
+	release := api.Hold()
+	dns.WriteFile("Corefile", corefile("labels dns=yes"))
+	dns.Signal(syscall.SIGUSR1)
+	dns.AwaitLog("answering from the old index meanwhile", 2)
+	if !dns.Ready() {
+		t.Error("not ready while the reload waits")
+	}
+	release()
+	dns.AwaitLog("Reloading complete", 1)
 }
 
 func TestBadConfigurationStopsTheStart(t *testing.T) {

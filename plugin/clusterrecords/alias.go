@@ -2,12 +2,13 @@ package clusterrecords
 
 import (
 	"context"
-	"strings"
 	"sync/atomic"
 
 	"github.com/coredns/coredns/plugin/pkg/upstream"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
 // maxHops is how many ExternalName targets one client query may have looked up.
@@ -48,7 +49,7 @@ func (h *handler) follow(ctx context.Context, state request.Request, m *dns.Msg,
 	m.Truncated = found.Truncated
 	for _, rr := range found.Answer {
 		// If the dnssec plugin signed a cluster name on that way out, it will again on this one.
-		if rr.Header().Rrtype == dns.TypeRRSIG && inAny(strings.ToLower(rr.Header().Name), h.forwardZones()) {
+		if rr.Header().Rrtype == dns.TypeRRSIG && h.forwardZones().Contains(zones.Lower(rr.Header().Name)) {
 			continue
 		}
 		// Plugins such as file hand out the records that they store.

@@ -38,11 +38,6 @@ func (a audience) succeeds(earlier audience) bool {
 		(overlap(hosts, earlierHosts) || listensEverywhere(hosts) || listensEverywhere(earlierHosts))
 }
 
-// label returns the block's first listener, as the server label of CoreDNS's metrics spells it.
-func (a audience) label() string {
-	return a.server.Transport + "://" + net.JoinHostPort(a.server.ListenHosts[0], a.server.Port)
-}
-
 func overlap(a, b []string) bool {
 	return slices.ContainsFunc(a, func(s string) bool { return slices.Contains(b, s) })
 }

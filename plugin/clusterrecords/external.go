@@ -4,13 +4,15 @@ import (
 	"github.com/coredns/coredns/plugin/etcd/msg"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
 )
 
 // The methods in this file implement k8s_external's Externaler.
 
 // External returns the external addresses, or with headless the endpoints, that a query asks for.
 func (h *handler) External(state request.Request, headless bool) ([]msg.Service, int) {
-	view, synced := h.view()
+	view, synced := h.viewFor(new(answer.Name))
 	if !synced {
 		return nil, dns.RcodeServerFailure
 	}
@@ -19,7 +21,7 @@ func (h *handler) External(state request.Request, headless bool) ([]msg.Service,
 
 // ExternalAddress returns the addresses at which this server is reached from outside.
 func (h *handler) ExternalAddress(state request.Request, headless bool) []dns.RR {
-	view, synced := h.view()
+	view, synced := h.viewFor(new(answer.Name))
 	if !synced {
 		return nil
 	}
@@ -28,7 +30,7 @@ func (h *handler) ExternalAddress(state request.Request, headless bool) []dns.RR
 
 // ExternalServices returns the content of a zone, for a transfer.
 func (h *handler) ExternalServices(zone string, headless bool) ([]msg.Service, map[string][]msg.Service) {
-	view, synced := h.view()
+	view, synced := h.viewFor(new(answer.Name))
 	if !synced {
 		return nil, nil
 	}
@@ -38,9 +40,9 @@ func (h *handler) ExternalServices(zone string, headless bool) ([]msg.Service, m
 // ExternalSerial returns the zones' serial. Before the first sync, when a transfer
 // cannot be refused and would be empty, it is 0, so that no secondary asks for one.
 func (h *handler) ExternalSerial(string) uint32 {
-	view, synced := h.view()
+	view, synced := h.viewFor(new(answer.Name))
 	if !synced {
 		return 0
 	}
-	return view.ExternalSerial
+	return max(view.ExternalSerial, view.Serial)
 }

@@ -9,6 +9,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
+	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
 // handler is a stanza's place in one plugin chain.
@@ -31,7 +32,7 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 		return dns.RcodeRefused, nil // the transfer plugin has not taken it
 	}
 
-	view, synced := h.viewOf(name.Zone)
+	view, synced := h.viewFor(&name)
 	if !synced {
 		return h.serveUnsynced(ctx, w, r, &name)
 	}
@@ -47,13 +48,15 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	return write(w, m)
 }
 
-// viewOf is view for one zone: a stand-in may lack what a new multicluster zone needs.
-func (s *stanza) viewOf(zone *answer.Zone) (answer.View, bool) {
-	view, synced := s.view()
-	return view, synced && (!zone.Multicluster || view.Synced(answer.ImportKinds))
+// viewFor is view, where only what one name needs has to be complete.
+func (s *stanza) viewFor(name *answer.Name) (answer.View, bool) {
+	view, _ := s.view()
+	return view, view.Synced(view.NeedsFor(name))
 }
 
-func (s *stanza) fallsThrough(name *answer.Name) bool { return inAny(name.Lower(), s.cfg.fallthroughs) }
+func (s *stanza) fallsThrough(name *answer.Name) bool {
+	return s.cfg.fallthroughs.Contains(name.Lower())
+}
 
 func replySize(w dns.ResponseWriter, r *dns.Msg) int {
 	// A client may offer 65535 bytes, which is more than a datagram carries.
@@ -72,19 +75,13 @@ func write(w dns.ResponseWriter, m *dns.Msg) (int, error) {
 	return dns.RcodeSuccess, nil
 }
 
-// Ready implements ready.Readiness. Once true it stays so: old answers are better than none.
-func (h *handler) Ready() bool {
-	_, synced := h.view()
-	return synced
-}
-
 // CacheBypassZones implements cache.ZoneBypasser. It leaves out the reverse zones
 // whose misses fall through, since those go on to an upstream.
 func (h *handler) CacheBypassZones() (bypass []string) {
 	fallthroughs := h.cfg.fallthroughs
 	for _, zone := range h.cfg.answers.Zones {
-		fallsThrough := inAny(zone.Name, fallthroughs) ||
-			slices.ContainsFunc(fallthroughs, func(part string) bool { return answer.InZone(part, zone.Name) })
+		fallsThrough := fallthroughs.Contains(zone.Name) ||
+			slices.ContainsFunc(fallthroughs, func(part string) bool { return zones.Contains(zone.Name, part) })
 		switch {
 		case fallsThrough && zone.IsReverse():
 		case fallsThrough && zone.Name == ".":

@@ -9,6 +9,8 @@ import (
 
 	"github.com/coredns/coredns/plugin/test"
 	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 )
 
 func reverse(addr string) string {
@@ -288,6 +290,22 @@ func TestBeforeTheFirstSync(t *testing.T) {
 	opt := s.exchange(&test.ResponseWriter{}, newQuery("web.shop.svc.cluster.local. A").SetEdns0(1232, false)).IsEdns0()
 	if opt == nil || len(opt.Option) != 1 || opt.Option[0].(*dns.EDNS0_EDE).InfoCode != dns.ExtendedErrorCodeNotReady {
 		t.Errorf("want the extended error Not Ready, got %v", opt)
+	}
+}
+
+func TestAKindThatIsMissingFailsOnlyItsOwnNames(t *testing.T) {
+	s := newTestServer(t, allZones, fixture, "pods verified", "multicluster clusterset.local")
+	s.own.store.index.Update(func(d *index.Draft) {
+		d.Forget(index.Pods)
+		d.Forget(index.Imports)
+	})
+	s.check(t, table{
+		"web.shop@ A":                          {"web.shop@ 5 A 10.96.0.20"},
+		"web.shop.svc.clusterset.local. A":     servfail,
+		"10-240-0-1.shop.pod.cluster.local. A": servfail,
+	})
+	if s.Ready() {
+		t.Error("ready without all kinds")
 	}
 }
 

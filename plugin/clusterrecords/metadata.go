@@ -53,8 +53,8 @@ func (h *handler) Metadata(ctx context.Context, state request.Request) context.C
 
 // clientPod returns the pod that sent a query, or nil.
 func (s *stanza) clientPod(state request.Request) *index.Pod {
-	view, synced := s.view()
-	if !synced || view.Pods != answer.PodsVerified {
+	view, _ := s.view()
+	if view.Pods != answer.PodsVerified {
 		return nil
 	}
 	addr, err := netip.ParseAddr(state.IP())

@@ -9,6 +9,7 @@ import (
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/apiwatch"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/manifests"
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 )
 
 func newDesc(name, help string, more ...string) *prometheus.Desc {
@@ -36,14 +37,10 @@ func (collector) Describe(descs chan<- *prometheus.Desc) {
 }
 
 func (collector) Collect(metrics chan<- prometheus.Metric) {
-	stanzas.mu.Lock()
-	running := slices.Clone(stanzas.running)
-	stanzas.mu.Unlock()
-
 	// During a reload a stanza and its successor have the same labels. The successor reports.
 	reported := map[[3]string]bool{}
-	for _, s := range slices.Backward(running) {
-		labels := [3]string{s.audience.label(), s.zone(), s.audience.server.ViewName}
+	for _, s := range slices.Backward(stanzas.All()) {
+		labels := [3]string{lifecycle.ServerLabel(s.audience.server), s.zone(), s.audience.server.ViewName}
 		if reported[labels] {
 			continue
 		}

@@ -119,6 +119,10 @@ func TestTransfer(t *testing.T) {
 	if got := s.transferred(t, "cluster.local.", serial-1); len(got) != len(whole) {
 		t.Errorf("an old secondary got %d records, want %d", len(got), len(whole))
 	}
+	s.cfg.answers.Serial = serial + 1 // as after a reload that keeps the index
+	if got := s.transferred(t, "cluster.local.", serial); len(got) != len(whole) || s.ExternalSerial("") != serial+1 {
+		t.Errorf("after a reload a secondary got %d records, want %d", len(got), len(whole))
+	}
 	if _, err := s.Transfer("svc.cluster.local.", 0); !errors.Is(err, transfer.ErrNotAuthoritative) {
 		t.Errorf("a name that is no zone: got %v", err)
 	}

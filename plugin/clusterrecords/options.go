@@ -1,7 +1,6 @@
 package clusterrecords
 
 import (
-	"errors"
 	"fmt"
 	"math"
 	"net/url"
@@ -9,70 +8,67 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"time"
 
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
+	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
 )
 
-// option is a word inside the stanza's braces.
-type option struct {
-	usage            string
-	minArgs, maxArgs int
-	// set is nil for a word that is accepted only so that old Corefiles start.
-	set func(cfg *config, args []string) error
-}
+const maxTTL = 3600
 
-const (
-	many   = math.MaxInt
-	maxTTL = 3600
-)
+var options = corefile.Options[*config]{
+	"endpoint":   {Usage: "URL", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).setEndpoint},
+	"tls":        {Usage: "CERT KEY CA", MinArgs: 3, MaxArgs: 3, Set: (*config).setTLS},
+	"kubeconfig": {Usage: "FILE [CONTEXT]", MinArgs: 1, MaxArgs: 2, Set: (*config).setKubeconfig},
+	"manifests":  {Usage: "PATH...", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).addManifests},
 
-var options = map[string]option{
-	"endpoint":   {"URL", 1, many, (*config).setEndpoint},
-	"tls":        {"CERT KEY CA", 3, 3, (*config).setTLS},
-	"kubeconfig": {"FILE [CONTEXT]", 1, 2, (*config).setKubeconfig},
-	"manifests":  {"PATH...", 1, many, (*config).addManifests},
-
-	"apiserver_qps": {"NUMBER", 1, 1, (*config).setQPS},
-	"apiserver_burst": {"COUNT", 1, 1, func(cfg *config, args []string) (err error) {
-		cfg.limits.Burst, err = parseCount(args[0], math.MaxInt32)
+	"apiserver_qps": {Usage: "NUMBER", MinArgs: 1, MaxArgs: 1, Set: (*config).setQPS},
+	"apiserver_burst": {Usage: "COUNT", MinArgs: 1, MaxArgs: 1, Set: func(cfg *config, args []string) (err error) {
+		cfg.limits.Burst, err = corefile.Count(args[0], math.MaxInt32)
 		return err
 	}},
-	"apiserver_max_inflight": {"COUNT", 1, 1, func(cfg *config, args []string) (err error) {
-		cfg.limits.MaxInflight, err = parseCount(args[0], math.MaxInt32)
+	"apiserver_max_inflight": {Usage: "COUNT", MinArgs: 1, MaxArgs: 1, Set: func(cfg *config, args []string) (err error) {
+		cfg.limits.MaxInflight, err = corefile.Count(args[0], math.MaxInt32)
 		return err
 	}},
-	"startup_timeout": {"DURATION", 1, 1, (*config).setStartupTimeout},
+	"startup_timeout": {Usage: "DURATION", MinArgs: 1, MaxArgs: 1, Set: (*config).setStartupTimeout},
 
-	"namespaces": {"NAMESPACE...", 1, many, (*config).addNamespaces},
-	"namespace_labels": {"SELECTOR", 1, many, func(cfg *config, args []string) (err error) {
+	"namespaces": {Usage: "NAMESPACE...", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).addNamespaces},
+	"namespace_labels": {Usage: "SELECTOR", MinArgs: 1, MaxArgs: corefile.Many, Set: func(cfg *config, args []string) (err error) {
 		cfg.selectors.Namespaces, err = parseSelector(args)
 		return err
 	}},
-	"labels": {"SELECTOR", 1, many, func(cfg *config, args []string) (err error) {
+	"labels": {Usage: "SELECTOR", MinArgs: 1, MaxArgs: corefile.Many, Set: func(cfg *config, args []string) (err error) {
 		cfg.selectors.Objects, err = parseSelector(args)
 		return err
 	}},
 
-	"pods":               {"disabled|insecure|verified", 1, 1, (*config).setPods},
-	"ttl":                {"SECONDS", 1, 1, (*config).setTTL},
-	"fallthrough":        {"[ZONES...]", 0, many, (*config).setFallthrough},
-	"ignore":             {"empty_service", 0, 1, (*config).setIgnore},
-	"multicluster":       {"ZONES...", 0, many, (*config).setMulticluster},
-	"endpoint_pod_names": {set: func(cfg *config, _ []string) error { cfg.answers.EndpointPodNames = true; return nil }},
-	"noendpoints":        {set: func(cfg *config, _ []string) error { cfg.answers.NoEndpoints = true; return nil }},
-	"zonal":              {set: func(cfg *config, _ []string) error { cfg.answers.Zonal = true; return nil }},
+	"pods":               {Usage: "disabled|insecure|verified", MinArgs: 1, MaxArgs: 1, Set: (*config).setPods},
+	"ttl":                {Usage: "SECONDS", MinArgs: 1, MaxArgs: 1, Set: (*config).setTTL},
+	"fallthrough":        {Usage: "[ZONES...]", MaxArgs: corefile.Many, Set: (*config).setFallthrough},
+	"ignore":             {Usage: "empty_service", MaxArgs: 1, Set: (*config).setIgnore},
+	"multicluster":       {Usage: "ZONES...", MaxArgs: corefile.Many, Set: (*config).setMulticluster},
+	"endpoint_pod_names": {Set: func(cfg *config, _ []string) error { cfg.answers.EndpointPodNames = true; return nil }},
+	"noendpoints":        {Set: func(cfg *config, _ []string) error { cfg.answers.NoEndpoints = true; return nil }},
+	"zonal":              {Set: func(cfg *config, _ []string) error { cfg.answers.Zonal = true; return nil }},
 
-	"upstream":     {},
-	"resyncperiod": {},
+	"upstream":     obsolete("upstream"),
+	"resyncperiod": obsolete("resyncperiod"),
+}
+
+// obsolete is an option that is accepted only so that old Corefiles start.
+func obsolete(word string) corefile.Option[*config] {
+	return corefile.Option[*config]{MaxArgs: corefile.Many, Unlisted: true, Set: func(cfg *config, _ []string) error {
+		cfg.warn(word, word+" is obsolete and has no effect; remove it")
+		return nil
+	}}
 }
 
 func (cfg *config) setEndpoint(args []string) error {
 	if len(args) > 1 {
-		cfg.at["endpoint"].warnf("endpoint: only the first URL is used")
+		cfg.warn("endpoint", "endpoint: only the first URL is used")
 	}
 	withScheme := args[0]
 	if !strings.Contains(withScheme, "://") {
@@ -91,11 +87,9 @@ func (cfg *config) setTLS(args []string) error {
 	return nil
 }
 
-var errEmptyPath = errors.New("the path is empty; is an environment variable not set?")
-
 func (cfg *config) setKubeconfig(args []string) error {
 	if args[0] == "" {
-		return errEmptyPath
+		return corefile.ErrEmpty
 	}
 	cfg.connection.Kubeconfig, cfg.connection.Context = args[0], strings.Join(args[1:], "")
 	return nil
@@ -104,7 +98,7 @@ func (cfg *config) setKubeconfig(args []string) error {
 func (cfg *config) addManifests(paths []string) error {
 	for _, path := range paths {
 		if path == "" {
-			return errEmptyPath
+			return corefile.ErrEmpty
 		}
 		if !filepath.IsAbs(path) {
 			path = filepath.Join(cfg.root, path)
@@ -124,10 +118,8 @@ func (cfg *config) setQPS(args []string) error {
 }
 
 func (cfg *config) setStartupTimeout(args []string) (err error) {
-	if cfg.startupTimeout, err = time.ParseDuration(args[0]); err != nil || cfg.startupTimeout < 0 {
-		return fmt.Errorf("%q is not a duration of 0 or more, such as 30s", args[0])
-	}
-	return nil
+	cfg.startupTimeout, err = corefile.Duration(args[0], 0)
+	return err
 }
 
 func (cfg *config) addNamespaces(names []string) error {
@@ -155,7 +147,7 @@ func (cfg *config) setPods(args []string) error {
 }
 
 func (cfg *config) setTTL(args []string) error {
-	ttl, err := parseCount(args[0], maxTTL)
+	ttl, err := corefile.Count(args[0], maxTTL)
 	cfg.answers.TTL = uint32(ttl)
 	return err
 }
@@ -164,14 +156,14 @@ func (cfg *config) setFallthrough(args []string) (err error) {
 	if len(args) == 0 {
 		args = []string{"."}
 	}
-	cfg.fallthroughs, err = parseZones(args)
+	cfg.fallthroughs, err = corefile.Zones(args)
 	return err
 }
 
 func (cfg *config) setIgnore(args []string) error {
 	switch {
 	case len(args) == 0:
-		cfg.at["ignore"].warnf("ignore has no effect without empty_service")
+		cfg.warn("ignore", "ignore has no effect without empty_service")
 	case args[0] == "empty_service":
 		cfg.answers.IgnoreEmptyService = true
 	default:
@@ -182,16 +174,16 @@ func (cfg *config) setIgnore(args []string) error {
 
 func (cfg *config) setMulticluster(args []string) error {
 	if len(args) == 0 {
-		cfg.at["multicluster"].warnf("multicluster has no effect without a zone")
+		cfg.warn("multicluster", "multicluster has no effect without a zone")
 	}
-	wanted, err := parseZones(args)
+	wanted, err := corefile.Zones(args)
 	if err != nil {
 		return err
 	}
 	var own []string
 	for i := range cfg.answers.Zones {
 		zone := &cfg.answers.Zones[i]
-		zone.Multicluster = inAny(zone.Name, wanted)
+		zone.Multicluster = wanted.Contains(zone.Name)
 		own = append(own, zone.Name)
 	}
 	for _, name := range wanted {
@@ -202,14 +194,6 @@ func (cfg *config) setMulticluster(args []string) error {
 	return nil
 }
 
-func parseCount(text string, most int) (int, error) {
-	n, err := strconv.Atoi(text)
-	if err != nil || n < 0 || n > most {
-		return 0, fmt.Errorf("%q is not a whole number from 0 to %d", text, most)
-	}
-	return n, nil
-}
-
 func parseSelector(words []string) (labels.Selector, error) {
 	text := strings.Join(words, " ")
 	selector, err := labels.Parse(text)
@@ -217,9 +201,4 @@ func parseSelector(words []string) (labels.Selector, error) {
 		return nil, fmt.Errorf("%q is not a label selector such as \"tier in (web, db),team=a\": %w", text, err)
 	}
 	return selector, nil
-}
-
-// inAny reports whether a lower-case name is in one of the zones.
-func inAny(name string, zones []string) bool {
-	return slices.ContainsFunc(zones, func(zone string) bool { return answer.InZone(name, zone) })
 }

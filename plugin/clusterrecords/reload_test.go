@@ -22,6 +22,7 @@ func init() {
 	// As one line of plugin.cfg would.
 	dnsserver.Directives = slices.Insert(dnsserver.Directives, slices.Index(dnsserver.Directives, stockName), pluginName)
 	caddy.Quiet, dnsserver.Quiet = true, true
+	plugin.Register("ready", func(*caddy.Controller) error { return nil })
 	// A directive after ours that fails when it starts, as one does whose port is taken.
 	plugin.Register("erratic", func(c *caddy.Controller) error {
 		c.OnStartup(func() error { return errors.New("cannot start") })
@@ -35,7 +36,7 @@ type instance struct {
 	running *caddy.Instance
 }
 
-func corefile(blocks ...string) caddy.Input {
+func input(blocks ...string) caddy.Input {
 	return caddy.CaddyfileInput{Filepath: "Corefile", ServerTypeName: "dns", Contents: []byte(strings.Join(blocks, "\n"))}
 }
 
@@ -50,7 +51,7 @@ func failingToStart(block string) string { return strings.Replace(block, "bind",
 func startInstance(t *testing.T, blocks ...string) *instance {
 	t.Helper()
 	before := goleak.IgnoreCurrent()
-	running, err := caddy.Start(corefile(blocks...))
+	running, err := caddy.Start(input(blocks...))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -79,7 +80,7 @@ func (i *instance) settle() {
 
 func (i *instance) reload(blocks ...string) (err error) {
 	i.settle()
-	i.running, err = i.running.Restart(corefile(blocks...))
+	i.running, err = i.running.Restart(input(blocks...))
 	return err
 }
 
@@ -101,9 +102,7 @@ func (i *instance) expectStores(want int) {
 
 // stanza returns the n'th running stanza, ready to be asked.
 func (i *instance) stanza(n int) testServer {
-	stanzas.mu.Lock()
-	defer stanzas.mu.Unlock()
-	return serverFor(i, stanzas.running[n])
+	return serverFor(i, stanzas.All()[n])
 }
 
 // refusingAPI returns the option for an API server that never lets the index sync.
@@ -159,6 +158,19 @@ func TestNoStandInFromAnotherCluster(t *testing.T) {
 	i.stanza(0).check(t, table{"web.shop@ A": {"web.shop@ 5 A 10.96.0.20"}})
 	i.stanza(1).check(t, table{"web.shop@ A": servfail})
 	i.stanza(2).check(t, table{"web.shop.svc.k8s.test. A": servfail})
+}
+
+func TestEveryBlockWithReadyCounts(t *testing.T) {
+	withReady := func(block string) string { return strings.Replace(block, "bind", "ready\nbind", 1) }
+	unsynced, synced := block("k8s.test", "127.0.0.1", refusingAPI(t)), withReady(localBlock(fixture))
+	i := startInstance(t, unsynced, synced)
+	if !i.stanza(1).Ready() {
+		t.Error("a block without ready made the server unready")
+	}
+	i.mustReload(withReady(unsynced), synced)
+	if i.stanza(1).Ready() {
+		t.Error("ready while another block is not synced")
+	}
 }
 
 func TestFailedReloadLeaksNothing(t *testing.T) {

@@ -4,6 +4,7 @@ package clusterrecords
 import (
 	"errors"
 	"slices"
+	"time"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
@@ -29,6 +30,7 @@ func setup(c *caddy.Controller) error {
 		return plugin.Error(pluginName, err)
 	}
 	lifecycle.Run(c, s.start)
+	lifecycle.AfterAll(c, pluginName, s.awaitStart)
 
 	// Each socket gets a chain of its own, so only the link to the next plugin is in the handler.
 	dnsserver.GetConfig(c).AddPlugin(func(next plugin.Handler) plugin.Handler {
@@ -46,8 +48,8 @@ func newStanzaFrom(c *caddy.Controller) (*stanza, error) {
 		return nil, err
 	}
 	if stock, found := lifecycle.Sibling(c, stockName); found {
-		return nil, cfg.at[pluginName].errorf("%s takes the place of %q (%s:%d), so a server block can have only one of them",
-			pluginName, stockName, stock.File, stock.Line)
+		return nil, cfg.at[pluginName].Errorf("%s takes the place of %q (%s), so a server block can have only one of them",
+			pluginName, stockName, stock)
 	}
 
 	server := dnsserver.GetConfig(c)
@@ -58,5 +60,12 @@ func newStanzaFrom(c *caddy.Controller) (*stanza, error) {
 	if err != nil {
 		return nil, err
 	}
-	return newStanza(cfg, prepared, newAudience(c)), nil
+	// The options shape the zones too, so a reload must move the serials even if the index stays.
+	cfg.answers.Serial = uint32(time.Now().Unix())
+
+	s := newStanza(cfg, prepared, newAudience(c))
+	if _, found := lifecycle.Sibling(c, "ready"); found {
+		s.joinReadiness(c)
+	}
+	return s, nil
 }

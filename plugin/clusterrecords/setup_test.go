@@ -21,7 +21,7 @@ func TestBadConfiguration(t *testing.T) {
 		"tls a b":                          `Testfile:2 - "tls a b" lacks an argument; write: tls CERT KEY CA`,
 		"ttl 3601":                         `Testfile:2 - ttl: "3601" is not a whole number from 0 to 3600`,
 		"ttl 30s":                          `Testfile:2 - ttl: "30s" is not a whole number`,
-		"startup_timeout 5":                `Testfile:2 - startup_timeout: "5" is not a duration of 0 or more, such as 30s`,
+		"startup_timeout 5":                `Testfile:2 - startup_timeout: "5" is not a duration of 0s or more, such as`,
 		"startup_timeout -1s":              `Testfile:2 - startup_timeout: "-1s" is not a duration`,
 		"apiserver_qps NaN":                `Testfile:2 - apiserver_qps: "NaN" is not a number of 0 or more`,
 		"apiserver_burst -1":               `Testfile:2 - apiserver_burst: "-1" is not a whole number`,
@@ -39,7 +39,7 @@ func TestBadConfiguration(t *testing.T) {
 		"}\nclusterrecords {":              `Testfile:3 - clusterrecords: this plugin can only be used once per Server Block`,
 		"":                                 `Testfile:1 - not running in a pod, so name the cluster with kubeconfig, endpoint or manifests`,
 		"kubeconfig /no/such/file":         `Testfile:2 - kubeconfig: stat /no/such/file: no such file`,
-		`kubeconfig ""`:                    `Testfile:2 - kubeconfig: the path is empty`,
+		`kubeconfig ""`:                    `Testfile:2 - kubeconfig: an argument is empty`,
 		"kubeconfig " + empty:              `Testfile:2 - kubeconfig: ` + empty + ` has no current context`,
 		"kubeconfig " + empty + " prod":    `context was not found for specified context: prod`,
 		"endpoint https://127.0.0.1:1\ntls /no/cert /no/key /no/ca": `Testfile:3 - tls: open /no/ca: no such file`,
@@ -53,8 +53,9 @@ func TestBadConfiguration(t *testing.T) {
 	}
 
 	for stanza, want := range map[string]string{
-		"clusterrecords in-addr.arpa 10.0.0.0/8": "Testfile:1 - the zones [\"in-addr.arpa.\" \"10.in-addr.arpa.\"] are all reverse zones",
-		"clusterrecords a..b":                    `Testfile:1 - "a..b" is neither a domain name nor a CIDR`,
+		"clusterrecords in-addr.arpa 10.0.0.0/8":     "Testfile:1 - the zones [\"in-addr.arpa.\" \"10.in-addr.arpa.\"] are all reverse zones",
+		"clusterrecords cluster.local, in-addr.arpa": `Testfile:1 - "cluster.local," is not a zone; separate zones by spaces only`,
+		"clusterrecords a..b":                        `Testfile:1 - "a..b" is neither a domain name nor a CIDR`,
 	} {
 		if err := setup(caddy.NewTestController("dns", stanza)); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q\n got %v\nwant %s", stanza, err, want)

@@ -4,12 +4,13 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
+	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
 // stanza is one use of the directive in a running Corefile.
@@ -18,6 +19,10 @@ type stanza struct {
 	audience audience
 	// hostSearch is this server's own search path, which autopath takes for the nodes'.
 	hostSearch []string
+
+	readiness *readiness
+	// settled is closed once own has synced, or the stanza has stopped.
+	settled chan struct{}
 
 	own *serving
 	// current is own, or a stand-in from before a reload until own has synced.
@@ -34,16 +39,14 @@ type serving struct {
 }
 
 // stanzas are those that are running, oldest first. During a reload that is two Corefiles' worth.
-var stanzas struct {
-	mu      sync.Mutex
-	running []*stanza
-}
+var stanzas lifecycle.Registry[*stanza]
 
 func newStanza(cfg *config, store *store, audience audience) *stanza {
 	s := &stanza{
-		cfg: cfg, audience: audience, hostSearch: hostSearchPath(),
+		cfg: cfg, audience: audience, hostSearch: hostSearchPath(), settled: make(chan struct{}),
 		own: &serving{store: store, options: &cfg.answers, needs: cfg.answers.Needs()},
 	}
+	s.readiness = &readiness{[]*stanza{s}}
 	s.current.Store(s.own)
 	return s
 }
@@ -60,33 +63,33 @@ func (s *stanza) view() (view answer.View, synced bool) {
 	}
 }
 
-// start holds the stanza's store, and waits up to startup_timeout for it to sync.
+// start holds the stanza's store.
 func (s *stanza) start() (stop func()) {
 	own := s.own.store.hold(s.own.needs)
-	standIn := s.register()
+	standIn := s.takeStandIn()
+	unregister := stanzas.Add(s)
 
 	ctx, cancel := context.WithCancel(context.Background())
-	done := make(chan struct{})
 	go func() {
-		defer close(done)
+		defer close(s.settled)
 		s.awaitSync(ctx, standIn)
 	}()
+	return func() {
+		unregister()
+		cancel()
+		<-s.settled
+		own.release()
+	}
+}
 
-	timeout := time.NewTimer(s.cfg.startupTimeout)
-	defer timeout.Stop()
+// awaitStart waits up to startup_timeout for the store to sync.
+func (s *stanza) awaitStart() {
 	select {
-	case <-done:
-	case <-timeout.C:
+	case <-s.settled:
+	case <-time.After(s.cfg.startupTimeout):
 		if _, synced := s.view(); !synced {
 			log.Warningf("Not synced within startup_timeout (%s): starting anyway, with SERVFAIL for cluster names until then", s.cfg.startupTimeout)
 		}
-	}
-
-	return func() {
-		s.unregister()
-		cancel()
-		<-done
-		own.release()
 	}
 }
 
@@ -109,18 +112,13 @@ func (s *stanza) awaitSync(ctx context.Context, standIn *hold) {
 
 func (s *stanza) zone() string { return s.cfg.answers.PrimaryZone().Name }
 
-// register adds s to the running stanzas. If s has no data yet and takes over from
-// a stanza that has, it makes that data current and returns its hold on it.
-func (s *stanza) register() (standIn *hold) {
-	stanzas.mu.Lock()
-	defer stanzas.mu.Unlock()
-
-	earlier := stanzas.running
-	stanzas.running = append(stanzas.running, s)
+// takeStandIn acts if s has no data yet and takes over from a stanza that has.
+// It makes that data current, and returns its hold on it.
+func (s *stanza) takeStandIn() *hold {
 	if _, synced := s.view(); synced {
 		return nil
 	}
-	for _, predecessor := range slices.Backward(earlier) {
+	for _, predecessor := range slices.Backward(stanzas.All()) {
 		if _, synced := predecessor.view(); synced && s.succeeds(predecessor) {
 			borrowed := s.own.borrow(predecessor.current.Load())
 			s.current.Store(borrowed)
@@ -130,17 +128,11 @@ func (s *stanza) register() (standIn *hold) {
 	return nil
 }
 
-func (s *stanza) unregister() {
-	stanzas.mu.Lock()
-	defer stanzas.mu.Unlock()
-	stanzas.running = slices.DeleteFunc(stanzas.running, func(other *stanza) bool { return other == s })
-}
-
 func (s *stanza) succeeds(earlier *stanza) bool {
 	return s.audience.succeeds(earlier.audience) && overlap(s.forwardZones(), earlier.forwardZones())
 }
 
-func (s *stanza) forwardZones() (names []string) {
+func (s *stanza) forwardZones() (names zones.List) {
 	for _, zone := range s.cfg.answers.Zones {
 		if !zone.IsReverse() {
 			names = append(names, zone.Name)

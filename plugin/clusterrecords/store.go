@@ -72,7 +72,7 @@ func (cfg *config) newSource(x *index.Index) (source, error) {
 	if len(cfg.manifests) > 0 {
 		files, err := manifests.New(x, cfg.manifests, cfg.selectors)
 		if err != nil {
-			return nil, cfg.at["manifests"].errorf("manifests: %w", err)
+			return nil, cfg.at["manifests"].Errorf("manifests: %w", err)
 		}
 		return files, nil
 	}
@@ -86,13 +86,13 @@ func (cfg *config) newSource(x *index.Index) (source, error) {
 	case err == nil:
 		return api, nil
 	case errors.Is(err, kubeclient.ErrNotInPod):
-		return nil, cfg.at[pluginName].errorf("%w, so name the cluster with kubeconfig, endpoint or manifests", err)
-	case cfg.has("kubeconfig"):
-		return nil, cfg.at["kubeconfig"].errorf("kubeconfig: %w", err)
-	case cfg.has("endpoint") && cfg.has("tls"):
-		return nil, cfg.at["tls"].errorf("tls: %w", err)
+		return nil, cfg.at[pluginName].Errorf("%w, so name the cluster with kubeconfig, endpoint or manifests", err)
+	case cfg.at.Has("kubeconfig"):
+		return nil, cfg.at["kubeconfig"].Errorf("kubeconfig: %w", err)
+	case cfg.at.Has("endpoint") && cfg.at.Has("tls"):
+		return nil, cfg.at["tls"].Errorf("tls: %w", err)
 	default:
-		return nil, cfg.at[pluginName].errorf("%w", err)
+		return nil, cfg.at[pluginName].Errorf("%w", err)
 	}
 }
 

@@ -20,7 +20,7 @@ func (h *handler) Transfer(name string, serial uint32) (<-chan []dns.RR, error) 
 		return nil, transfer.ErrNotAuthoritative
 	}
 	zone := &zones[i]
-	view, synced := h.viewOf(zone)
+	view, synced := h.viewFor(&answer.Name{Zone: zone})
 	if !synced {
 		return nil, errNotSynced
 	}

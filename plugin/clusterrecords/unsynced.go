@@ -29,12 +29,8 @@ func (h *handler) serveUnsynced(ctx context.Context, w dns.ResponseWriter, r *dn
 		switch {
 		case name.Shape == answer.ShapeInvalid: // no data could make it ours
 			return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
-		case name.Shape == answer.ShapeReverse && !likelyInCluster(name.Addr):
-			// Pods can have public addresses too, so only a positive answer is passed on.
-			held := nonwriter.New(w)
-			if _, err := plugin.NextOrFailure(pluginName, h.next, ctx, held, r); err == nil && held.Msg != nil && len(held.Msg.Answer) > 0 {
-				return write(w, held.Msg)
-			}
+		case name.Shape == answer.ShapeReverse:
+			return h.serveUnsyncedAddress(ctx, w, r, name.Addr)
 		}
 	}
 
@@ -44,4 +40,17 @@ func (h *handler) serveUnsynced(ctx context.Context, w dns.ResponseWriter, r *dn
 		m.IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeNotReady, ExtraText: "cluster data not synced yet"}}
 	}
 	return write(w, m)
+}
+
+// serveUnsyncedAddress is for a reverse name that falls through, and may or may not be the cluster's.
+func (h *handler) serveUnsyncedAddress(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, addr netip.Addr) (int, error) {
+	if !likelyInCluster(addr) {
+		// Pods can have public addresses too, so only a positive answer is passed on.
+		held := nonwriter.New(w)
+		if _, err := plugin.NextOrFailure(pluginName, h.next, ctx, held, r); err == nil && held.Msg != nil && len(held.Msg.Answer) > 0 {
+			return write(w, held.Msg)
+		}
+	}
+	// Such a zone is cached, and cache would keep a SERVFAIL that is written here past the sync.
+	return dns.RcodeServerFailure, nil
 }

@@ -4,12 +4,15 @@ package lifecycle
 
 import (
 	"bytes"
+	"cmp"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/caddy/caddyfile"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
 )
 
 // Run calls start when c's instance starts, and the function that it returns exactly once:
@@ -74,21 +77,39 @@ func instanceOf(c *caddy.Controller) *caddy.Instance {
 	return nil
 }
 
-// Sibling returns the first token of another directive in c's server block, if it is there.
+// AfterAll calls wait once every stanza of the directive, in all server blocks, has been started by Run.
+// So one that waits for something delays no other, and their waits overlap.
+func AfterAll(c *caddy.Controller, directive string, wait func()) {
+	key := waitsKey(directive)
+	waits, _ := c.Get(key).([]func())
+	waits = append(waits, wait)
+	c.Set(key, waits)
+	c.OnStartup(func() error {
+		if all := c.Get(key).([]func()); len(all) == len(waits) {
+			var waiting sync.WaitGroup
+			for _, wait := range all {
+				waiting.Go(wait)
+			}
+			waiting.Wait()
+		}
+		return nil
+	})
+}
+
+type waitsKey string
+
+// Sibling returns the place of another directive in c's server block, if it is there.
 // Unlike the list of handlers, this is known during set-up, when an error has no side effects yet.
-func Sibling(c *caddy.Controller, directive string) (caddyfile.Token, bool) {
+func Sibling(c *caddy.Controller, directive string) (corefile.Place, bool) {
 	instance := instanceOf(c)
 	if instance == nil {
-		return caddyfile.Token{}, false
+		return corefile.Place{}, false
 	}
-	corefile := instance.Caddyfile()
-	blocks, err := caddyfile.Parse(corefile.Path(), bytes.NewReader(corefile.Body()), nil)
+	input := instance.Caddyfile()
+	blocks, err := caddyfile.Parse(input.Path(), bytes.NewReader(input.Body()), nil)
 	if err != nil || c.ServerBlockIndex >= len(blocks) || len(blocks[c.ServerBlockIndex].Tokens[directive]) == 0 {
-		return caddyfile.Token{}, false
+		return corefile.Place{}, false
 	}
 	token := blocks[c.ServerBlockIndex].Tokens[directive][0]
-	if token.File == "" {
-		token.File = corefile.Path()
-	}
-	return token, true
+	return corefile.Place{File: cmp.Or(token.File, input.Path()), Line: token.Line}, true
 }

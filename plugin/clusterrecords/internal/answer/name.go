@@ -8,6 +8,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
+	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
 // Shape is the form of a name, whatever the cluster holds.
@@ -61,10 +62,10 @@ type Name struct {
 
 // Parse fills name from the fully qualified qname, and reports whether that is in one of the zones.
 func (o *Options) Parse(qname string, name *Name) bool {
-	*name = Name{asked: qname, lower: lowerASCII(qname)}
+	*name = Name{asked: qname, lower: zones.Lower(qname)}
 	for i := range o.Zones {
 		zone := &o.Zones[i]
-		if InZone(name.lower, zone.Name) && (name.Zone == nil || len(zone.Name) > len(name.Zone.Name)) {
+		if zones.Contains(zone.Name, name.lower) && (name.Zone == nil || len(zone.Name) > len(name.Zone.Name)) {
 			name.Zone = zone
 		}
 	}
@@ -164,31 +165,4 @@ func cutLastLabel(name string) (rest, label string) {
 	}
 	at, _ := dns.PrevLabel(name, 1)
 	return name[:at], name[at : len(name)-1]
-}
-
-// InZone reports whether name is at or below zone. Both are fully qualified and in lower case.
-func InZone(name, zone string) bool {
-	if zone == "." || name == zone {
-		return strings.HasSuffix(name, ".")
-	}
-	// IsFqdn is true if what is left ends in a dot that no backslash escapes.
-	rest, found := strings.CutSuffix(name, zone)
-	return found && dns.IsFqdn(rest)
-}
-
-// lowerASCII folds case as DNS does (RFC 4343, section 3), and so keeps every offset.
-func lowerASCII(s string) string {
-	var folded []byte
-	for i := range len(s) {
-		if c := s[i]; 'A' <= c && c <= 'Z' {
-			if folded == nil {
-				folded = []byte(s)
-			}
-			folded[i] = c + 'a' - 'A'
-		}
-	}
-	if folded == nil {
-		return s
-	}
-	return string(folded)
 }

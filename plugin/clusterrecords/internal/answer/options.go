@@ -32,8 +32,10 @@ type Options struct {
 	Namespaces map[string]struct{}
 	// OwnAddrs are this server's addresses, by which it finds its own Service for NS records.
 	OwnAddrs []netip.Addr
-	TTL      uint32
-	Pods     PodMode
+	// Serial is the least SOA serial.
+	Serial uint32
+	TTL    uint32
+	Pods   PodMode
 
 	EndpointPodNames   bool
 	NoEndpoints        bool
@@ -73,24 +75,27 @@ func (o *Options) PrimaryZone() *Zone {
 }
 
 // Needs returns the kinds of object that answers under these options are made from.
-func (o *Options) Needs() index.Kinds {
-	kinds := index.KindsOf(index.Namespaces, index.Services)
-	if !o.NoEndpoints {
-		kinds |= index.KindsOf(index.Slices)
-	}
-	if o.Pods == PodsVerified {
-		kinds |= index.KindsOf(index.Pods)
-	}
-	for _, zone := range o.Zones {
-		if zone.Multicluster {
-			kinds |= ImportKinds
-		}
+func (o *Options) Needs() (kinds index.Kinds) {
+	for i := range o.Zones {
+		kinds |= o.NeedsFor(&Name{Zone: &o.Zones[i], Tree: treePods})
 	}
 	return kinds
 }
 
-// ImportKinds are the kinds that only multicluster zones need.
-const ImportKinds index.Kinds = 1<<index.Imports | 1<<index.ImportSlices
+// NeedsFor is Needs for one name. So a missing CRD, or a missing right to watch pods, fails only the names that depend on it.
+func (o *Options) NeedsFor(name *Name) index.Kinds {
+	kinds := index.Kinds(1<<index.Namespaces | 1<<index.Services)
+	if !o.NoEndpoints {
+		kinds |= 1 << index.Slices
+	}
+	if o.Pods == PodsVerified && name.Tree == treePods {
+		kinds |= 1 << index.Pods
+	}
+	if name.Zone != nil && name.Zone.Multicluster {
+		kinds |= 1<<index.Imports | 1<<index.ImportSlices
+	}
+	return kinds
+}
 
 // View is a snapshot seen through a set of options.
 type View struct {

@@ -7,6 +7,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
+	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
 // SOA returns the zone's SOA record.
@@ -94,7 +95,7 @@ func (v View) pointerRecords(zone *Zone, entry *index.Entry, done *set[netip.Add
 	var records []dns.RR
 	add := func(addr netip.Addr) {
 		owner, err := dns.ReverseAddr(addr.String())
-		if err != nil || !InZone(owner, zone.Name) || !done.add(addr) {
+		if err != nil || !zones.Contains(zone.Name, owner) || !done.add(addr) {
 			return
 		}
 		for _, target := range v.pointers(addr) {

@@ -36,6 +36,9 @@ func eachDocument(text []byte, visit func(document) error) error {
 		return err
 	}
 
+	// Other encodings differ from UTF-8 only outside ASCII, where nothing that DNS reads can be.
+	text = bytes.ToValidUTF8(text, []byte("?"))
+
 	// YAML can read nearly all JSON, but not several values in a row or escaped surrogate pairs.
 	if start := bytes.TrimSpace(text); len(start) > 0 && (start[0] == '{' || start[0] == '[') {
 		documents, jsonErr := splitJSON(text)

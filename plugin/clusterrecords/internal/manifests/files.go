@@ -45,7 +45,13 @@ func (s *fileSet) load() error {
 		if err != nil {
 			return err
 		}
+		if len(files) == 0 {
+			log.Warningf("%s has no .yaml, .yml or .json file", path)
+		}
 		for _, f := range files {
+			if f.info.Size() == 0 {
+				log.Warningf("%s is empty", f.path)
+			}
 			entries, err := s.readFile(f.path)
 			if err != nil {
 				return err
@@ -61,7 +67,11 @@ func (s *fileSet) readFile(path string) ([]entry, error) {
 	if err != nil {
 		return nil, err
 	}
-	return parse(path, text, s.selectors)
+	entries, warnings, err := parse(path, text, s.selectors)
+	for _, warning := range warnings {
+		log.Warning(warning)
+	}
+	return entries, err
 }
 
 // refresh takes in what has changed, and reports whether the objects may have.

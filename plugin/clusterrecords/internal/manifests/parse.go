@@ -2,18 +2,14 @@ package manifests
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"reflect"
 	"strings"
 
 	core "k8s.io/api/core/v1"
 	discovery "k8s.io/api/discovery/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	kubejson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apimachinery/pkg/util/validation"
 	mcs "sigs.k8s.io/mcs-api/pkg/apis/v1alpha1"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
@@ -55,23 +51,24 @@ var apiKinds = map[string]struct {
 }
 
 // parse returns the objects in a file's text. An error names the file and the line.
-func parse(path string, text []byte, selectors slim.Selectors) ([]entry, error) {
+func parse(path string, text []byte, selectors slim.Selectors) (entries []entry, warnings []string, err error) {
 	p := parser{path: path, selectors: selectors}
-	err := eachDocument(text, func(d document) error { return p.document(d, "", 0) })
+	err = eachDocument(text, func(d document) error { return p.document(d, "", 0) })
 	if err == nil {
-		return p.entries, nil
+		return p.entries, p.warnings, nil
 	}
 	at := place{path: path}
 	if fault := new(lineError); errors.As(err, &fault) {
 		at.line = fault.line
 	}
-	return nil, fmt.Errorf("%s: %w", at, err)
+	return nil, nil, fmt.Errorf("%s: %w", at, err)
 }
 
 type parser struct {
 	path      string
 	selectors slim.Selectors
 	entries   []entry
+	warnings  []string
 }
 
 // document reads an object or a list. The items of a ServiceList and the like have an implied kind.
@@ -96,14 +93,16 @@ func (p *parser) document(d document, impliedKind string, depth int) error {
 		return &lineError{d.line(""), "this is not a Kubernetes object, or is cut short: it has no kind"}
 	}
 
-	known, ours := apiKinds[kind]
-	group, _, grouped := strings.Cut(d.text("apiVersion"), "/")
-	if !ours || grouped && group != known.group {
-		return nil
-	}
-	object := known.new()
-	if err := decode(d, kind, object); err != nil {
+	if ours, err := p.isOurs(d, kind); !ours {
 		return err
+	}
+	known := apiKinds[kind]
+	object := known.new()
+	if err := p.decode(d, kind, object); err != nil {
+		return err
+	}
+	if names := object.GetLabels(); kind == "EndpointSlice" && names[discovery.LabelServiceName]+names[mcs.LabelServiceName] == "" {
+		p.warn(d, "metadata", "EndpointSlice %s belongs to no Service: it lacks the label %s", slim.Key(object), discovery.LabelServiceName)
 	}
 	for indexKind := range known.kinds.All() {
 		if err := p.add(d, kind, indexKind, object); err != nil {
@@ -113,55 +112,34 @@ func (p *parser) document(d document, impliedKind string, depth int) error {
 	return nil
 }
 
-// decode fills object, and gives it the defaults that an API server would.
-func decode(d document, kind string, object meta.Object) error {
-	text, err := d.json()
-	if err == nil {
-		err = kubejson.Unmarshal(text, object)
+// isOurs reports whether a document is of a kind that is read. A near miss is an error, not another kind.
+func (p *parser) isOurs(d document, kind string) (bool, error) {
+	version := d.text("apiVersion")
+	group, _, grouped := strings.Cut(version, "/")
+	for name, known := range apiKinds {
+		switch {
+		case !strings.EqualFold(name, kind):
+		case grouped && group != known.group && strings.Contains(group, "."): // someone else's kind
+		case name != kind:
+			return false, &lineError{d.line("kind"), fmt.Sprintf("kind %q must be written %q", kind, name)}
+		case grouped && group != known.group:
+			return false, &lineError{d.line("apiVersion"), fmt.Sprintf("%s: apiVersion %q has the wrong group", kind, version)}
+		default:
+			return true, nil
+		}
 	}
-	var (
-		located  *lineError
-		mismatch *json.UnmarshalTypeError
-	)
-	switch {
-	case errors.As(err, &located):
-		return err
-	case errors.As(err, &mismatch):
-		field := jsonDocument{raw: text}.fieldBefore(int(mismatch.Offset))
-		return &lineError{d.line(field), fmt.Sprintf("%s: %s must be %s, not %s", kind, field, describe(mismatch.Type), mismatch.Value)}
-	case err != nil:
-		return &lineError{d.line(""), fmt.Sprintf("%s: %v", kind, err)}
+	if kind == "Endpoints" {
+		p.warn(d, "kind", "Endpoints are not read; write an EndpointSlice")
 	}
-
-	namespace, namespaceField := cmp.Or(object.GetNamespace(), meta.NamespaceDefault), "metadata.namespace"
-	object.SetNamespace(namespace)
-	if kind == "Namespace" {
-		namespace, namespaceField = object.GetName(), "metadata.name"
-		object.SetNamespace("")
-		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{core.LabelMetadataName: namespace}))
-	}
-	if object.GetName() == "" && object.GetGenerateName() == "" {
-		return &lineError{d.line("metadata"), kind + " has no metadata.name"}
-	}
-	if len(validation.IsDNS1123Label(namespace)) > 0 {
-		return &lineError{d.line(namespaceField), fmt.Sprintf("%s: %s %q is not a valid name for a namespace", kind, namespaceField, namespace)}
-	}
-	return nil
+	return false, nil
 }
 
-// describe names a Go type as the author of a manifest knows it.
-func describe(t reflect.Type) string {
-	switch t.Kind() {
-	case reflect.String:
-		return "a string"
-	case reflect.Bool:
-		return "true or false"
-	case reflect.Slice:
-		return "a list"
-	case reflect.Map, reflect.Struct:
-		return "a mapping"
-	default:
-		return "a whole number"
+// maxWarnings keeps a dump with the same oddity in every object from flooding the log.
+const maxWarnings = 10
+
+func (p *parser) warn(d document, field, format string, args ...any) {
+	if len(p.warnings) < maxWarnings {
+		p.warnings = append(p.warnings, fmt.Sprintf("%s: %s", place{p.path, d.line(field)}, fmt.Sprintf(format, args...)))
 	}
 }
 
@@ -176,11 +154,10 @@ func (p *parser) add(d document, apiKind string, kind index.Kind, object meta.Ob
 		var flaws []slim.Flaw
 		e.object, flaws = slim.Object(kind, object)
 		for _, flaw := range flaws {
-			fault := &lineError{d.line(flaw.Field), fmt.Sprintf("%s %s: %s", apiKind, e.key, flaw)}
 			if !flaw.Tolerable {
-				return fault
+				return &lineError{d.line(flaw.Field), fmt.Sprintf("%s %s: %s", apiKind, e.key, flaw)}
 			}
-			log.Warningf("%s: %v", place{p.path, fault.line}, fault)
+			p.warn(d, flaw.Field, "%s %s: %s", apiKind, e.key, flaw)
 		}
 	}
 	p.entries = append(p.entries, e)

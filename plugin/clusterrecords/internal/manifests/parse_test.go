@@ -50,6 +50,8 @@ var spellings = map[string]string{
 	"bare sequence":  "- " + indent(webYAML),
 	"empty lists":    "kind: List\nitems: []\n---\nkind: List\nitems:\n---\n" + webYAML,
 	"typed list":     `{"kind": "ServiceList", "items": [` + strings.Replace(webJSON, `"apiVersion": "v1", "kind": "Service",`, "", 1) + "]}",
+	"Latin-1":        "# caf\xe9\n" + webYAML,
+	"boolean words":  strings.Replace(webYAML, "name: web", "name: web\n  labels: {ready: no}", 1) + "  publishNotReadyAddresses: Yes\n",
 	"JSON":           webJSON,
 	"JSON list":      `{"items": [` + webJSON + `], "kind": "List"}`,
 	"JSON array":     "[" + webJSON + "]",
@@ -65,7 +67,7 @@ var spellings = map[string]string{
 
 func TestSpellings(t *testing.T) {
 	for name, text := range spellings {
-		entries, err := parse("f", []byte(text), slim.Selectors{})
+		entries, _, err := parse("f", []byte(text), slim.Selectors{})
 		if err != nil || len(entries) != 1 {
 			t.Errorf("%s: got %v, %v", name, entries, err)
 			continue
@@ -97,6 +99,13 @@ func TestFaultsAreLocated(t *testing.T) {
 		slice + "  hostname: db.0\n":                                     `f:7: EndpointSlice default/s: endpoints.0.hostname "db.0" must be`,
 		"apiVersion: v1\nitems:\n- " + indent(webYAML):                   "f:1: this is not a Kubernetes object, or is cut short",
 		"NAME   TYPE        CLUSTER-IP\nweb    ClusterIP   None":         "f:1: this is not a Kubernetes object",
+		webYAML + "---\n" + webYAML + " type: x\n":                       "f:20: invalid YAML: did not find expected key",
+		webYAML + "  type: *none\n":                                      "f:10: invalid YAML: unknown anchor",
+		"\n```yaml\n" + webYAML:                                          "f:2: invalid YAML: ",
+		edit(webYAML, "Service", "service"):                              `f:2: kind "service" must be written "Service"`,
+		edit(webYAML, "v1", "core/v1"):                                   `f:1: Service: apiVersion "core/v1" has the wrong group`,
+		edit(webYAML, "port: 80", "name: http"):                          `f:8: Service default/web: spec.ports.0.port "" must be set`,
+		webYAML + "  clusterIPs: [10.96.0.21]\n":                         `f:6: Service default/web: spec.clusterIP "10.96.0.20" must equal the first`,
 		"kind: List\nitems: none\n":                                      "f:2: List has no list of items",
 		"\n" + edit(webJSON, "0.20", "0"):                                `f:5: Service default/web: spec.clusterIP "10.96.0" is not`,
 		"[\n{\"kind\": \"Secret\"},\n" + edit(webJSON, "80", "[]") + "]": "f:6: Service: spec.ports.0.port must be a whole number, not array",
@@ -104,8 +113,24 @@ func TestFaultsAreLocated(t *testing.T) {
 		webJSON + "\n" + edit(webJSON, `"spec":`, `"spec"`):              "f:9: invalid JSON: invalid character '{' after object key",
 		strings.TrimSuffix(webJSON, "}"):                                 "f:4: invalid JSON: the file ends inside a value",
 	} {
-		if _, err := parse("f", []byte(text), slim.Selectors{}); err == nil || !strings.HasPrefix(err.Error(), want) {
+		if _, _, err := parse("f", []byte(text), slim.Selectors{}); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%s\n got %v\nwant %s", text, err, want)
+		}
+	}
+}
+
+func TestLikelyMistakesAreWarnedOf(t *testing.T) {
+	const slice = "kind: EndpointSlice\nmetadata:\n  name: s\n  labels: {kubernetes.io/service-name: web}\nendpoints:\n- addresses: [10.0.0.1]\n"
+	for text, want := range map[string]string{
+		slice + "  conditions: {ready: no}\n":                                "",
+		"kind: Pod\nmetadata: {name: p}\nspec: {containers: [{stdin: yes}]}": "",
+		slice + "  ready: false\n":                                           `f:7: EndpointSlice s: ignoring unknown field "endpoints[0].ready"`,
+		strings.Replace(slice, "kubernetes.io/", "", 1):                      "f:3: EndpointSlice default/s belongs to no Service: it lacks the label kubernetes.io/service-name",
+		"kind: Endpoints\n":                                                  "f:1: Endpoints are not read; write an EndpointSlice",
+		"kind: Service\nmetadata: {name: web}\n":                             `f:1: Service default/web: spec.clusterIP "" is not set, so the Service has no address`,
+	} {
+		if _, warnings, err := parse("f", []byte(text), slim.Selectors{}); err != nil || strings.Join(warnings, "\n") != want {
+			t.Errorf("%s\n got %q, %v\nwant %s", text, warnings, err, want)
 		}
 	}
 }
@@ -115,7 +140,7 @@ func TestWhatAnAPIServerMayHoldIsNoFault(t *testing.T) {
 		"{type: ExternalName, externalName: 192.0.2.1}",
 		"{type: ExternalName, externalName: " + strings.Repeat("x", 64) + ".example.org}",
 	} {
-		entries, err := parse("f", []byte("kind: Service\nmetadata: {name: odd}\nspec: "+spec+"\n---\n"+webYAML), slim.Selectors{})
+		entries, _, err := parse("f", []byte("kind: Service\nmetadata: {name: odd}\nspec: "+spec+"\n---\n"+webYAML), slim.Selectors{})
 		if err != nil || len(entries) != 2 || entries[0].object.(*index.Service).Alias != "" || entries[1].object == nil {
 			t.Errorf("%s: want no target, and the next Service read, got %v, %v", spec, entries, err)
 		}
@@ -129,7 +154,7 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Add([]byte("&a {kind: List, items: [*a]}"))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		entries, err := parse("f.yaml", text, slim.Selectors{})
+		entries, _, err := parse("f.yaml", text, slim.Selectors{})
 		if err != nil && !strings.HasPrefix(err.Error(), "f.yaml:") {
 			t.Fatalf("the error does not name the file: %v", err)
 		}

@@ -39,8 +39,8 @@ func scanFolder(folder string, parents []fs.FileInfo) ([]found, error) {
 	}
 	var files []found
 	for _, entry := range entries {
-		// Editors' swap files and a ConfigMap volume's internals start with a dot.
-		if strings.HasPrefix(entry.Name(), ".") {
+		// Editors' swap files and a ConfigMap volume's internals start with a dot. A kustomization need have no kind.
+		if strings.HasPrefix(entry.Name(), ".") || strings.HasPrefix(entry.Name(), "kustomization.") {
 			continue
 		}
 		path := filepath.Join(folder, entry.Name())

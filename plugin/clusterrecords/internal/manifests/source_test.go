@@ -66,7 +66,7 @@ func (s *Source) served() string {
 func TestFolderIsFollowed(t *testing.T) {
 	inFolder(t,
 		"m/a.yaml", service("a", "10.0.0.1"), "m/deep/b.YML", service("b", "10.0.0.2"),
-		"m/README.md", "prose", "m/.a.yaml.swp", "junk", "m/.git/x.yaml", "junk")
+		"m/README.md", "prose", "m/kustomization.yaml", "resources: [a.yaml]", "m/.a.yaml.swp", "junk", "m/.git/x.yaml", "junk")
 	must(t, os.Symlink("..", "m/deep/loop"))
 	s := open(t, "m")
 	s.expect(t, "a=10.0.0.1 b=10.0.0.2", 0)

@@ -2,15 +2,16 @@ package manifests
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 
-	"go.yaml.in/yaml/v3"
+	"go.yaml.in/yaml/v4"
 )
 
 func eachYAML(text []byte, visit func(document) error) error {
@@ -31,16 +32,17 @@ func eachYAML(text []byte, visit func(document) error) error {
 	}
 }
 
-var yamlLine = regexp.MustCompile(`line (\d+): (.*)`)
-
-// yamlError takes the line out of the library's message, where there is one.
+// yamlError locates one of the library's errors, at line if it has no place of its own.
 func yamlError(err error, line int) error {
-	reason := strings.TrimPrefix(err.Error(), "yaml: ")
-	if match := yamlLine.FindStringSubmatch(reason); match != nil {
-		line, _ = strconv.Atoi(match[1])
-		reason = match[2]
+	var fault *yaml.LoadError
+	if !errors.As(err, &fault) {
+		return &lineError{line, "invalid YAML: " + err.Error()}
 	}
-	return &lineError{line, "invalid YAML: " + reason}
+	reason := fault.Message
+	if fault.ContextMsg != "" && fault.ContextMark.Line != fault.Mark.Line {
+		reason += fmt.Sprintf(", %s from line %d", fault.ContextMsg, fault.ContextMark.Line)
+	}
+	return &lineError{cmp.Or(fault.Mark.Line, line), "invalid YAML: " + reason}
 }
 
 type yamlDocument struct{ node *yaml.Node }
@@ -99,28 +101,45 @@ func (d yamlDocument) json() ([]byte, error) {
 	if err := d.node.Decode(&value); err != nil {
 		return nil, yamlError(err, d.node.Line)
 	}
-	return json.Marshal(withStringKeys(value))
+	return json.Marshal(asKubectlReads(value))
 }
 
-// withStringKeys converts keys that YAML read as numbers or booleans, as kubectl does.
-func withStringKeys(value any) any {
+// kubectl reads YAML 1.1, in which these words are booleans. Here they are so only
+// in the fields that are, since elsewhere a namespace may well be called "no".
+var (
+	booleanFields = []string{"ready", "serving", "terminating", "publishNotReadyAddresses", "allocateLoadBalancerNodePorts"}
+	booleanWords  = map[string]bool{"yes": true, "y": true, "on": true, "no": false, "n": false, "off": false}
+)
+
+// asKubectlReads turns keys that are not strings into strings, and boolean words into booleans.
+func asKubectlReads(value any) any {
 	switch value := value.(type) {
 	case map[any]any:
 		fields := make(map[string]any, len(value))
 		for key, field := range value {
-			fields[fmt.Sprint(key)] = withStringKeys(field)
+			fields[fmt.Sprint(key)] = asKubectlReads(field)
 		}
 		return fields
 	case map[string]any:
 		for key, field := range value {
-			value[key] = withStringKeys(field)
+			word, _ := field.(string)
+			if boolean, is := booleanWords[strings.ToLower(word)]; is && slices.Contains(booleanFields, key) {
+				value[key] = boolean
+			} else if key != "labels" && key != "annotations" && key != "selector" || !isStringKeyed(field) {
+				value[key] = asKubectlReads(field)
+			}
 		}
 	case []any:
 		for i, element := range value {
-			value[i] = withStringKeys(element)
+			value[i] = asKubectlReads(element)
 		}
 	}
 	return value
+}
+
+func isStringKeyed(value any) bool {
+	_, is := value.(map[string]any)
+	return is
 }
 
 func (d yamlDocument) line(field string) int {

@@ -19,6 +19,9 @@ func (c *converter) service(service *core.Service) index.Object {
 		return nil
 	}
 
+	if spec.Type == "" && spec.ExternalName != "" {
+		c.unusable("spec.externalName", spec.ExternalName, "has no effect without type ExternalName")
+	}
 	switch spec.Type {
 	case core.ServiceTypeExternalName:
 		s.ExternalName, s.Alias = true, c.alias(spec.ExternalName)
@@ -26,6 +29,9 @@ func (c *converter) service(service *core.Service) index.Object {
 		s.Headless = spec.ClusterIP == core.ClusterIPNone || len(spec.ClusterIPs) > 0 && spec.ClusterIPs[0] == core.ClusterIPNone
 		if !s.Headless {
 			s.ClusterIPs = c.addrs("spec.clusterIPs", spec.ClusterIPs, spec.ClusterIP)
+		}
+		if spec.ClusterIP != "" && len(spec.ClusterIPs) > 0 && spec.ClusterIP != spec.ClusterIPs[0] {
+			c.invalid("spec.clusterIP", spec.ClusterIP, "must equal the first of spec.clusterIPs")
 		}
 		if spec.ClusterIP == "" && len(spec.ClusterIPs) == 0 {
 			c.unusable("spec.clusterIP", "", "is not set, so the Service has no address")
@@ -38,6 +44,9 @@ func (c *converter) service(service *core.Service) index.Object {
 	if len(spec.Ports) > 0 {
 		s.Ports = make([]index.Port, len(spec.Ports))
 		for i, port := range spec.Ports {
+			if port.Port == 0 {
+				c.invalid(fmt.Sprintf("spec.ports.%d.port", i), "", "must be set")
+			}
 			s.Ports[i] = c.port("spec.ports", i, port.Name, port.Protocol, &port.Port)
 		}
 	}

@@ -1,0 +1,31 @@
+package clusterrecords
+
+import (
+	"slices"
+
+	"github.com/coredns/caddy"
+)
+
+// readiness is the stanzas of one Corefile whose server blocks have the ready plugin.
+// That keeps one handler for each name, so whichever it keeps must speak for all.
+type readiness struct {
+	stanzas []*stanza
+}
+
+type readinessKey struct{}
+
+func (s *stanza) joinReadiness(c *caddy.Controller) {
+	if shared, found := c.Get(readinessKey{}).(*readiness); found {
+		s.readiness = shared
+		shared.stanzas = append(shared.stanzas, s)
+	}
+	c.Set(readinessKey{}, s.readiness)
+}
+
+// Ready implements ready.Readiness. Once true it stays so: old answers are better than none.
+func (h *handler) Ready() bool {
+	return !slices.ContainsFunc(h.readiness.stanzas, func(s *stanza) bool {
+		_, synced := s.view()
+		return !synced
+	})
+}
