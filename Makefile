@@ -42,6 +42,7 @@ test-e2e: coredns ## Run the built binary against a real API server
 fuzz: ## Run each fuzz test for FUZZTIME (30s)
 	go test -run='^$$' -fuzz=FuzzName -fuzztime=$(FUZZTIME) ./plugin/clusterrecords
 	go test -run='^$$' -fuzz=FuzzParse -fuzztime=$(FUZZTIME) ./plugin/clusterrecords/internal/manifests
+	go test -run='^$$' -fuzz=FuzzReply -fuzztime=$(FUZZTIME) ./plugin/seqforward/internal/exchange
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	go vet ./...

@@ -66,6 +66,7 @@ import (
 	_ "github.com/coredns/coredns/plugin/view"
 	_ "github.com/coredns/coredns/plugin/whoami"
 	_ "github.com/fleetdns/fleetdns/plugin/clusterrecords"
+	_ "github.com/fleetdns/fleetdns/plugin/seqforward"
 )
 
 var directives = []string{
@@ -125,6 +126,7 @@ var directives = []string{
 	"etcd",
 	"loop",
 	"forward",
+	"seqforward",
 	"grpc",
 	"erratic",
 	"whoami",

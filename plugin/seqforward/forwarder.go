@@ -1,0 +1,165 @@
+package seqforward
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/coredns/caddy"
+	"github.com/coredns/coredns/core/dnsserver"
+	"github.com/coredns/coredns/plugin/dnstap"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/targets"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/transport"
+)
+
+// rereadInterval is how often a resolv.conf is looked at. A change takes two looks.
+const rereadInterval = time.Second
+
+// forwarder is one stanza of a running Corefile.
+type forwarder struct {
+	cfg      *config
+	instance caddy.Context
+	server   *dnsserver.Config
+
+	list     atomic.Pointer[upstreamList]
+	flights  flights
+	inFlight atomic.Int64
+	started  time.Time
+	taps     []*dnstap.Dnstap
+}
+
+// upstreamList is the upstreams in order. It never changes, so a question keeps the one that it began with.
+type upstreamList struct {
+	upstreams []*failover.Upstream
+	observers []*observer
+}
+
+// forwarders are those that are running, oldest first. During a reload that is two Corefiles' worth.
+var forwarders lifecycle.Registry[*forwarder]
+
+func newForwarder(c *caddy.Controller, cfg *config) *forwarder {
+	f := &forwarder{cfg: cfg, instance: c.Context(), server: dnsserver.GetConfig(c)}
+	f.list.Store(new(upstreamList))
+	return f
+}
+
+func (f *forwarder) zone() string { return f.cfg.from[0] }
+
+func (f *forwarder) start() (stop func()) {
+	f.started, f.taps = time.Now(), tapsOf(f.server)
+	f.setTargets(targets.List(f.cfg.sources))
+	unregister := forwarders.Add(f)
+
+	ctx, cancel := context.WithCancel(context.Background())
+	var background sync.WaitGroup
+	if slices.ContainsFunc(f.cfg.sources, func(s targets.Source) bool { return s.File != nil }) {
+		background.Go(func() { f.followFiles(ctx, &background) })
+	}
+	return func() {
+		unregister()
+		cancel()
+		background.Wait()
+		closeAll(f.list.Load().upstreams)
+	}
+}
+
+func (f *forwarder) survey() { failover.Survey(f.list.Load().upstreams) }
+
+func (f *forwarder) followFiles(ctx context.Context, background *sync.WaitGroup) {
+	for sleep(ctx, rereadInterval) {
+		changed := false
+		for _, source := range f.cfg.sources {
+			changed = source.File != nil && source.File.Refresh() || changed
+		}
+		if !changed {
+			continue
+		}
+		dropped := f.setTargets(targets.List(f.cfg.sources))
+		log.Infof("The upstreams for %s are now %s", f.zone(), f.list.Load())
+		background.Go(func() {
+			// Questions that began on the old list may still be using them.
+			sleep(ctx, failover.Deadline)
+			closeAll(dropped)
+		})
+	}
+}
+
+// sleep reports false if ctx ends first.
+func sleep(ctx context.Context, d time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(d):
+		return true
+	}
+}
+
+func closeAll(upstreams []*failover.Upstream) {
+	for _, upstream := range upstreams {
+		upstream.Close()
+	}
+}
+
+// setTargets keeps the upstreams that stay, with their health, and returns those that do not.
+func (f *forwarder) setTargets(wanted []targets.Target) (dropped []*failover.Upstream) {
+	old, list := f.list.Load(), new(upstreamList)
+	for _, target := range wanted {
+		var upstream *failover.Upstream
+		var watcher *observer
+		if i := old.position(target); i >= 0 {
+			upstream, watcher = old.upstreams[i], old.observers[i]
+		} else {
+			watcher = newObserver(f.zone(), target)
+			link := f.cfg.linkTo(target)
+			link.Connection = watcher.connection
+			upstream = failover.NewUpstream(transport.New(link), watcher, f.cfg.health, f.predecessor(target))
+		}
+		list.upstreams, list.observers = append(list.upstreams, upstream), append(list.observers, watcher)
+	}
+	f.list.Store(list)
+	return slices.DeleteFunc(slices.Clone(old.upstreams), func(u *failover.Upstream) bool { return slices.Contains(list.upstreams, u) })
+}
+
+// predecessor returns the same upstream in the Corefile that a reload is replacing, or nil.
+// Only its health is taken over, so a reload that fails leaves the old one untouched.
+func (f *forwarder) predecessor(target targets.Target) (found *failover.Upstream) {
+	best := 0
+	for _, old := range forwarders.All() {
+		list := old.list.Load()
+		i := list.position(target)
+		if old.instance == f.instance || i < 0 {
+			continue
+		}
+		likeness := 1
+		switch {
+		case old.zone() == f.zone() && old.server.Zone == f.server.Zone && lifecycle.ServerLabel(old.server) == lifecycle.ServerLabel(f.server):
+			likeness = 3
+		case old.zone() == f.zone() && old.server.Zone == f.server.Zone:
+			likeness = 2
+		case list.upstreams[i].State() == failover.Demoted:
+			continue // that verdict is about other names
+		}
+		if likeness >= best {
+			found, best = list.upstreams[i], likeness
+		}
+	}
+	return found
+}
+
+func (l *upstreamList) position(target targets.Target) int {
+	return slices.IndexFunc(l.observers, func(o *observer) bool { return o.name == target.String() })
+}
+
+func (l *upstreamList) String() string {
+	names := make([]string, len(l.observers))
+	for i, o := range l.observers {
+		names[i] = o.name
+	}
+	return strings.Join(names, ", ")
+}

@@ -1,0 +1,126 @@
+package exchange
+
+import (
+	"encoding/binary"
+	"slices"
+
+	"github.com/miekg/dns"
+)
+
+const (
+	// ednsSize avoids IP fragments, which are easy to forge (RFC 9715).
+	ednsSize = 1232
+
+	headerLen       = 12
+	typeAndClassLen = 4
+	// The header's counts of questions, and of answer, authority and additional records.
+	questionCountAt, answerCountAt, authorityCountAt, additionalCountAt = 4, 6, 8, 10
+)
+
+// Query is a packed message for upstreams, with an id of 0. It never changes.
+type Query struct {
+	Question dns.Question
+	Opcode   int
+
+	wire    []byte
+	nameEnd int
+	optAt   int // where the OPT record starts, or 0 if there is none
+}
+
+// NewQuery packs a client's message, which must have a question. It always has an OPT record
+// of our own, without which an upstream could send no extended error.
+func NewQuery(client *dns.Msg) (*Query, error) {
+	opt := &dns.OPT{Hdr: dns.RR_Header{Name: ".", Rrtype: dns.TypeOPT, Class: ednsSize}}
+	if asked := client.IsEdns0(); asked != nil {
+		opt.SetDo(asked.Do())
+		opt.Option = endToEnd(asked.Option)
+	}
+
+	m := dns.Msg{
+		MsgHdr: dns.MsgHdr{
+			Opcode: client.Opcode, RecursionDesired: client.RecursionDesired,
+			AuthenticatedData: client.AuthenticatedData, CheckingDisabled: client.CheckingDisabled,
+		},
+		Question: client.Question[:1],
+		Extra:    []dns.RR{opt},
+	}
+	if client.Opcode != dns.OpcodeQuery {
+		// A NOTIFY or UPDATE carries records.
+		m.Authoritative, m.Answer, m.Ns = client.Authoritative, client.Answer, client.Ns
+		m.Extra = append(withoutOPT(slices.Clone(client.Extra)), opt)
+	}
+	wire, err := m.Pack()
+	if err != nil {
+		return nil, err
+	}
+
+	q := &Query{Question: client.Question[0], Opcode: client.Opcode, wire: wire, nameEnd: headerLen, optAt: len(wire) - dns.Len(opt)}
+	for wire[q.nameEnd] != 0 {
+		q.nameEnd += 1 + int(wire[q.nameEnd])
+	}
+	q.nameEnd++
+	return q, nil
+}
+
+// MustQuery returns a query of our own for a name that is known to be valid.
+func MustQuery(name string, qtype uint16, recursionDesired bool) *Query {
+	m := new(dns.Msg).SetQuestion(name, qtype)
+	m.RecursionDesired = recursionDesired
+	q, err := NewQuery(m)
+	if err != nil {
+		panic(err)
+	}
+	return q
+}
+
+// endToEnd returns the EDNS options but for those that concern only one hop.
+func endToEnd(options []dns.EDNS0) (kept []dns.EDNS0) {
+	for _, option := range options {
+		switch option.Option() {
+		case dns.EDNS0COOKIE, dns.EDNS0PADDING, dns.EDNS0TCPKEEPALIVE:
+		default:
+			kept = append(kept, option)
+		}
+	}
+	return kept
+}
+
+func withoutOPT(records []dns.RR) []dns.RR {
+	return slices.DeleteFunc(records, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeOPT })
+}
+
+// HasEDNS reports whether the query has an OPT record.
+func (q *Query) HasEDNS() bool { return q.optAt > 0 }
+
+// WithoutEDNS returns the query for an upstream that rejects OPT records (RFC 6891, section 6.2.2).
+func (q *Query) WithoutEDNS() *Query {
+	plain := *q
+	plain.wire, plain.optAt = slices.Clone(q.wire[:q.optAt]), 0
+	binary.BigEndian.PutUint16(plain.wire[additionalCountAt:], uint16(countAt(q.wire, additionalCountAt)-1))
+	return &plain
+}
+
+// Append appends the message to dst, with an id.
+func (q *Query) Append(dst []byte, id uint16) []byte {
+	return append(binary.BigEndian.AppendUint16(dst, id), q.wire[2:]...)
+}
+
+// Key is equal for queries that an upstream cannot tell apart but by letter case.
+// So it covers RD, AD, CD, DO, the client subnet, and any other option that is passed on.
+func (q *Query) Key() string {
+	key := append(make([]byte, 0, 128), q.wire...)
+	for i := headerLen; i < q.nameEnd; i++ {
+		key[i] = lower(key[i])
+	}
+	return string(key)
+}
+
+// lower leaves the length bytes of a name alone, since those are below 'A'.
+func lower(c byte) byte {
+	if 'A' <= c && c <= 'Z' {
+		return c + 'a' - 'A'
+	}
+	return c
+}
+
+func countAt(wire []byte, offset int) int { return int(binary.BigEndian.Uint16(wire[offset:])) }

@@ -1,0 +1,76 @@
+package failover
+
+import "time"
+
+const (
+	// surveyLimit is the slowest link that is measured before the start, and surveyStep
+	// how long an upstream is probed alone.
+	surveyLimit  = time.Second
+	surveyStep   = 250 * time.Millisecond
+	surveyProbes = 3
+)
+
+// Survey measures the links of new upstreams before they get questions, so that a slow one is not
+// taken for dead. It probes them in order until one replies. It marks none down: that is for real
+// questions to find, since an upstream may ignore probes, or be a server block that does not listen yet.
+func Survey(upstreams []*Upstream) {
+	limit := time.NewTimer(surveyLimit)
+	defer limit.Stop()
+	var begun []<-chan struct{}
+	defer func() {
+		for _, u := range upstreams[:len(begun)] {
+			u.mu.Lock()
+			u.endSurvey()
+			u.mu.Unlock()
+		}
+	}()
+
+	for _, u := range upstreams {
+		done := u.beginSurvey()
+		begun = append(begun, done)
+		select {
+		case <-done:
+		case <-time.After(surveyStep):
+		case <-limit.C:
+			return
+		}
+		if u.isProven() {
+			break
+		}
+	}
+	for _, done := range begun {
+		select {
+		case <-done:
+		case <-limit.C:
+			return
+		}
+	}
+}
+
+func (u *Upstream) beginSurvey() <-chan struct{} {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	done := make(chan struct{})
+	if u.state == Up && u.heardAt.IsZero() {
+		u.survey = done
+		u.kickMonitor()
+	} else {
+		close(done)
+	}
+	return done
+}
+
+// endSurvey needs the lock held.
+func (u *Upstream) endSurvey() {
+	if u.survey != nil {
+		close(u.survey)
+		u.survey = nil
+		u.dropDoubt()
+	}
+}
+
+func (u *Upstream) isProven() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.state == Up && !u.heardAt.IsZero()
+}

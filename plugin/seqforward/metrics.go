@@ -1,0 +1,100 @@
+package seqforward
+
+import (
+	"errors"
+	"slices"
+	"sync"
+
+	"github.com/coredns/coredns/plugin"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
+)
+
+func counter(subsystem, name, help string) prometheus.CounterOpts {
+	return prometheus.CounterOpts{Namespace: plugin.Namespace, Subsystem: subsystem, Name: name, Help: help}
+}
+
+var (
+	failoverCount   = promauto.NewCounterVec(counter(pluginName, "failovers_total", "Questions that went past an upstream to a later one."), []string{"to", "reason"})
+	resendCount     = promauto.NewCounterVec(counter(pluginName, "resends_total", "Unanswered questions sent again to the same upstream."), []string{"to"})
+	fallbackCount   = promauto.NewCounterVec(counter(pluginName, "fallback_answers_total", "Answers taken from an upstream that is not first in its list."), []string{"to"})
+	joinedCount     = promauto.NewCounter(counter(pluginName, "joined_total", "Questions that shared the exchange of an identical one."))
+	unansweredCount = promauto.NewCounter(counter(pluginName, "unanswered_total", "Questions to which no upstream replied in time."))
+
+	stateDesc = prometheus.NewDesc(prometheus.BuildFQName(plugin.Namespace, pluginName, "upstream_state"),
+		"1 for the state that an upstream is in, and 0 for the others.", []string{"server", "zone", "view", "from", "to", "state"}, nil)
+)
+
+func init() { prometheus.MustRegister(stateCollector{}) }
+
+// stateCollector reads the running stanzas at each scrape, so no series outlives its upstream.
+type stateCollector struct{}
+
+func (stateCollector) Describe(descs chan<- *prometheus.Desc) { descs <- stateDesc }
+
+func (stateCollector) Collect(metrics chan<- prometheus.Metric) {
+	// During a reload a stanza and its successor have the same labels. The successor reports.
+	reported := map[[5]string]bool{}
+	for _, f := range slices.Backward(forwarders.All()) {
+		list := f.list.Load()
+		for i, upstream := range list.upstreams {
+			labels := [5]string{lifecycle.ServerLabel(f.server), f.server.Zone, f.server.ViewName, f.zone(), list.observers[i].name}
+			if reported[labels] {
+				continue
+			}
+			reported[labels] = true
+			current := upstream.State()
+			for _, state := range failover.States {
+				value := 0.0
+				if state == current {
+					value = 1
+				}
+				metrics <- prometheus.MustNewConstMetric(stateDesc, prometheus.GaugeValue, value, append(labels[:], state.String())...)
+			}
+		}
+	}
+}
+
+// stockSeries are the metrics of stock forward, which dashboards read.
+type stockSeries struct {
+	duration                      *prometheus.HistogramVec
+	probeFailures, reused, opened *prometheus.CounterVec
+	allDown, rejected             prometheus.Counter
+}
+
+// stockMetrics gets at stock's collectors, which are not exported, by registering their twins.
+// That works only if name, help and labels are stock's to the letter, and only after stock's
+// init has run, so it is not done in ours.
+var stockMetrics = sync.OnceValue(func() *stockSeries {
+	perUpstream := func(more ...string) []string { return append([]string{"proxy_name", "to"}, more...) }
+	return &stockSeries{
+		duration: adopt(prometheus.NewHistogramVec(prometheus.HistogramOpts{
+			Namespace: plugin.Namespace, Subsystem: "proxy", Name: "request_duration_seconds", Help: "Histogram of the time each request took.",
+			Buckets: plugin.TimeBuckets, NativeHistogramBucketFactor: plugin.NativeHistogramBucketFactor,
+		}, perUpstream("rcode"))),
+		probeFailures: adopt(prometheus.NewCounterVec(counter("proxy", "healthcheck_failures_total", "Counter of the number of failed healthchecks."), perUpstream())),
+		reused:        adopt(prometheus.NewCounterVec(counter("proxy", "conn_cache_hits_total", "Counter of connection cache hits per upstream and protocol."), perUpstream("proto"))),
+		opened:        adopt(prometheus.NewCounterVec(counter("proxy", "conn_cache_misses_total", "Counter of connection cache misses per upstream and protocol."), perUpstream("proto"))),
+		allDown:       adopt(prometheus.NewCounter(counter("forward", "healthcheck_broken_total", "Counter of the number of complete failures of the healthchecks."))),
+		rejected: adopt(prometheus.NewCounter(counter("forward", "max_concurrent_rejects_total",
+			"Counter of the number of queries rejected because the concurrent queries were at maximum."))),
+	}
+})
+
+// adopt returns the registered collector that twin describes, which is twin itself in a build without stock's.
+func adopt[C prometheus.Collector](twin C) C {
+	err := prometheus.Register(twin)
+	var registered prometheus.AlreadyRegisteredError
+	if errors.As(err, &registered) {
+		if stock, ok := registered.ExistingCollector.(C); ok {
+			return stock
+		}
+	}
+	if err != nil {
+		log.Warningf("One of forward's metrics will not be filled: %v", err)
+	}
+	return twin
+}

@@ -1,0 +1,87 @@
+package seqforward
+
+import (
+	"sync"
+	"time"
+
+	"github.com/coredns/coredns/plugin/pkg/rcode"
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/targets"
+)
+
+// stockProxyName is the proxy_name label that dashboards made for forward select.
+const stockProxyName = "forward"
+
+// observer turns what happens to one upstream into log lines and metrics.
+type observer struct {
+	zone   string
+	target targets.Target
+	// name is the whole target, and addr its address alone, which is how stock names it.
+	name, addr string
+	addrFunc   func() string
+
+	// The series of the hot path are looked up once.
+	resends, fallbackAnswers prometheus.Counter
+	durations                [16]func() prometheus.Observer
+	udpReused                func() prometheus.Counter
+}
+
+func newObserver(zone string, target targets.Target) *observer {
+	o := &observer{zone: zone, target: target, name: target.String(), addr: target.Addr.String()}
+	o.addrFunc = func() string { return o.addr }
+	o.resends, o.fallbackAnswers = resendCount.WithLabelValues(o.name), fallbackCount.WithLabelValues(o.name)
+	for code := range o.durations {
+		o.durations[code] = sync.OnceValue(func() prometheus.Observer { return o.duration(code) })
+	}
+	o.udpReused = sync.OnceValue(func() prometheus.Counter {
+		return stockMetrics().reused.WithLabelValues(stockProxyName, o.addr, "udp")
+	})
+	// So that the first failover shows as an increase.
+	for _, reason := range failover.Reasons {
+		failoverCount.WithLabelValues(o.name, string(reason))
+	}
+	return o
+}
+
+func (o *observer) Changed(state failover.State, cause string) {
+	if state == failover.Up {
+		log.Infof("Upstream %s for %s is back in use: %s", o.name, o.zone, cause)
+	} else {
+		log.Warningf("Upstream %s for %s is %s: %s", o.name, o.zone, state, cause)
+	}
+}
+
+func (o *observer) duration(code int) prometheus.Observer {
+	return stockMetrics().duration.WithLabelValues(stockProxyName, o.addr, rcode.ToString(code))
+}
+
+func (o *observer) Replied(code int, took time.Duration) {
+	if code < len(o.durations) {
+		o.durations[code]().Observe(took.Seconds())
+	} else {
+		o.duration(code).Observe(took.Seconds())
+	}
+}
+
+func (o *observer) Resent() { o.resends.Inc() }
+
+func (o *observer) ProbeUnanswered() {
+	stockMetrics().probeFailures.WithLabelValues(stockProxyName, o.addr).Inc()
+}
+
+func (o *observer) PassedOver(reason failover.Reason) {
+	failoverCount.WithLabelValues(o.name, string(reason)).Inc()
+}
+
+func (o *observer) connection(protocol string, reused bool) {
+	switch {
+	case !reused:
+		stockMetrics().opened.WithLabelValues(stockProxyName, o.addr, protocol).Inc()
+	case protocol == "udp":
+		o.udpReused().Inc()
+	default:
+		stockMetrics().reused.WithLabelValues(stockProxyName, o.addr, protocol).Inc()
+	}
+}

@@ -1,0 +1,47 @@
+// Package seqforward is a CoreDNS plugin that forwards to upstreams in strict order,
+// and fails over when one is silent, not when a question is slow.
+package seqforward
+
+import (
+	"github.com/coredns/caddy"
+	"github.com/coredns/coredns/core/dnsserver"
+	"github.com/coredns/coredns/plugin"
+	clog "github.com/coredns/coredns/plugin/pkg/log"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
+)
+
+const pluginName = "seqforward"
+
+var log = clog.NewWithPlugin(pluginName)
+
+func init() {
+	plugin.Register(pluginName, setup)
+	// The server refuses class CH unless a block has one of the plugins in this list.
+	dnsserver.EnableChaos[pluginName] = struct{}{}
+}
+
+func setup(c *caddy.Controller) error {
+	var forwarders []*forwarder
+	for c.Next() {
+		cfg, err := parse(c)
+		if err != nil {
+			return plugin.Error(pluginName, err)
+		}
+		forwarders = append(forwarders, newForwarder(c, cfg))
+	}
+	if stock, found := lifecycle.Sibling(c, "forward"); found {
+		log.Warningf("%s - forward (%s) shares this server block and is asked first, wherever it is written: %s gets only the names that forward does not take",
+			forwarders[0].cfg.at[pluginName], stock, pluginName)
+	}
+
+	for _, f := range forwarders {
+		lifecycle.Run(c, f.start)
+		lifecycle.AfterAll(c, pluginName, f.survey)
+	}
+	// Each socket gets a chain of its own, so only the link to the next plugin is in the handler.
+	dnsserver.GetConfig(c).AddPlugin(func(next plugin.Handler) plugin.Handler {
+		return &handler{forwarders: forwarders, next: next}
+	})
+	return nil
+}
