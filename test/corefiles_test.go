@@ -25,7 +25,7 @@ func onLoopback(corefile, kubeconfig, upstream string) string {
 	replace(`^([^\s#:]+)(:\d+)? \{$`, "$1:{dns} {\nbind 127.0.0.1")
 	replace(`^\s*(health|ready)\b[^{\n]*`, "$1 127.0.0.1:{$1} ")
 	replace(`^\s*prometheus\b.*`, "prometheus 127.0.0.1:{metrics}")
-	replace(`^(\s*forward\s+\S+)[^{\n]*`, "$1 "+upstream+" ")
+	replace(`^(\s*(?:seq)?forward\s+\S+)[^{\n]*`, "$1 "+upstream+" ")
 	replace(`manifests docs/`, "manifests "+projectRoot+"/docs/")
 	if !strings.Contains(corefile, "manifests ") {
 		replace(`^(\s*clusterrecords\b[^{\n]*)$`, "$1 {\n}")
@@ -78,7 +78,7 @@ func TestCorefilesRunAfterTheChangeOfOneWord(t *testing.T) {
 
 var corefileExample = regexp.MustCompile("(?s)```corefile\n(.*?)```")
 
-// Each example must serve web.shop, from the API server or from the sample cluster.
+// An example with clusterrecords must serve web.shop, from the API server or from the sample cluster.
 func TestExamplesInTheDocs(t *testing.T) {
 	t.Parallel()
 	const webAddr = "10.96.0.20"
@@ -88,7 +88,7 @@ func TestExamplesInTheDocs(t *testing.T) {
 	user := cluster.NewUser(t, kubeapi.MulticlusterRole...)
 	upstream := startUpstream(t)
 
-	for _, doc := range []string{"README.md", "plugin/clusterrecords/README.md"} {
+	for _, doc := range []string{"README.md", "plugin/clusterrecords/README.md", "plugin/seqforward/README.md"} {
 		examples := corefileExample.FindAllStringSubmatch(readFile(t, filepath.Join(projectRoot, doc)), -1)
 		if len(examples) == 0 {
 			t.Errorf("%s has no example", doc)
@@ -96,7 +96,9 @@ func TestExamplesInTheDocs(t *testing.T) {
 		for i, example := range examples {
 			t.Run(fmt.Sprint(doc, " ", i+1), func(t *testing.T) {
 				dns := start(t, onLoopback(example[1], user.Kubeconfig, upstream))
-				dns.Await(shop.fqdn("web")+" A", webAddr)
+				if strings.Contains(example[1], "clusterrecords") {
+					dns.Await(shop.fqdn("web")+" A", webAddr)
+				}
 				if strings.Contains(example[1], "forward") {
 					dns.Expect("example.org A", outsideAddr)
 				}

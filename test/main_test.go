@@ -3,9 +3,7 @@ package test
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
-	"net"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -17,6 +15,7 @@ import (
 
 	"github.com/fleetdns/fleetdns/test/internal/coredns"
 	"github.com/fleetdns/fleetdns/test/internal/kubeapi"
+	"github.com/fleetdns/fleetdns/test/internal/upstream"
 )
 
 var (
@@ -81,23 +80,10 @@ const outsideAddr = "192.0.2.1"
 // startUpstream starts a resolver for the world outside the cluster, and returns its address.
 func startUpstream(t *testing.T) string {
 	t.Helper()
-	addr := "127.0.0.1:" + coredns.FreePort(t)
-	packets, udpErr := net.ListenPacket("udp", addr)
-	stream, tcpErr := net.Listen("tcp", addr)
-	if err := errors.Join(udpErr, tcpErr); err != nil {
-		t.Fatal(err)
-	}
-	for _, server := range []*dns.Server{{PacketConn: packets}, {Listener: stream}} {
-		started := make(chan struct{})
-		server.Handler, server.NotifyStartedFunc = dns.HandlerFunc(answerFromOutside), func() { close(started) }
-		go func() { _ = server.ActivateAndServe() }()
-		<-started
-		t.Cleanup(func() { _ = server.Shutdown() })
-	}
-	return addr
+	return upstream.Start(t, answerFromOutside).Addr
 }
 
-func answerFromOutside(w dns.ResponseWriter, r *dns.Msg) {
+func answerFromOutside(r *dns.Msg) *dns.Msg {
 	m := new(dns.Msg).SetReply(r)
 	m.RecursionAvailable = true
 	switch q := r.Question[0]; {
@@ -113,7 +99,7 @@ func answerFromOutside(w dns.ResponseWriter, r *dns.Msg) {
 	if len(m.Answer) == 0 && m.Rcode != dns.RcodeServerFailure {
 		m.Ns = []dns.RR{test.SOA(". 300 IN SOA ns.test. admin.test. 1 1 1 1 300")}
 	}
-	_ = w.WriteMsg(m)
+	return m
 }
 
 func zero(value float64) bool     { return value == 0 }

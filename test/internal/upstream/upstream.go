@@ -1,0 +1,79 @@
+// Package upstream runs resolvers on loopback whose behaviour a test can change.
+package upstream
+
+import (
+	"errors"
+	"net"
+	"sync/atomic"
+	"testing"
+
+	"github.com/coredns/coredns/plugin/test"
+	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/test/internal/coredns"
+)
+
+// Behaviour returns the reply to a query, or nil for none. It may take its time.
+type Behaviour func(*dns.Msg) *dns.Msg
+
+// Silent never replies.
+func Silent(*dns.Msg) *dns.Msg { return nil }
+
+// Answering gives addr as the address of any name.
+func Answering(addr string) Behaviour {
+	return func(query *dns.Msg) *dns.Msg {
+		reply := new(dns.Msg).SetReply(query)
+		reply.RecursionAvailable = true
+		if q := query.Question[0]; q.Qtype == dns.TypeA {
+			reply.Answer = []dns.RR{test.A(q.Name + " 300 IN A " + addr)}
+		}
+		return reply
+	}
+}
+
+// Failing gives an rcode to any query.
+func Failing(rcode int) Behaviour {
+	return func(query *dns.Msg) *dns.Msg { return new(dns.Msg).SetRcode(query, rcode) }
+}
+
+// Server is a resolver on UDP and TCP.
+type Server struct {
+	Addr string
+
+	behaviour atomic.Pointer[Behaviour]
+	queries   atomic.Int64
+}
+
+// Start starts a Server, which ends with the test.
+func Start(t testing.TB, behaviour Behaviour) *Server {
+	t.Helper()
+	s := &Server{Addr: "127.0.0.1:" + coredns.FreePort(t)}
+	s.Set(behaviour)
+	packets, udpErr := net.ListenPacket("udp", s.Addr)
+	stream, tcpErr := net.Listen("tcp", s.Addr)
+	if err := errors.Join(udpErr, tcpErr); err != nil {
+		t.Fatal(err)
+	}
+	for _, server := range []*dns.Server{{PacketConn: packets}, {Listener: stream}} {
+		started := make(chan struct{})
+		server.Handler, server.NotifyStartedFunc = s, func() { close(started) }
+		go func() { _ = server.ActivateAndServe() }()
+		<-started
+		t.Cleanup(func() { _ = server.Shutdown() })
+	}
+	return s
+}
+
+// Set changes the behaviour.
+func (s *Server) Set(behaviour Behaviour) { s.behaviour.Store(&behaviour) }
+
+// Queries returns how many queries have arrived, probes included.
+func (s *Server) Queries() int { return int(s.queries.Load()) }
+
+// ServeDNS implements dns.Handler.
+func (s *Server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
+	s.queries.Add(1)
+	if reply := (*s.behaviour.Load())(query); reply != nil {
+		_ = w.WriteMsg(reply)
+	}
+}
