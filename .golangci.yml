@@ -27,6 +27,10 @@ linters:
           deny:
             - {pkg: k8s.io, desc: the index and the answering code know nothing of Kubernetes}
             - {pkg: sigs.k8s.io, desc: the index and the answering code know nothing of Kubernetes}
+        no-sockets:
+          files: ["**/internal/failover/*"]
+          deny:
+            - {pkg: github.com/fleetdns/fleetdns/plugin/seqforward/internal/transport, desc: failover runs in virtual time}
         binary:
           files: ["!**/test/**"]
           deny:
