@@ -26,10 +26,10 @@ func likelyInCluster(addr netip.Addr) bool {
 // serveUnsynced answers before the first sync, when no name of the cluster may be denied.
 func (h *handler) serveUnsynced(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, name *answer.Name) (int, error) {
 	if h.fallsThrough(name) {
-		switch {
-		case name.Shape == answer.ShapeInvalid: // no data could make it ours
+		switch name.Shape {
+		case answer.ShapeInvalid: // no data could make it ours
 			return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
-		case name.Shape == answer.ShapeReverse:
+		case answer.ShapeReverse:
 			return h.serveUnsyncedAddress(ctx, w, r, name.Addr)
 		}
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 	"time"
 
 	"github.com/coredns/coredns/plugin"
@@ -130,12 +131,9 @@ func (f *forwarder) resolve(ctx context.Context, state request.Request, question
 }
 
 func noReply(list *upstreamList, asked []failover.Asked) error {
-	text := "no reply from"
+	silent := make([]string, len(asked))
 	for i, a := range asked {
-		if i > 0 {
-			text += ","
-		}
-		text += fmt.Sprintf(" %s (%s)", list.observers[a.Position].name, list.upstreams[a.Position].State())
+		silent[i] = fmt.Sprintf("%s (%s)", list.observers[a.Position].name, list.upstreams[a.Position].State())
 	}
-	return errors.New(text)
+	return errors.New("no reply from " + strings.Join(silent, ", "))
 }

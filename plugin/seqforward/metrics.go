@@ -87,8 +87,7 @@ var stockMetrics = sync.OnceValue(func() *stockSeries {
 // adopt returns the registered collector that twin describes, which is twin itself in a build without stock's.
 func adopt[C prometheus.Collector](twin C) C {
 	err := prometheus.Register(twin)
-	var registered prometheus.AlreadyRegisteredError
-	if errors.As(err, &registered) {
+	if registered, ok := errors.AsType[prometheus.AlreadyRegisteredError](err); ok {
 		if stock, ok := registered.ExistingCollector.(C); ok {
 			return stock
 		}

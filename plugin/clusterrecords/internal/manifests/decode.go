@@ -38,8 +38,7 @@ func (p *parser) decode(d document, kind string, object meta.Object) error {
 
 	for _, stray := range unknown {
 		// It may be a newer Kubernetes' field, but is more likely misspelt or in the wrong place.
-		var field kubejson.FieldError
-		if errors.As(stray, &field) {
+		if field, ok := errors.AsType[kubejson.FieldError](stray); ok {
 			p.warn(d, strings.NewReplacer("[", ".", "]", "").Replace(field.FieldPath()), "%s %s: ignoring %v", kind, object.GetName(), stray)
 		}
 	}

@@ -87,35 +87,20 @@ func (u *Upstream) replayIfDue(now time.Time) (request exchange.Request, due boo
 		return request, false
 	}
 	u.replays++
-	query := u.failedQueries[u.replays%len(u.failedQueries)]
-	return exchange.Request{Query: query, Probe: true, Receiver: &replay{upstream: u, number: u.replays, at: now}}, true
+	number := u.replays
+	query := u.failedQueries[number%len(u.failedQueries)]
+	return u.newProbe(query, func(reply *dns.Msg, at time.Time) { u.replayAnswered(number, reply, now, at) }), true
 }
 
-type replay struct {
-	upstream *Upstream
-	number   int
-	at       time.Time
-}
-
-func (r *replay) Receive(result exchange.Result) {
-	u, now := r.upstream, time.Now()
-	if result.Unreachable {
-		u.unreachable(result.Err, now)
-	}
-	if result.Reply == nil {
+func (u *Upstream) replayAnswered(number int, reply *dns.Msg, sentAt, now time.Time) {
+	u.heard(sentAt, now)
+	if u.state != Demoted || !resolves(reply) {
 		return
 	}
-
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.heard(r.at, now)
-	if u.state != Demoted || !resolves(result.Reply) {
-		return
-	}
-	if r.number != u.replayed+1 {
+	if number != u.replayed+1 {
 		u.replayRun = 0
 	}
-	u.replayed = r.number
+	u.replayed = number
 	if u.replayRun++; u.replayRun >= promoteAt && now.Sub(u.heldSince) >= u.hold() {
 		u.setState(Up, "it resolves the names that it failed", now)
 	}

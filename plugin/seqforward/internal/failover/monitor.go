@@ -126,8 +126,9 @@ func (u *Upstream) probeDue(now time.Time) time.Time {
 }
 
 func (u *Upstream) nextProbe(now time.Time) exchange.Request {
-	request := exchange.Request{Query: u.probeQuery(), Probe: true, Fresh: u.unanswered > 0}
-	request.Receiver = &probe{upstream: u, query: request.Query, at: now}
+	query := u.probeQuery()
+	request := u.newProbe(query, func(_ *dns.Msg, at time.Time) { u.probeAnswered(query, now, at) })
+	request.Fresh = u.unanswered > 0
 	u.probedAt = now
 	u.unanswered++
 	if u.silentSince.IsZero() {
@@ -153,37 +154,42 @@ func (u *Upstream) probeQuery() *exchange.Query {
 	}
 }
 
+// newProbe returns a request of our own. A reply calls answered, with the lock held.
+func (u *Upstream) newProbe(query *exchange.Query, answered func(reply *dns.Msg, at time.Time)) exchange.Request {
+	return exchange.Request{Query: query, Probe: true, Receiver: &probe{u, answered}}
+}
+
 type probe struct {
 	upstream *Upstream
-	query    *exchange.Query
-	at       time.Time
+	answered func(reply *dns.Msg, at time.Time)
 }
 
 func (p *probe) Receive(result exchange.Result) {
-	u, now := p.upstream, time.Now()
-	if result.Unreachable {
+	switch u, now := p.upstream, time.Now(); {
+	case result.Unreachable:
 		u.unreachable(result.Err, now)
+	case result.Reply != nil:
+		u.mu.Lock()
+		defer u.mu.Unlock()
+		p.answered(result.Reply, now)
 	}
-	if result.Reply == nil {
-		return
-	}
+}
 
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	standard := p.query == u.settings.Probe
+func (u *Upstream) probeAnswered(query *exchange.Query, sentAt, now time.Time) {
+	standard := query == u.settings.Probe
 	if standard || u.state == Down {
 		u.answersProbe = standard
 	}
-	if !standard && p.query != localhostProbe {
-		u.recentQuery = p.query
+	if !standard && query != localhostProbe {
+		u.recentQuery = query
 	}
 	// The estimate falls at once and rises by halves, so that one slow probe does not blunt failover.
-	if took := now.Sub(p.at); u.rtt == 0 || took < u.rtt {
+	if took := now.Sub(sentAt); u.rtt == 0 || took < u.rtt {
 		u.rtt = took
 	} else {
 		u.rtt = (u.rtt + took) / 2
 	}
-	u.heard(p.at, now)
+	u.heard(sentAt, now)
 }
 
 func earlier(a, b time.Time) time.Time {

@@ -72,7 +72,7 @@ func TestParse(t *testing.T) {
 
 func TestListDropsDuplicates(t *testing.T) {
 	var sources []Source
-	for _, arg := range strings.Fields("192.0.2.2 192.0.2.1 dns://192.0.2.2:53 tls://192.0.2.2:53 ::ffff:192.0.2.1") {
+	for arg := range strings.FieldsSeq("192.0.2.2 192.0.2.1 dns://192.0.2.2:53 tls://192.0.2.2:53 ::ffff:192.0.2.1") {
 		source, err := Parse(arg, nil)
 		if err != nil {
 			t.Fatal(err)
