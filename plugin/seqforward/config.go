@@ -134,6 +134,9 @@ func (cfg *config) checkCombinations() error {
 			cfg.warn("source_address", fmt.Sprintf("%s cannot be reached from %s, and will be down", target, source))
 		}
 	}
+	if first := cfg.sources[0].File; len(cfg.pinned) > 0 && first != nil && len(first.Targets()) == 0 {
+		return cfg.at["pin"].Errorf("pin: %s has no usable nameserver line, so pinned names would go to %s", first.Path, list[0])
+	}
 	for _, zone := range cfg.pinned {
 		if !cfg.from.Contains(zone) && !slices.ContainsFunc(cfg.from, func(from string) bool { return zones.Contains(zone, from) }) {
 			return cfg.at["pin"].Errorf("pin: %q is outside this stanza's zone %s", zone, cfg.from[0])

@@ -106,6 +106,8 @@ func Zones(args []string) (list zones.List, err error) {
 			return nil, ErrEmpty
 		case strings.ContainsAny(arg, ",;{}"):
 			return nil, fmt.Errorf("%q is not a zone; separate zones by spaces only", arg)
+		case strings.Contains(arg, "*"):
+			return nil, fmt.Errorf("%q is not a zone; a zone covers all names below it, so write it without the star", arg)
 		case len(names) == 0 || strings.Contains(names[0], "/") && !strings.HasSuffix(names[0], ".arpa."):
 			return nil, fmt.Errorf("%q is neither a domain name nor a CIDR", arg)
 		}

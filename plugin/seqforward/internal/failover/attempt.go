@@ -82,7 +82,8 @@ func (a *attempt) spent(s status, now time.Time) Reason {
 // wasAtFault reports whether the upstream failed this name while it lived.
 func (a *attempt) wasAtFault(now time.Time) bool {
 	if a.failure != nil {
-		return a.failure.Rcode != dns.RcodeNameError
+		// A server that is only authoritative refuses all names but its own, and is not at fault in that.
+		return a.failure.Rcode != dns.RcodeNameError && (a.failure.Rcode != dns.RcodeRefused || a.upstream.isResolver())
 	}
 	return a.spent(a.upstream.status(), now) == ReasonPatience
 }
@@ -169,7 +170,7 @@ func (a *attempt) resendIfDue(s status, now time.Time) {
 		case a.stalled && (s.state != Up || now.Sub(a.sentAt) > s.silence):
 			// If the upstream only paused, it still has the question, and the reply is on its way.
 			a.resendAt = now.Add(s.resend)
-		case u.mayResend(last, now):
+		case u.mayResend(int(now.Sub(a.askedAt)/s.resend), last, now):
 			u.observer.Resent()
 			a.send(s, false, now)
 		default:
@@ -226,6 +227,9 @@ func (a *attempt) refetch(truncated *dns.Msg, now time.Time) {
 	}
 	if a.truncated == nil {
 		a.truncated, a.refetchBy = truncated, now.Add(refetchTimeout)
+		if a.question.TCP {
+			a.refetchBy = a.question.started.Add(Deadline) // TC would leave this client nothing to try
+		}
 		if !a.tcpOpen {
 			a.start(a.upstream.status(), true, now)
 		}

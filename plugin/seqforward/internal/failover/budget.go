@@ -1,16 +1,23 @@
 package failover
 
-import "time"
+import (
+	"math/bits"
+	"time"
+)
 
 // To a resolver that limits its rate, overload looks like loss, and resends would deepen it.
 // So they may add a fifth to the questions, and a few a second when there is little traffic.
 const (
 	tokensPerQuestion = 0.2
 	tokensPerSecond   = 10
-	maxTokens         = 20
+	maxTokens         = 32
+	// The youngest questions must leave reserveSteps steps of tokens, and each doubling of age frees one step.
+	tokensPerStep = 4
+	reserveSteps  = 5
 
-	// After a stall each waiting question may be sent once more. A rate limiter can
-	// cause a stall every second, so that is granted seldom, and lapses.
+	// After a stall each waiting question may be sent once more. A rate limiter can be silent
+	// for most of every second, so after stalls shorter than longStall that is granted seldom.
+	longStall       = 1100 * time.Millisecond
 	stallGrantEvery = 10 * time.Second
 	stallGrantLasts = time.Second
 )
@@ -28,15 +35,15 @@ func newBudget(now time.Time) budget { return budget{tokens: maxTokens, filledAt
 
 func (b *budget) earn() { b.tokens = min(b.tokens+tokensPerQuestion, maxTokens) }
 
-func (b *budget) grantAfterStall(waiting int, now time.Time) {
-	if waiting > 0 && (b.grantedAt.IsZero() || now.Sub(b.grantedAt) >= stallGrantEvery) {
+func (b *budget) grantAfterStall(stall time.Duration, waiting int, now time.Time) {
+	if waiting > 0 && (stall >= longStall || b.grantedAt.IsZero() || now.Sub(b.grantedAt) >= stallGrantEvery) {
 		b.granted, b.grantedAt = waiting, now
 	}
 }
 
-// spend keeps half the tokens from the last sends, which are mostly for slow questions,
-// so that there are some left for the first resend of a lost one.
-func (b *budget) spend(last bool, now time.Time) bool {
+// spend serves the oldest questions first: most young ones are merely slow, and would otherwise
+// use up the tokens that a lost one needs. The age is in resend intervals. A last send counts as younger.
+func (b *budget) spend(age int, last bool, now time.Time) bool {
 	if b.granted > 0 && now.Sub(b.grantedAt) < stallGrantLasts {
 		b.granted--
 		return true
@@ -45,7 +52,11 @@ func (b *budget) spend(last bool, now time.Time) bool {
 		b.tokens = min(b.tokens+tokensPerSecond*now.Sub(b.filledAt).Seconds(), maxTokens)
 		b.filledAt = now
 	}
-	if b.tokens < 1 || last && b.tokens < maxTokens/2 {
+	steps := max(0, reserveSteps+1-bits.Len(uint(age)))
+	if last {
+		steps++
+	}
+	if b.tokens < float64(1+steps*tokensPerStep) {
 		return false
 	}
 	b.tokens--

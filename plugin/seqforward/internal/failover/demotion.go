@@ -42,6 +42,12 @@ func domainOf(name string) string {
 	return strings.ToLower(name[at:])
 }
 
+func (u *Upstream) isResolver() bool {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.resolvesRoot
+}
+
 // failedName records that the upstream failed a question which a later one resolved.
 func (u *Upstream) failedName(query *exchange.Query, now time.Time) {
 	domain := domainOf(query.Question.Name)

@@ -29,9 +29,10 @@ type health struct {
 	// heldSince is when the present HeldDown or Demoted state began.
 	heldSince time.Time
 
-	// rtt is the link's delay, which is not that of a recursion. It is 0 until a probe has measured it.
-	rtt     time.Duration
-	heardAt time.Time
+	// rtt is the link's delay, which is not that of a recursion. It is 0 until there has been a reply.
+	rtt      time.Duration
+	surveyed bool
+	heardAt  time.Time
 	// silentSince is since when a reply has been awaited and none has come, or zero.
 	silentSince time.Time
 	// errorAt is the time of the last hard error since heardAt, or zero.
@@ -41,6 +42,8 @@ type health struct {
 	// unanswered counts the probes since heardAt.
 	unanswered   int
 	answersProbe bool
+	// resolvesRoot is whether ". NS" was last answered, and not refused.
+	resolvesRoot bool
 	// recentQuery was answered, so it can serve as a probe. Until there is one, skippedQuery does, once.
 	recentQuery, skippedQuery *exchange.Query
 
@@ -54,6 +57,10 @@ type timing struct {
 // timing allows eight round trips of silence: enough for a TLS handshake and three probes.
 func (u *Upstream) timing() timing {
 	silence := max(u.settings.Silence, min(8*u.rtt, maxSilence))
+	if u.rtt == 0 && !u.surveyed {
+		// A fallback is first used at the worst moment to be taken for dead, and its link may be slow.
+		silence = max(silence, surveyLimit)
+	}
 	return timing{resend: max(minResend, min(2*u.rtt, maxSilence/2)), silence: silence}
 }
 
@@ -67,8 +74,8 @@ func (h *health) hold() time.Duration {
 // heard takes any reply as proof of life. The caller holds the lock, as for all in this file but unreachable.
 func (u *Upstream) heard(sentAt, now time.Time) {
 	if !u.silentSince.IsZero() {
-		if now.Sub(u.silentSince) >= u.timing().silence || !u.errorAt.IsZero() {
-			u.budget.grantAfterStall(len(u.waiting), now)
+		if stall := now.Sub(u.silentSince); stall >= u.timing().silence || !u.errorAt.IsZero() {
+			u.budget.grantAfterStall(stall, len(u.waiting), now)
 		}
 		u.kickMonitor()
 	}
@@ -104,14 +111,17 @@ func (u *Upstream) unreachable(err error, now time.Time) {
 	}
 }
 
-// dropDoubt forgets an inconclusive silence once nothing waits, so that it does not count against a later question.
+// dropDoubt forgets a silence that will get no verdict, so that it does not count against a later question.
 func (u *Upstream) dropDoubt() {
 	if !u.inDoubt() && u.state != Down && u.errorAt.IsZero() {
 		u.silentSince, u.unanswered = time.Time{}, 0
 	}
 }
 
-func (u *Upstream) inDoubt() bool { return u.overdue > 0 || u.survey != nil || u.state == HeldDown }
+// inDoubt reports whether to probe. A silence is followed to its verdict even if its questions have left.
+func (u *Upstream) inDoubt() bool {
+	return u.overdue > 0 || u.survey != nil || u.state == HeldDown || u.settings.MaxFails > 0 && !u.silentSince.IsZero()
+}
 
 // setState reports only what an operator would act on: leaving use, going from bad to dead, and returning.
 func (u *Upstream) setState(state State, cause string, now time.Time) {

@@ -147,6 +147,50 @@ func TestUpstreamThatStartsLateAndAnswersOnlyItsOwnNames(t *testing.T) {
 	})
 }
 
+func TestUpstreamThatIsSlowForAllButItsOwnNames(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, r *rig) {
+		r.fakes[0].set(func(p packet) reaction {
+			if strings.HasPrefix(p.name, "ok") {
+				return reaction{}
+			}
+			return reaction{delay: 600 * ms}
+		})
+		for range 10 {
+			expect(t, "NOERROR from 0", ms, 601*ms, r.ask("ok.test."), r.ask("far.test."))
+			time.Sleep(time.Second)
+		}
+		expectUnasked(t, r.fakes[1])
+	})
+}
+
+func TestFallbackOnASlowLink(t *testing.T) {
+	scenario(t, 3, func(t *testing.T, r *rig) {
+		r.fakes[0].set(silent)
+		r.fakes[1].set(always(reaction{delay: 600 * ms}))
+		expect(t, "NOERROR from 1", 600*ms, 860*ms, r.load(20, 5, "n%d.test.")...)
+		expectUnasked(t, r.fakes[2])
+	})
+}
+
+func TestSilenceIsJudgedAfterItsQuestionsHaveLeft(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, r *rig) {
+		r.fakes[0].set(silent)
+		expect(t, "NOERROR from 1", ms, ms, r.load(5, 1, "n%d.test.")[1:]...)
+	}, func(r *rig) { r.policy.Patience = 100 * ms })
+}
+
+func TestAuthoritativeServerIsNotDemotedForRefusing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		r := newRig()
+		defer r.close()
+		first := r.add(always(reaction{rcode: dns.RcodeRefused}), nil)
+		r.add(healthy, nil)
+		Survey(r.upstreams)
+		r.load(100, 20, "n%d.test.")
+		expectHistory(t, first, "")
+	})
+}
+
 func TestChosenProbeIsTheOnlyOne(t *testing.T) {
 	scenario(t, 2, func(t *testing.T, r *rig) {
 		r.ask("ok.test.")

@@ -127,7 +127,7 @@ func (u *Upstream) probeDue(now time.Time) time.Time {
 
 func (u *Upstream) nextProbe(now time.Time) exchange.Request {
 	query := u.probeQuery()
-	request := u.newProbe(query, func(_ *dns.Msg, at time.Time) { u.probeAnswered(query, now, at) })
+	request := u.newProbe(query, func(reply *dns.Msg, at time.Time) { u.probeAnswered(query, reply, now, at) })
 	request.Fresh = u.unanswered > 0
 	u.probedAt = now
 	u.unanswered++
@@ -137,17 +137,18 @@ func (u *Upstream) nextProbe(now time.Time) exchange.Request {
 	return request
 }
 
-// probeQuery mixes in other questions, since some servers drop ". NS" as abuse.
+// probeQuery mixes in other questions, since some servers drop ". NS" as abuse, or must ask far away for it.
+// One that is known to answer it gets it twice first, and three times in four while it is down.
 func (u *Upstream) probeQuery() *exchange.Query {
 	turn := u.unanswered % 4
 	switch {
-	case u.settings.OnlyProbe, turn == 0, u.answersProbe && (u.state != Down || turn != 3):
+	case u.settings.OnlyProbe, turn == 0, u.answersProbe && (turn == 1 || turn == 2 && u.state == Down):
 		return u.settings.Probe
 	case turn == 3 && u.skippedQuery != nil:
 		query := u.skippedQuery
 		u.skippedQuery = nil
 		return query
-	case turn == 2 || u.recentQuery == nil:
+	case u.recentQuery == nil, turn == 2 && !u.answersProbe:
 		return localhostProbe
 	default:
 		return u.recentQuery
@@ -175,12 +176,14 @@ func (p *probe) Receive(result exchange.Result) {
 	}
 }
 
-func (u *Upstream) probeAnswered(query *exchange.Query, sentAt, now time.Time) {
+func (u *Upstream) probeAnswered(query *exchange.Query, reply *dns.Msg, sentAt, now time.Time) {
 	standard := query == u.settings.Probe
 	if standard || u.state == Down {
 		u.answersProbe = standard
 	}
-	if !standard && query != localhostProbe {
+	if standard {
+		u.resolvesRoot = query.Question.Name == "." && reply.Rcode != dns.RcodeRefused
+	} else if query != localhostProbe {
 		u.recentQuery = query
 	}
 	// The estimate falls at once and rises by halves, so that one slow probe does not blunt failover.

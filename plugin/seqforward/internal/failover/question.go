@@ -169,7 +169,7 @@ func (q *question) passOver(position int, now time.Time) {
 func (q *question) decide(now time.Time) (winner int, done bool) {
 	q.hurried = q.hurried && q.allInOutage(now)
 	expired := !now.Before(q.deadline())
-	lastFailure := -1
+	failed := false
 	for i := range q.attempts {
 		a := &q.attempts[i]
 		if a.answer == nil && a.failure == nil && a.truncated != nil && (expired || !now.Before(a.refetchBy)) {
@@ -178,11 +178,9 @@ func (q *question) decide(now time.Time) (winner int, done bool) {
 		if a.answer != nil {
 			return q.overrule(i), true
 		}
-		if a.failure != nil {
-			lastFailure = i
-		}
+		failed = failed || a.failure != nil
 	}
-	if expired || lastFailure >= 0 && !q.worthWaiting(lastFailure, now) {
+	if expired || failed && !q.worthWaiting(now) {
 		return q.bestFailure(), true
 	}
 	return -1, false
@@ -203,17 +201,27 @@ func (q *question) overrule(winner int) int {
 	return winner
 }
 
-// worthWaiting reports whether something better may come than the failures in hand. A later
-// upstream that has only just gone silent may have stalled; an earlier one was already given up.
-func (q *question) worthWaiting(lastFailure int, now time.Time) bool {
-	for i := range q.attempts {
+// worthWaiting reports whether something better may come than the failures in hand. An upstream that has
+// only just gone silent may have stalled, and is waited for unless a later one has had its say on the name.
+func (q *question) worthWaiting(now time.Time) bool {
+	judgedLater := false
+	for i := len(q.attempts) - 1; i >= 0; i-- {
 		a := &q.attempts[i]
+		if a.failure != nil {
+			judgedLater = judgedLater || isAboutName(a.failure)
+			continue
+		}
 		status := a.upstream.status()
-		if a.failure == nil && (status.state != Down && !a.unreachable(status) || i > lastFailure && !status.inOutage(now)) {
+		if status.state != Down && !a.unreachable(status) || !judgedLater && status.errorAt.IsZero() && !status.inOutage(now) {
 			return true
 		}
 	}
 	return false
+}
+
+// isAboutName tells a failure to resolve a name from a refusal to try.
+func isAboutName(failure *dns.Msg) bool {
+	return failure.Rcode == dns.RcodeServerFailure || failure.Rcode == dns.RcodeNameError
 }
 
 // bestFailure prefers the earliest reply that is about the name to one that only declines the question.
@@ -222,7 +230,7 @@ func (q *question) bestFailure() int {
 	for i := range q.attempts {
 		switch failure := q.attempts[i].failure; {
 		case failure == nil:
-		case failure.Rcode == dns.RcodeServerFailure || failure.Rcode == dns.RcodeNameError:
+		case isAboutName(failure):
 			return i
 		case best < 0:
 			best = i

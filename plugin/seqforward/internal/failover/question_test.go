@@ -3,6 +3,7 @@ package failover
 import (
 	"math/rand/v2"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -66,6 +67,21 @@ func TestLostPacketsAreSentAgain(t *testing.T) {
 	}
 }
 
+func TestSlowQuestionsLeaveResendsForLostOnes(t *testing.T) {
+	for _, delay := range []time.Duration{150 * ms, 700 * ms} {
+		scenario(t, 2, func(t *testing.T, r *rig) {
+			seen := map[string]bool{}
+			r.fakes[0].set(func(p packet) reaction {
+				lost := strings.HasSuffix(p.name, "0.test.") && !seen[p.name]
+				seen[p.name] = true
+				return onQuestions(reaction{delay: delay, drop: lost})(p)
+			})
+			expect(t, "NOERROR from 0", delay, 4*delay, r.load(2000, 100, "n%d.test.")...)
+			expectUnasked(t, r.fakes[1])
+		})
+	}
+}
+
 func TestRcodes(t *testing.T) {
 	rcode := func(code int) reaction { return reaction{rcode: code} }
 	servfail, refused, nxdomain := rcode(dns.RcodeServerFailure), rcode(dns.RcodeRefused), rcode(dns.RcodeNameError)
@@ -116,6 +132,32 @@ func TestAFailureDoesNotWaitForTheDead(t *testing.T) {
 		expect(t, "SERVFAIL from 0", 3*time.Second, 3010*ms, r.ask("it-may-have-stalled.test."))
 		expect(t, "SERVFAIL from 0", 0, ms, r.ask("it-has-not.test."))
 	})
+	scenario(t, 2, func(t *testing.T, r *rig) {
+		r.fakes[0].set(servfail)
+		r.fakes[1].set(closed)
+		expect(t, "SERVFAIL from 0", 0, 2*ms, r.ask("a.test."))
+	})
+}
+
+func TestARefusalWaitsForAStalledUpstream(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, r *rig) {
+		r.fakes[0].set(always(reaction{delay: 500 * ms}))
+		r.fakes[1].set(always(reaction{rcode: dns.RcodeRefused}))
+		expect(t, "NOERROR from 0", 501*ms, 501*ms, r.ask("a.test."))
+	})
+}
+
+func TestRepeatedStalls(t *testing.T) {
+	for _, stall := range []time.Duration{600 * ms, 2 * time.Second} {
+		scenario(t, 1, func(t *testing.T, r *rig) {
+			start := time.Now()
+			r.fakes[0].set(func(p packet) reaction {
+				since := p.at.Sub(start)
+				return reaction{drop: since < 9*time.Second && since%(3*time.Second) < stall}
+			})
+			expect(t, "NOERROR from 0", 0, Deadline, r.load(600, 50, "n%d.test.")...)
+		})
+	}
 }
 
 func TestPatience(t *testing.T) {
@@ -158,7 +200,8 @@ func TestSeveralDead(t *testing.T) {
 		r.fakes[0].set(silent)
 		r.fakes[1].set(closed)
 		r.fakes[2].set(silent)
-		expect(t, "NOERROR from 3", 500*ms, 510*ms, r.ask("a.test."))
+		// The third has never been measured, and gets a second.
+		expect(t, "NOERROR from 3", 1250*ms, 1310*ms, r.ask("a.test."))
 		expect(t, "NOERROR from 3", 0, ms, r.ask("b.test."))
 	})
 }
@@ -250,7 +293,10 @@ func TestTruncation(t *testing.T) {
 		first.set(with(reaction{refuse: true}))
 		expect(t, "TC from 0", 2*ms, 2*ms, r.ask("a.test."), r.ask("a.test.", overTCP))
 		first.set(with(reaction{drop: true}))
-		expect(t, "TC from 0", 2*time.Second, 2060*ms, r.ask("a.test."), r.ask("a.test.", overTCP))
+		expect(t, "TC from 0", 2001*ms, 2001*ms, r.ask("a.test."))
+		expect(t, "TC from 0", Deadline, Deadline, r.ask("a.test.", overTCP))
+		first.set(with(reaction{delay: 3 * time.Second}))
+		expect(t, "NOERROR from 0", 3001*ms, 3001*ms, r.ask("a.test.", overTCP))
 		expectHistory(t, first, "")
 		expectUnasked(t, r.fakes[1])
 

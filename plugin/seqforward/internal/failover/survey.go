@@ -52,7 +52,7 @@ func (u *Upstream) beginSurvey() <-chan struct{} {
 	defer u.mu.Unlock()
 	done := make(chan struct{})
 	if u.state == Up && u.heardAt.IsZero() {
-		u.survey = done
+		u.survey, u.surveyed = done, true
 		u.kickMonitor()
 	} else {
 		close(done)
@@ -64,8 +64,7 @@ func (u *Upstream) beginSurvey() <-chan struct{} {
 func (u *Upstream) endSurvey() {
 	if u.survey != nil {
 		close(u.survey)
-		u.survey = nil
-		u.dropDoubt()
+		u.survey, u.silentSince, u.unanswered = nil, time.Time{}, 0
 	}
 }
 

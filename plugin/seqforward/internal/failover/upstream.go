@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -183,10 +184,10 @@ func (u *Upstream) skipped(query *exchange.Query) {
 	}
 }
 
-func (u *Upstream) mayResend(last bool, now time.Time) bool {
+func (u *Upstream) mayResend(age int, last bool, now time.Time) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return u.budget.spend(last, now)
+	return u.budget.spend(age, last, now)
 }
 
 // answered takes note of the reply to a client's question.
@@ -197,7 +198,7 @@ func (u *Upstream) answered(query *exchange.Query, reply *dns.Msg, sentAt, now t
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	// A slow answer says nothing about the link, but a fast one bounds its delay.
-	u.rtt = min(u.rtt, took)
+	u.rtt = min(cmp.Or(u.rtt, took), took)
 	if resolves(reply) && query.Opcode == dns.OpcodeQuery {
 		u.resolvedName()
 		if took < u.timing().resend || u.recentQuery == nil {

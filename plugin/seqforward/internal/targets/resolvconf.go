@@ -35,9 +35,15 @@ type ResolvConf struct {
 	seen, read version
 }
 
+// version is what a look at the file found. Edits that change none of it are no change.
 type version struct {
-	text    string
-	problem string
+	servers  []Target
+	warnings []string
+	problem  string
+}
+
+func (v version) equal(other version) bool {
+	return v.problem == other.problem && slices.Equal(v.servers, other.servers) && slices.Equal(v.warnings, other.warnings)
 }
 
 // OpenResolvConf reads the file. That it names no server is no error here, since other arguments may.
@@ -46,7 +52,8 @@ func OpenResolvConf(path string) (*ResolvConf, error) {
 	if f.seen = f.look(); f.seen.problem != "" {
 		return nil, errors.New(f.seen.problem)
 	}
-	f.read, f.servers = f.seen, f.parse(f.seen.text)
+	f.read, f.servers = f.seen, f.seen.servers
+	f.logWarnings()
 	return f, nil
 }
 
@@ -57,7 +64,7 @@ func (f *ResolvConf) Targets() []Target { return f.servers }
 // only when it sees it for the second time, so that it takes no file half written.
 func (f *ResolvConf) Refresh() (changed bool) {
 	previous := f.seen
-	if f.seen = f.look(); f.seen != previous || f.seen == f.read {
+	if f.seen = f.look(); !f.seen.equal(previous) || f.seen.equal(f.read) {
 		return false
 	}
 	f.read = f.seen
@@ -65,7 +72,8 @@ func (f *ResolvConf) Refresh() (changed bool) {
 		log.Warningf("Keeping the last good servers of %s: %s", f.Path, f.read.problem)
 		return false
 	}
-	servers := f.parse(f.read.text)
+	f.logWarnings()
+	servers := f.read.servers
 	if len(servers) == 0 {
 		log.Warningf("Keeping the last good servers of %s: it has no usable nameserver line", f.Path)
 		return false
@@ -89,15 +97,18 @@ func (f *ResolvConf) look() version {
 	if _, err := text.ReadFrom(transform.NewReader(io.LimitReader(file, maxFileSize), unicode.BOMOverride(transform.Nop))); err != nil {
 		return version{problem: err.Error()}
 	}
-	return version{text: text.String()}
+	servers, warnings := parseResolvConf(text.String())
+	return version{servers: servers, warnings: warnings}
 }
 
-func (f *ResolvConf) parse(text string) []Target {
-	servers, warnings := parseResolvConf(text)
-	for _, warning := range warnings[:min(len(warnings), maxWarnings)] {
+func (f *ResolvConf) logWarnings() {
+	for i, warning := range f.read.warnings {
+		if i == maxWarnings {
+			log.Warningf("%s: %d more lines cannot be used", f.Path, len(f.read.warnings)-i)
+			return
+		}
 		log.Warningf("%s:%s", f.Path, warning)
 	}
-	return servers
 }
 
 // parseResolvConf returns the servers, and warnings that each start with a line number.

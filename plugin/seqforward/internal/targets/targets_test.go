@@ -149,4 +149,11 @@ func TestResolvConfIsReread(t *testing.T) {
 	expect(false, "[192.0.2.2:53 192.0.2.1:53]")
 	write("nameserver 192.0.2.3\n")
 	expect(true, "[192.0.2.3:53]")
+
+	write("# written at 12:00\nnameserver 192.0.2.4\n")
+	file.Refresh()
+	write("# written at 12:01\nnameserver 192.0.2.4\n")
+	if !file.Refresh() {
+		t.Error("a comment that keeps changing held up a new server")
+	}
 }
