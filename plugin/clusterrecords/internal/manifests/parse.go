@@ -10,6 +10,9 @@ import (
 	discovery "k8s.io/api/discovery/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 	mcs "sigs.k8s.io/mcs-api/pkg/apis/v1alpha1"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
@@ -128,11 +131,21 @@ func (p *parser) isOurs(d document, kind string) (bool, error) {
 			return true, nil
 		}
 	}
-	if kind == "Endpoints" {
+	switch gvk := schema.FromAPIVersionAndKind(version, kind); {
+	case kind == "Endpoints":
 		p.warn(d, "kind", "Endpoints are not read; write an EndpointSlice")
+	case builtIn.IsVersionRegistered(gvk.GroupVersion()) && !builtIn.Recognizes(gvk):
+		p.warn(d, "kind", "ignoring kind %q, which %s does not have", kind, version)
 	}
 	return false, nil
 }
+
+// builtIn knows all kinds of the groups that are read, so any other kind in those is misspelt.
+var builtIn = func() *runtime.Scheme {
+	scheme := runtime.NewScheme()
+	utilruntime.Must(errors.Join(core.AddToScheme(scheme), discovery.AddToScheme(scheme)))
+	return scheme
+}()
 
 // maxWarnings keeps a dump with the same oddity in every object from flooding the log.
 const maxWarnings = 10

@@ -126,6 +126,8 @@ func TestLikelyMistakesAreWarnedOf(t *testing.T) {
 		"kind: Pod\nmetadata: {name: p}\nspec: {containers: [{stdin: yes}]}": "",
 		slice + "  ready: false\n":                                           `f:7: EndpointSlice s: ignoring unknown field "endpoints[0].ready"`,
 		strings.Replace(slice, "kubernetes.io/", "", 1):                      "f:3: EndpointSlice default/s belongs to no Service: it lacks the label kubernetes.io/service-name",
+		"apiVersion: v1\nkind: ConfigMap\n":                                  "",
+		"apiVersion: v1\nkind: Servcie\n":                                    `f:2: ignoring kind "Servcie", which v1 does not have`,
 		"kind: Endpoints\n":                                                  "f:1: Endpoints are not read; write an EndpointSlice",
 		"kind: Service\nmetadata: {name: web}\n":                             `f:1: Service default/web: spec.clusterIP "" is not set, so the Service has no address`,
 	} {
