@@ -253,10 +253,11 @@ func TestOptionsShapeAnswers(t *testing.T) {
 		},
 		"": {"west.pin._zone.db.shop@ A": nxdomain, "_zone.db.shop@ A": nxdomain},
 		"multicluster clusterset.local": {
-			"web.shop@ A":                           {"web.shop@ 5 A 10.96.0.20"},
-			"web.shop.svc.clusterset.local. A":      {"web.shop.svc.clusterset.local. 5 A 10.97.0.20"},
-			"_tcp.web.shop.svc.clusterset.local. A": nodata, // its port has the default protocol
-			"1st.shop.svc.clusterset.local. A":      nxdomain,
+			"web.shop@ A":                            {"web.shop@ 5 A 10.96.0.20"},
+			"web.shop.svc.clusterset.local. A":       {"web.shop.svc.clusterset.local. 5 A 10.97.0.20"},
+			"_tcp.web.shop.svc.clusterset.local. A":  nodata, // its port has the default protocol
+			"portless.other.svc.clusterset.local. A": nodata,
+			"1st.shop.svc.clusterset.local. A":       nxdomain,
 			"db.shop.svc.clusterset.local. SRV": {
 				"db.shop.svc.clusterset.local. 5 SRV 0 100 5432 db-0.paris.db.shop.svc.clusterset.local.",
 				"+db-0.paris.db.shop.svc.clusterset.local. 5 A 10.245.0.1",

@@ -87,6 +87,10 @@ items:
 - kind: ServiceImport
   metadata: {name: web, namespace: shop}
   spec: {type: ClusterSetIP, ips: [10.97.0.20], ports: [{name: http, port: 80}]}
+- {kind: ServiceImport, metadata: {name: portless, namespace: other}, spec: {type: ClusterSetIP}}
+- kind: EndpointSlice
+  metadata: {name: portless-1, namespace: other, labels: {multicluster.kubernetes.io/service-name: portless}}
+  endpoints: [{addresses: [10.245.0.2]}]
 - {kind: ServiceImport, metadata: {name: db, namespace: shop}, spec: {type: Headless}}
 - kind: EndpointSlice
   metadata:

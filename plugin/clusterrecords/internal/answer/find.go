@@ -150,7 +150,10 @@ func (v View) hasNamesBelow(table *index.Table, entry *index.Entry, name *Name) 
 		return zonalNames
 	case strings.HasPrefix(name.lower, zonalPin+"."+zonalAnchor+"."):
 		return zonalNames && anySlice((*index.Slice).HasZones)
-	case name.Shape == ShapeService, name.Cluster != "":
+	case name.Shape == ShapeService:
+		// An import with no port has no records of its own, but its endpoints have.
+		return name.Port == "" && name.Protocol == "" && v.hasEndpoints(table, entry)
+	case name.Cluster != "":
 		return false
 	}
 
