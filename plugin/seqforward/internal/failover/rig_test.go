@@ -5,6 +5,7 @@ import (
 	"flag"
 	"fmt"
 	"os"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -21,6 +22,10 @@ import (
 // A bubble also fails its test if it ends with a goroutine left.
 
 func TestMain(m *testing.M) {
+	// In Go 1.26 all timers of a bubble share one context of the race detector, which crashes
+	// if two threads fire timers at once. It finds races on one thread just as well.
+	runtime.GOMAXPROCS(1)
+
 	// A fixed seed, unless -rapid.seed gives another.
 	if err := flag.Set("rapid.seed", "1"); err != nil {
 		panic(err)
