@@ -53,7 +53,7 @@ func (q *Query) Accept(packet []byte, framing Framing) *dns.Msg {
 		return q.truncated(reply)
 	case bare:
 		// Some servers refuse with a bare header. That can be an error, but never data.
-		if err != nil || reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError {
+		if err != nil || Resolves(reply) {
 			return nil
 		}
 		reply.Question, reply.Answer, reply.Ns = []dns.Question{q.Question}, nil, nil
@@ -61,7 +61,7 @@ func (q *Query) Accept(packet []byte, framing Framing) *dns.Msg {
 		return reply
 	case err == nil && !short && framing != CutDatagram:
 		return reply
-	case err == nil && len(packet) == q.nameEnd+typeAndClassLen && reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError:
+	case err == nil && len(packet) == q.nameEnd+typeAndClassLen && !Resolves(reply):
 		return reply // an error that echoes the query's header, with the count of an OPT record that it leaves out
 	case framing != Stream && (err == nil || len(packet) >= dns.MinMsgSize):
 		// Nothing on the way cuts a datagram below 512 bytes, so a smaller one that does not parse is junk.
@@ -89,6 +89,11 @@ func (q *Query) truncated(partial *dns.Msg) *dns.Msg {
 	reply.Truncated = true
 	reply.Rcode &= 0xf // the rest was in the OPT record
 	return reply
+}
+
+// Resolves reports whether a reply says something about the name, be it a denial, rather than about the server.
+func Resolves(reply *dns.Msg) bool {
+	return reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError
 }
 
 // IsVerdict reports whether a reply's extended error says that the upstream failed on purpose,

@@ -10,7 +10,7 @@ import (
 )
 
 // attempt is a question's dealings with one upstream. Only the question's goroutine uses it,
-// but for the fields that say otherwise.
+// but for question and upstream, which never change and which a link's goroutine reads.
 type attempt struct {
 	question *question
 	upstream *Upstream

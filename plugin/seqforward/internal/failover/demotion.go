@@ -100,7 +100,7 @@ func (u *Upstream) replayIfDue(now time.Time) (request exchange.Request, due boo
 
 func (u *Upstream) replayAnswered(number int, reply *dns.Msg, sentAt, now time.Time) {
 	u.heard(sentAt, now)
-	if u.state != Demoted || !resolves(reply) {
+	if u.state != Demoted || !exchange.Resolves(reply) {
 		return
 	}
 	if number != u.replayed+1 {

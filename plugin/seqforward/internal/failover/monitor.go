@@ -73,9 +73,7 @@ func (u *Upstream) tick(now time.Time, excused bool) (probes []exchange.Request,
 		if !excused {
 			u.judge(now)
 		}
-		if u.state == Down || u.inDoubt() {
-			probes = append(probes, u.nextProbe(now))
-		}
+		probes = append(probes, u.nextProbe(now))
 	}
 	next = u.probeDue(now)
 

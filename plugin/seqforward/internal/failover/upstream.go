@@ -199,17 +199,13 @@ func (u *Upstream) answered(query *exchange.Query, reply *dns.Msg, sentAt, now t
 	defer u.mu.Unlock()
 	// A slow answer says nothing about the link, but a fast one bounds its delay.
 	u.rtt = min(cmp.Or(u.rtt, took), took)
-	if resolves(reply) && query.Opcode == dns.OpcodeQuery {
+	if exchange.Resolves(reply) && query.Opcode == dns.OpcodeQuery {
 		u.resolvedName()
 		if took < u.timing().resend || u.recentQuery == nil {
 			u.recentQuery = query
 		}
 	}
 	u.heard(sentAt, now)
-}
-
-func resolves(reply *dns.Msg) bool {
-	return reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError
 }
 
 func (u *Upstream) kickMonitor() {
