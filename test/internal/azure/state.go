@@ -127,14 +127,13 @@ func (c *Cloud) setGroup(id GroupID, location string, tags map[string]string) *g
 }
 
 // setZone makes sure of a zone in g, and gives it tags and a new ETag.
-func (c *Cloud) setZone(g *group, id ZoneID, tags map[string]string) *zone {
+func (c *Cloud) setZone(g *group, id ZoneID, tags map[string]string) {
 	z := g.zones[id.key()]
 	if z == nil {
 		z = c.newZone(ZoneID{g.id, strings.ToLower(id.Name), id.Private})
 		g.zones[id.key()] = z
 	}
 	z.tags, z.etag = tags, uuid.NewString()
-	return z
 }
 
 func (c *Cloud) newZone(id ZoneID) *zone {
