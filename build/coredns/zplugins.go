@@ -65,6 +65,7 @@ import (
 	_ "github.com/coredns/coredns/plugin/tsig"
 	_ "github.com/coredns/coredns/plugin/view"
 	_ "github.com/coredns/coredns/plugin/whoami"
+	_ "github.com/fleetdns/fleetdns/plugin/azuresync"
 	_ "github.com/fleetdns/fleetdns/plugin/clusterrecords"
 	_ "github.com/fleetdns/fleetdns/plugin/seqforward"
 )
@@ -120,6 +121,7 @@ var directives = []string{
 	"k8s_external",
 	"clusterrecords",
 	"kubernetes",
+	"azuresync",
 	"file",
 	"auto",
 	"secondary",

@@ -9,11 +9,11 @@ import (
 	"strconv"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
 	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
+	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
 )
 
 const maxTTL = 3600
@@ -37,11 +37,11 @@ var options = corefile.Options[*config]{
 
 	"namespaces": {Usage: "NAMESPACE...", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).addNamespaces},
 	"namespace_labels": {Usage: "SELECTOR", MinArgs: 1, MaxArgs: corefile.Many, Set: func(cfg *config, args []string) (err error) {
-		cfg.selectors.Namespaces, err = parseSelector(args)
+		cfg.selectors.Namespaces, err = kubeclient.ParseSelector(args)
 		return err
 	}},
 	"labels": {Usage: "SELECTOR", MinArgs: 1, MaxArgs: corefile.Many, Set: func(cfg *config, args []string) (err error) {
-		cfg.selectors.Objects, err = parseSelector(args)
+		cfg.selectors.Objects, err = kubeclient.ParseSelector(args)
 		return err
 	}},
 
@@ -192,13 +192,4 @@ func (cfg *config) setMulticluster(args []string) error {
 		}
 	}
 	return nil
-}
-
-func parseSelector(words []string) (labels.Selector, error) {
-	text := strings.Join(words, " ")
-	selector, err := labels.Parse(text)
-	if err != nil {
-		return nil, fmt.Errorf("%q is not a label selector such as \"tier in (web, db),team=a\": %w", text, err)
-	}
-	return selector, nil
 }

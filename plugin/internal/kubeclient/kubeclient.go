@@ -2,6 +2,7 @@
 package kubeclient
 
 import (
+	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
@@ -82,4 +83,15 @@ func (o Options) Fingerprint() string {
 	}
 	sum := sha256.Sum256(text)
 	return hex.EncodeToString(sum[:])
+}
+
+// Namespace returns that of the kubeconfig's context, or else "default".
+func (o Options) Namespace() string {
+	// A file that cannot be read is for Config to report.
+	if file, err := clientcmd.LoadFromFile(o.Kubeconfig); err == nil {
+		if context := file.Contexts[cmp.Or(o.Context, file.CurrentContext)]; context != nil && context.Namespace != "" {
+			return context.Namespace
+		}
+	}
+	return "default"
 }

@@ -1,0 +1,96 @@
+package azuresync
+
+import (
+	"context"
+	"strings"
+
+	"github.com/coredns/coredns/plugin"
+	"github.com/coredns/coredns/plugin/pkg/upstream"
+	"github.com/coredns/coredns/request"
+	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
+	"github.com/fleetdns/fleetdns/plugin/internal/zones"
+)
+
+// handler is a stanza's place in one plugin chain.
+type handler struct {
+	*stanza
+	next plugin.Handler
+}
+
+// Name implements plugin.Handler.
+func (*handler) Name() string { return pluginName }
+
+// ServeDNS implements plugin.Handler.
+func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	target, found := h.find(r)
+	if !found {
+		return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
+	}
+	q := r.Question[0]
+	header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET, Ttl: uint32(h.cfg.TTL)}
+	m := new(dns.Msg).SetReply(r)
+	m.Authoritative = true
+
+	for _, addr := range target.Addrs {
+		switch {
+		case q.Qtype == dns.TypeA && addr.Is4():
+			m.Answer = append(m.Answer, &dns.A{Hdr: header, A: addr.AsSlice()})
+		case q.Qtype == dns.TypeAAAA && addr.Is6():
+			m.Answer = append(m.Answer, &dns.AAAA{Hdr: header, AAAA: addr.AsSlice()})
+		}
+	}
+	if target.Alias != "" {
+		header.Rrtype = dns.TypeCNAME
+		m.Answer = append([]dns.RR{&dns.CNAME{Hdr: header, Target: target.Alias + "."}}, follow(ctx, request.Request{W: w, Req: r}, target.Alias+".")...)
+	}
+	if len(m.Answer) == 0 {
+		m.Ns = []dns.RR{h.soa(q.Name)}
+	}
+	_ = w.WriteMsg(m) // the client is gone, and nothing more can be sent
+	return dns.RcodeSuccess, nil
+}
+
+// find leaves other types to Azure, where someone else may have put a TXT record at the same name.
+func (h *handler) find(r *dns.Msg) (plan.Target, bool) {
+	names := h.served.Load()
+	if names == nil || len(r.Question) == 0 {
+		return plan.Target{}, false
+	}
+	q := r.Question[0]
+	if q.Qclass != dns.ClassINET || q.Qtype != dns.TypeA && q.Qtype != dns.TypeAAAA && q.Qtype != dns.TypeCNAME {
+		return plan.Target{}, false
+	}
+	target, found := (*names)[zones.Lower(q.Name)]
+	return target, found
+}
+
+// soa lets a client cache the lack of a type (RFC 2308, section 3).
+func (h *handler) soa(name string) dns.RR {
+	_, zone, _ := strings.Cut(zones.Lower(name), ".")
+	ttl := uint32(h.cfg.TTL)
+	return &dns.SOA{
+		Hdr: dns.RR_Header{Name: zone, Rrtype: dns.TypeSOA, Class: dns.ClassINET, Ttl: ttl},
+		Ns:  zone, Mbox: "hostmaster." + h.cfg.Base + ".", Serial: 1, Refresh: 3600, Retry: 300, Expire: 2419200, Minttl: ttl,
+	}
+}
+
+type followingKey struct{}
+
+// follow returns what the whole server answers for a CNAME's target. If that fails, the CNAME
+// still stands. A chain that comes back here, such as through an ExternalName, ends here.
+func follow(ctx context.Context, state request.Request, target string) (records []dns.RR) {
+	if state.QType() == dns.TypeCNAME || ctx.Value(followingKey{}) != nil {
+		return nil
+	}
+	found, err := upstream.New().Lookup(context.WithValue(ctx, followingKey{}, true), state, target, state.QType())
+	if err != nil || found == nil {
+		return nil
+	}
+	for _, rr := range found.Answer {
+		// Plugins such as file hand out the records that they store.
+		records = append(records, dns.Copy(rr))
+	}
+	return records
+}

@@ -1,0 +1,169 @@
+package azure
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"net/netip"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/arm"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/dns/armdns"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/privatedns/armprivatedns"
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/resources/armresources/v3"
+	"k8s.io/utils/ptr"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
+)
+
+// global is the location of all DNS resources.
+const global = "global"
+
+// Client acts in one subscription with one credential. Its errors are of type *Error.
+type Client struct {
+	// Tenant is that of the credential.
+	Tenant string
+
+	arm *arm.Client
+
+	zones   *armdns.ZonesClient
+	records *armdns.RecordSetsClient
+
+	privateZones   *armprivatedns.PrivateZonesClient
+	privateRecords *armprivatedns.RecordSetsClient
+	links          *armprivatedns.VirtualNetworkLinksClient
+
+	groups    *armresources.ResourceGroupsClient
+	tags      *armresources.TagsClient
+	resources *armresources.Client
+}
+
+func (c *Cloud) newClient(s *session, subscription string) (*Client, error) {
+	// Registering a resource provider would be a write that no plan shows.
+	options := &arm.ClientOptions{ClientOptions: c.options, DisableRPRegistration: true}
+	options.Retry.ShouldRetry = shouldRetry
+	options.PerRetryPolicies = []policy.Policy{gate{c, s, subscription}}
+
+	raw, rawErr := arm.NewClient("azuresync", "v1.0.0", s, options)
+	public, publicErr := armdns.NewClientFactory(subscription, s, options)
+	private, privateErr := armprivatedns.NewClientFactory(subscription, s, options)
+	resources, resourcesErr := armresources.NewClientFactory(subscription, s, options)
+	if err := errors.Join(rawErr, publicErr, privateErr, resourcesErr); err != nil {
+		return nil, &Error{Kind: Lasting, text: err.Error()}
+	}
+	return &Client{
+		Tenant: s.credential.Tenant, arm: raw,
+		zones: public.NewZonesClient(), records: public.NewRecordSetsClient(),
+		privateZones: private.NewPrivateZonesClient(), privateRecords: private.NewRecordSetsClient(), links: private.NewVirtualNetworkLinksClient(),
+		groups: resources.NewResourceGroupsClient(), tags: resources.NewTagsClient(), resources: resources.NewClient(),
+	}, nil
+}
+
+// Apply makes a change, and waits until it is complete. It puts what Azure assigned
+// to a public zone or record, its ETag and name servers, into the change's New.
+func (c *Client) Apply(ctx context.Context, change plan.Change) error {
+	var err error
+	deletes := false
+	switch change := change.(type) {
+	case plan.RecordChange:
+		if deletes = change.New == nil; change.Zone.Private {
+			err = c.changePrivateRecord(ctx, change)
+		} else {
+			err = c.changeRecord(ctx, change)
+		}
+	case plan.ZoneChange:
+		if deletes = change.New == nil; cmp.Or(change.New, change.Old).ID.Private {
+			err = c.changePrivateZone(ctx, change)
+		} else {
+			err = c.changeZone(ctx, change)
+		}
+	case plan.LinkChange:
+		deletes, err = change.New == nil, c.changeLink(ctx, change)
+	case plan.GroupChange:
+		deletes, err = change.New == nil, c.changeGroup(ctx, change)
+	case plan.TagChange:
+		deletes, err = change.Remove, c.changeTags(ctx, change)
+	}
+	if err = failure(fmt.Sprintf("applying \"%s\"", change), err); deletes && KindOf(err) == Missing {
+		return nil
+	}
+	return err
+}
+
+// Zone reads a zone's tags and name servers.
+func (c *Client) Zone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
+	read := c.publicZone
+	if id.Private {
+		read = c.privateZone
+	}
+	zone, err := read(ctx, id)
+	return zone, failure("reading zone "+id.Name+" in "+id.Group.Name, err)
+}
+
+// Records lists all record sets of a zone.
+func (c *Client) Records(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
+	list := c.publicRecords
+	if id.Private {
+		list = c.privateRecordSets
+	}
+	records, err := list(ctx, id)
+	return records, failure("listing zone "+id.Name+" in "+id.Group.Name, err)
+}
+
+// ifMatch returns the condition that a resource is unchanged. An empty ETag
+// would be no condition at all, so it is replaced by one that nothing has.
+func ifMatch(etag string) *string {
+	if etag == "" {
+		return new("unknown")
+	}
+	return &etag
+}
+
+// ifAbsent is the value of If-None-Match that allows only a creation.
+var ifAbsent = new("*")
+
+func text(s *string) string { return ptr.Deref(s, "") }
+
+func labelsOf(tags map[string]*string) plan.Labels {
+	labels := make(plan.Labels, len(tags))
+	for key, value := range tags {
+		labels[key] = text(value)
+	}
+	return labels
+}
+
+func tagsOf(labels plan.Labels) map[string]*string {
+	tags := make(map[string]*string, len(labels))
+	for key, value := range labels {
+		tags[key] = &value
+	}
+	return tags
+}
+
+// each converts the items of one of the SDK's lists, any of which may be nil.
+func each[From, To any](items []*From, convert func(*From) To) (converted []To) {
+	for _, item := range items {
+		if item != nil {
+			converted = append(converted, convert(item))
+		}
+	}
+	return converted
+}
+
+// newRecord takes a type such as Microsoft.Network/dnszones/A.
+func newRecord(name, resourceType, etag *string) plan.Record {
+	kind := text(resourceType)
+	return plan.Record{
+		Name: strings.ToLower(text(name)), Type: plan.Type(strings.ToUpper(kind[strings.LastIndex(kind, "/")+1:])), ETag: text(etag),
+	}
+}
+
+// canonicalAddr spells an IPv6 address as plans do, whatever form Azure returns it in.
+func canonicalAddr(s *string) string {
+	if addr, err := netip.ParseAddr(text(s)); err == nil {
+		return addr.String()
+	}
+	return text(s)
+}

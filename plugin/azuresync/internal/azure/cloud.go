@@ -1,0 +1,107 @@
+// Package azure reads DNS zones and resource groups, and applies a plan's changes to them,
+// through the Azure SDK and within Azure's rate limits.
+package azure
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"net/http"
+	"sync"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
+)
+
+const (
+	// requestTimeout is for one attempt on the wire. The SDK's own would also count the wait for a rate limit.
+	requestTimeout = 30 * time.Second
+	// A connection that has gone silent is given up after twice this.
+	pingAfter = 10 * time.Second
+)
+
+// Environment says where a cloud is.
+type Environment struct {
+	// Name is what CAPZ calls a stock cloud. It is empty for a custom one, which has the other fields.
+	Name string
+
+	ARMURL, AuthorityURL string
+	// CA holds PEM certificates that take the place of the system's roots.
+	CA string
+}
+
+// Stock are the clouds that the SDK knows, by their word in a Corefile.
+var Stock = map[string]Environment{
+	"public": {Name: "AzurePublicCloud"},
+	"usgov":  {Name: "AzureUSGovernmentCloud"},
+	"china":  {Name: "AzureChinaCloud"},
+}
+
+func (e Environment) configuration() cloud.Configuration {
+	switch e {
+	case Stock["public"]:
+		return cloud.AzurePublic
+	case Stock["usgov"]:
+		return cloud.AzureGovernment
+	case Stock["china"]:
+		return cloud.AzureChina
+	}
+	return cloud.Configuration{
+		ActiveDirectoryAuthorityHost: e.AuthorityURL,
+		Services:                     map[cloud.ServiceName]cloud.ServiceConfiguration{cloud.ResourceManager: {Endpoint: e.ARMURL, Audience: e.ARMURL}},
+	}
+}
+
+// Cloud hands out clients for one Environment. They share connections, tokens and rate limits.
+type Cloud struct {
+	options azcore.ClientOptions
+	custom  bool
+	http    *http.Client
+	limits  *limits
+
+	mu       sync.Mutex // guards sessions
+	sessions map[Credential]*session
+}
+
+// NewCloud contacts nothing.
+func NewCloud(env Environment) (*Cloud, error) {
+	transport := &http.Transport{
+		Proxy:               http.ProxyFromEnvironment,
+		TLSClientConfig:     &tls.Config{MinVersion: tls.VersionTLS12},
+		ForceAttemptHTTP2:   true,
+		HTTP2:               &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingAfter},
+		MaxIdleConnsPerHost: 32,
+		IdleConnTimeout:     90 * time.Second,
+	}
+	if env.CA != "" {
+		transport.TLSClientConfig.RootCAs = x509.NewCertPool()
+		if !transport.TLSClientConfig.RootCAs.AppendCertsFromPEM([]byte(env.CA)) {
+			return nil, errors.New("the CA file holds no PEM certificate")
+		}
+	}
+	c := &Cloud{
+		custom: env.Name == "", limits: newLimits(), sessions: map[Credential]*session{},
+		http: &http.Client{Transport: transport, Timeout: requestTimeout},
+	}
+	c.options = azcore.ClientOptions{Cloud: env.configuration(), Transport: c.http}
+	c.options.Telemetry.ApplicationID = "fleetdns"
+	c.options.Retry.RetryDelay = 200 * time.Millisecond
+	return c, nil
+}
+
+// Forget drops the credentials and rate limits that nothing has used for a while,
+// such as a secret that has been rotated. Their owner calls it now and then.
+func (c *Cloud) Forget(idle time.Duration) {
+	c.limits.forget()
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for credential, session := range c.sessions {
+		if time.Since(session.used) > idle {
+			delete(c.sessions, credential)
+		}
+	}
+}
+
+// Close closes the connections that are not in use.
+func (c *Cloud) Close() { c.http.CloseIdleConnections() }

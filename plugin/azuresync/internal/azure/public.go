@@ -1,0 +1,125 @@
+package azure
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/dns/armdns"
+	"k8s.io/utils/ptr"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
+)
+
+func (c *Client) publicZone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
+	found, err := c.zones.Get(getZone.on(ctx, id), id.Group.Name, id.Name, nil)
+	return publicZoneOf(id, found.Zone), err
+}
+
+func publicZoneOf(id plan.ZoneID, found armdns.Zone) plan.Zone {
+	zone := plan.Zone{ID: id, Labels: labelsOf(found.Tags), ETag: text(found.Etag)}
+	if found.Properties != nil {
+		zone.NameServers = each(found.Properties.NameServers, text)
+	}
+	return zone
+}
+
+func (c *Client) changeZone(ctx context.Context, change plan.ZoneChange) error {
+	id := cmp.Or(change.New, change.Old).ID
+	switch {
+	case change.Old == nil:
+		made, err := c.zones.CreateOrUpdate(putZone.on(ctx, id), id.Group.Name, id.Name,
+			armdns.Zone{Location: new(global), Tags: tagsOf(change.New.Labels)}, &armdns.ZonesClientCreateOrUpdateOptions{IfNoneMatch: ifAbsent})
+		if err == nil {
+			*change.New = publicZoneOf(id, made.Zone)
+		}
+		return err
+	case change.New == nil:
+		poller, err := c.zones.BeginDelete(deleteZone.on(ctx, id), id.Group.Name, id.Name,
+			&armdns.ZonesClientBeginDeleteOptions{IfMatch: ifMatch(change.Old.ETag)})
+		return await(ctx, id, poller, err)
+	default:
+		tagged, err := c.zones.Update(tagZone.on(ctx, id), id.Group.Name, id.Name,
+			armdns.ZoneUpdate{Tags: tagsOf(change.New.Labels)}, &armdns.ZonesClientUpdateOptions{IfMatch: ifMatch(change.Old.ETag)})
+		change.New.ETag = text(tagged.Etag)
+		return err
+	}
+}
+
+func (c *Client) publicRecords(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
+	return collect(listRecords.on(ctx, id), c.records.NewListByDNSZonePager(id.Group.Name, id.Name, nil),
+		func(page armdns.RecordSetsClientListByDNSZoneResponse) []plan.Record {
+			return each(page.Value, publicRecordOf)
+		})
+}
+
+// Delegation reads the NS record at a name of a public zone.
+func (c *Client) Delegation(ctx context.Context, id plan.ZoneID, name string) (plan.Record, error) {
+	found, err := c.records.Get(getRecord.on(ctx, id), id.Group.Name, id.Name, name, armdns.RecordTypeNS, nil)
+	return publicRecordOf(&found.RecordSet), failure("reading the delegation of "+id.FQDN(name), err)
+}
+
+// publicRecordOf keeps the data of types that no plan writes too, so that the log of a deleted zone can restore them.
+func publicRecordOf(set *armdns.RecordSet) plan.Record {
+	record := newRecord(set.Name, set.Type, set.Etag)
+	p := set.Properties
+	if p == nil {
+		return record
+	}
+	record.TTL, record.Labels = ptr.Deref(p.TTL, 0), labelsOf(p.Metadata)
+	if p.TargetResource != nil && text(p.TargetResource.ID) != "" {
+		// An alias follows its resource, so it never equals a fixed address.
+		record.Values = []string{text(p.TargetResource.ID)}
+		return record
+	}
+	number := func(n *int32) int32 { return ptr.Deref(n, 0) }
+	record.Values = slices.Concat(
+		each(p.ARecords, func(r *armdns.ARecord) string { return text(r.IPv4Address) }),
+		each(p.AaaaRecords, func(r *armdns.AaaaRecord) string { return canonicalAddr(r.IPv6Address) }),
+		each([]*armdns.CnameRecord{p.CnameRecord}, func(r *armdns.CnameRecord) string { return text(r.Cname) }),
+		each(p.NsRecords, func(r *armdns.NsRecord) string { return text(r.Nsdname) }),
+		each(p.PtrRecords, func(r *armdns.PtrRecord) string { return text(r.Ptrdname) }),
+		each(p.TxtRecords, func(r *armdns.TxtRecord) string { return fmt.Sprintf("%q", strings.Join(each(r.Value, text), "")) }),
+		each(p.MxRecords, func(r *armdns.MxRecord) string { return fmt.Sprint(number(r.Preference), " ", text(r.Exchange)) }),
+		each(p.CaaRecords, func(r *armdns.CaaRecord) string {
+			return fmt.Sprintf("%d %s %q", number(r.Flags), text(r.Tag), text(r.Value))
+		}),
+		each(p.SrvRecords, func(r *armdns.SrvRecord) string {
+			return fmt.Sprintf("%d %d %d %s", number(r.Priority), number(r.Weight), number(r.Port), text(r.Target))
+		}),
+	)
+	return record
+}
+
+func (c *Client) changeRecord(ctx context.Context, change plan.RecordChange) error {
+	id, record := change.Zone, cmp.Or(change.New, change.Old)
+	kind := armdns.RecordType(record.Type)
+	if change.New == nil {
+		_, err := c.records.Delete(deleteRecord.on(ctx, id), id.Group.Name, id.Name, record.Name, kind,
+			&armdns.RecordSetsClientDeleteOptions{IfMatch: ifMatch(record.ETag)})
+		return err
+	}
+
+	p := &armdns.RecordSetProperties{TTL: &record.TTL, Metadata: tagsOf(record.Labels)}
+	for _, value := range record.Values {
+		switch record.Type {
+		case plan.A:
+			p.ARecords = append(p.ARecords, &armdns.ARecord{IPv4Address: &value})
+		case plan.AAAA:
+			p.AaaaRecords = append(p.AaaaRecords, &armdns.AaaaRecord{IPv6Address: &value})
+		case plan.CNAME:
+			p.CnameRecord = &armdns.CnameRecord{Cname: &value}
+		case plan.NS:
+			p.NsRecords = append(p.NsRecords, &armdns.NsRecord{Nsdname: &value})
+		}
+	}
+	condition := &armdns.RecordSetsClientCreateOrUpdateOptions{IfNoneMatch: ifAbsent}
+	if change.Old != nil {
+		condition = &armdns.RecordSetsClientCreateOrUpdateOptions{IfMatch: ifMatch(change.Old.ETag)}
+	}
+	made, err := c.records.CreateOrUpdate(putRecord.on(ctx, id), id.Group.Name, id.Name, record.Name, kind, armdns.RecordSet{Properties: p}, condition)
+	record.ETag = text(made.Etag)
+	return err
+}

@@ -1,0 +1,179 @@
+package capi
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync"
+
+	core "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/dynamic"
+	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/rest"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
+)
+
+// A fleet that is new needs about ten requests for each Cluster, and client-go's default allows five a second.
+const qps, burst = 200, 400
+
+var errNoCRD = errors.New("its CRD is not installed")
+
+// Client reads and writes single objects, with no cache.
+type Client struct {
+	dynamic *dynamic.DynamicClient
+	core    *coreclient.CoreV1Client
+
+	mu sync.Mutex // guards resources
+	// resources says where each kind was last found.
+	resources map[schema.GroupKind]schema.GroupVersionResource
+}
+
+// NewClient contacts nothing.
+func NewClient(config *rest.Config) (*Client, error) {
+	config = rest.CopyConfig(config)
+	config.QPS, config.Burst, config.WarningHandler = qps, burst, rest.NoWarnings{}
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return nil, err
+	}
+	c := &Client{resources: map[schema.GroupKind]schema.GroupVersionResource{}}
+	if c.dynamic, err = dynamic.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	c.core, err = coreclient.NewForConfigAndClient(config, httpClient)
+	return c, err
+}
+
+// discover returns a group's namespaced kinds, each at the most preferred version that serves it.
+// The group's own preferred version will not do: all infrastructure providers share one group.
+func (c *Client) discover(ctx context.Context, name string) (map[string]schema.GroupVersionResource, error) {
+	ctx, cancel := context.WithTimeout(ctx, mirror.RequestTimeout)
+	defer cancel()
+	var group meta.APIGroup
+	if err := c.core.RESTClient().Get().AbsPath("/apis", name).Do(ctx).Into(&group); err != nil && !apierrors.IsNotFound(err) {
+		return nil, err
+	}
+	kinds := map[string]schema.GroupVersionResource{}
+	// The server lists versions by priority.
+	for _, version := range slices.Backward(group.Versions) {
+		var list meta.APIResourceList
+		if err := c.core.RESTClient().Get().AbsPath("/apis", version.GroupVersion).Do(ctx).Into(&list); err != nil && !apierrors.IsNotFound(err) {
+			return nil, err
+		}
+		for _, resource := range list.APIResources {
+			if resource.Namespaced && !strings.Contains(resource.Name, "/") {
+				kinds[resource.Kind] = schema.GroupVersionResource{Group: name, Version: version.Version, Resource: resource.Name}
+			}
+		}
+	}
+	return kinds, nil
+}
+
+// locate finds a kind anew, since an upgrade may have changed its versions.
+func (c *Client) locate(ctx context.Context, kind schema.GroupKind) (dynamic.ResourceInterface, error) {
+	kinds, err := c.discover(ctx, kind.Group)
+	if err != nil {
+		return nil, err
+	}
+	resource, found := kinds[kind.Kind]
+	if !found {
+		return nil, errNoCRD
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.resources[kind] = resource
+	return c.dynamic.Resource(resource), nil
+}
+
+// at returns the client for an object whose kind has been located.
+func (c *Client) at(ref Ref) dynamic.ResourceInterface {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.dynamic.Resource(c.resources[ref.Kind]).Namespace(ref.Namespace)
+}
+
+// get returns ErrAbsent only for a 404 that speaks of the object, and not for one of a version that is no longer served.
+func (c *Client) get(ctx context.Context, ref Ref) (*unstructured.Unstructured, error) {
+	ctx, cancel := context.WithTimeout(ctx, mirror.RequestTimeout)
+	defer cancel()
+	u, err := c.at(ref).Get(ctx, ref.Name, meta.GetOptions{})
+	if status, ok := errors.AsType[*apierrors.StatusError](err); ok && apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+		if details := status.Status().Details; details != nil && details.Name == ref.Name {
+			return nil, fmt.Errorf("%s %w", ref, ErrAbsent)
+		}
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading %s: %w", ref, mirror.Steady(err))
+	}
+	return u, nil
+}
+
+// Reread returns a Cluster as the API server has it now, for a decision that a lagging watch must not make.
+// With infra, that includes the infrastructure object, if it still exists.
+func (c *Client) Reread(ctx context.Context, key Key, infra *Infra) (*Cluster, error) {
+	u, err := c.get(ctx, Ref{ClusterKind, key})
+	if err != nil {
+		return nil, err
+	}
+	cluster := parseCluster(u)
+	if infra == nil {
+		return cluster, nil
+	}
+	if u, err = c.get(ctx, infra.Ref); err == nil {
+		cluster.Infra = parseInfra(u)
+	} else if !errors.Is(err, ErrAbsent) {
+		return nil, err
+	}
+	return cluster, nil
+}
+
+// Secret fetches a Secret's data.
+func (c *Client) Secret(ctx context.Context, key Key) (map[string][]byte, error) {
+	ctx, cancel := context.WithTimeout(ctx, mirror.RequestTimeout)
+	defer cancel()
+	secret, err := c.core.Secrets(key.Namespace).Get(ctx, key.Name, meta.GetOptions{})
+	if err != nil {
+		return nil, fmt.Errorf("reading Secret %s: %w", key, mirror.Steady(err))
+	}
+	return secret.Data, nil
+}
+
+// Allows applies CAPZ's rule for whether Clusters in a namespace may use an identity.
+func (c *Client) Allows(ctx context.Context, identity Identity, namespace string) (bool, error) {
+	allowed := identity.Allowed
+	switch {
+	case allowed == nil:
+		return false, nil
+	case allowed.List == nil && allowed.Selector == nil || slices.Contains(allowed.List, namespace):
+		return true, nil
+	}
+	selector, invalid := meta.LabelSelectorAsSelector(allowed.Selector)
+	if allowed.Selector == nil || invalid != nil || selector.Empty() {
+		return false, nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, mirror.RequestTimeout)
+	defer cancel()
+	found, err := c.core.Namespaces().Get(ctx, namespace, meta.GetOptions{})
+	if err != nil {
+		return false, fmt.Errorf("reading the labels of namespace %s: %w", namespace, mirror.Steady(err))
+	}
+	return selector.Matches(labels.Set(found.Labels)), nil
+}
+
+// EventSink is where an event recorder writes.
+func (c *Client) EventSink() *coreclient.EventSinkImpl {
+	return &coreclient.EventSinkImpl{Interface: c.core.Events("")}
+}
+
+// Reference is the object as an Event names it.
+func (o Object) Reference() *core.ObjectReference {
+	return &core.ObjectReference{APIVersion: o.Kind.Group + "/" + o.Version, Kind: o.Kind.Kind, Namespace: o.Namespace, Name: o.Name, UID: o.UID}
+}

@@ -1,0 +1,180 @@
+// Package capi follows Cluster API's objects in the management cluster, and writes finalizers and
+// conditions to them. It reads the few fields that it needs as unstructured data, at any version.
+package capi
+
+import (
+	"slices"
+	"time"
+
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
+)
+
+const (
+	// Finalizer holds a Cluster and its infrastructure object until their DNS is cleaned up.
+	Finalizer = "fleetdns.io/azuresync"
+	// OperatorFinalizer is dns-operator-azure's.
+	OperatorFinalizer = "dns-operator-azure.giantswarm.io/azurecluster"
+	// ConditionType is the condition on an infrastructure object.
+	ConditionType = "GSDNSZoneReady"
+	// AddressesAnnotation, on an AzureCluster, holds what Azure last gave as the API's public
+	// addresses. It lets replicas that do not ask Azure, or cannot, answer for them.
+	AddressesAnnotation = "fleetdns.io/api-addresses"
+
+	// lastApplied is not kept, since it holds a copy of the whole object.
+	lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
+
+	infrastructureGroup = "infrastructure.cluster.x-k8s.io"
+)
+
+// These are the kinds with a meaning of their own.
+var (
+	ClusterKind      = schema.GroupKind{Group: "cluster.x-k8s.io", Kind: "Cluster"}
+	AzureClusterKind = schema.GroupKind{Group: infrastructureGroup, Kind: "AzureCluster"}
+	IdentityKind     = schema.GroupKind{Group: infrastructureGroup, Kind: "AzureClusterIdentity"}
+	ASOManagedKind   = schema.GroupKind{Group: infrastructureGroup, Kind: "AzureASOManagedCluster"}
+	AzureManagedKind = schema.GroupKind{Group: infrastructureGroup, Kind: "AzureManagedCluster"}
+)
+
+var pausingAnnotations = []string{"cluster.x-k8s.io/paused", "clusterctl.cluster.x-k8s.io/delete-for-move"}
+
+// Key is an object's namespace and name.
+type Key = mirror.Key
+
+// Ref names an object of any kind.
+type Ref struct {
+	Kind schema.GroupKind
+	Key
+}
+
+func (r Ref) String() string { return r.Kind.Kind + " " + r.Key.String() }
+
+// Object is what Clusters and infrastructure objects have in common.
+type Object struct {
+	Ref
+	Version     string
+	UID         types.UID
+	Created     time.Time
+	Annotations map[string]string
+	Finalizers  []string
+	// Deleted is when deletion was asked for, or zero.
+	Deleted time.Time
+	Paused  bool
+}
+
+// Has reports whether the object bears a finalizer.
+func (o Object) Has(finalizer string) bool { return slices.Contains(o.Finalizers, finalizer) }
+
+// Cluster is a Cluster, joined with its infrastructure object.
+type Cluster struct {
+	Object
+	Labels labels.Set
+	Phase  string
+	// Host is that of the control plane endpoint.
+	Host     string
+	InfraRef Ref
+
+	// Infra is nil if it is not there, and InfraErr then says why: as Snapshot.Infra does, or that InfraRef is invalid.
+	Infra    *Infra
+	InfraErr error
+}
+
+// Objects returns the infrastructure object, if there is one, and then the Cluster.
+func (c *Cluster) Objects() []Object {
+	if c.Infra == nil {
+		return []Object{c.Object}
+	}
+	return []Object{c.Infra.Object, c.Object}
+}
+
+// IsPaused reports whether either object is paused, or is being moved.
+func (c *Cluster) IsPaused() bool { return c.Paused || c.Infra != nil && c.Infra.Paused }
+
+// DeletedAt returns when the deletion of either object was first asked for, or zero.
+func (c *Cluster) DeletedAt() (first time.Time) {
+	for _, object := range c.Objects() {
+		if !object.Deleted.IsZero() && (first.IsZero() || object.Deleted.Before(first)) {
+			first = object.Deleted
+		}
+	}
+	return first
+}
+
+// IsDeleting reports whether either object is being deleted.
+func (c *Cluster) IsDeleting() bool { return !c.DeletedAt().IsZero() }
+
+// EitherHas reports whether either object bears a finalizer.
+func (c *Cluster) EitherHas(finalizer string) bool {
+	return c.Has(finalizer) || c.Infra != nil && c.Infra.Has(finalizer)
+}
+
+// BothHave reports whether both objects bear a finalizer.
+func (c *Cluster) BothHave(finalizer string) bool {
+	return c.Has(finalizer) && c.Infra != nil && c.Infra.Has(finalizer)
+}
+
+// IsAKS reports whether Azure manages the control plane.
+func (c *Cluster) IsAKS() bool {
+	return c.InfraRef.Kind == ASOManagedKind || c.InfraRef.Kind == AzureManagedKind
+}
+
+// IsCAPZ reports whether the infrastructure object is an AzureCluster.
+func (c *Cluster) IsCAPZ() bool { return c.InfraRef.Kind == AzureClusterKind }
+
+// Infra is an infrastructure object of any kind.
+type Infra struct {
+	Object
+	Condition Condition
+	// Azure is set for an AzureCluster.
+	Azure AzureSpec
+}
+
+// Condition is the ConditionType condition. Its Status is empty if there is none.
+type Condition struct {
+	Status          meta.ConditionStatus
+	Reason, Message string
+}
+
+// AzureSpec is what matters of an AzureCluster.
+type AzureSpec struct {
+	Subscription, Group, Location, Environment string
+	// Identity has no name if there is no identityRef.
+	Identity Key
+	VNet     string
+
+	// HasLoadBalancer is false where the control plane is hosted elsewhere.
+	HasLoadBalancer, LoadBalancersReady bool
+	// Internal says that the API has only private addresses.
+	Internal              bool
+	PublicIPs, PrivateIPs []string
+	// PrivateEndpoints holds each one's addresses, by name.
+	PrivateEndpoints map[string][]string
+}
+
+// These are the types of identity that can be used.
+const (
+	ServicePrincipal       = "ServicePrincipal"
+	ManualServicePrincipal = "ManualServicePrincipal"
+	CertificateIdentity    = "ServicePrincipalCertificate"
+	WorkloadIdentity       = "WorkloadIdentity"
+	ManagedIdentity        = "UserAssignedMSI"
+)
+
+// Identity is an AzureClusterIdentity.
+type Identity struct {
+	Key
+	Type, Tenant, ClientID, ResourceID, CertPath string
+	Secret                                       Key
+	// Allowed is nil if no namespace may use the identity.
+	Allowed *AllowedNamespaces
+}
+
+// AllowedNamespaces allows all namespaces if both fields are nil.
+type AllowedNamespaces struct {
+	List     []string            `json:"list"`
+	Selector *meta.LabelSelector `json:"selector"`
+}

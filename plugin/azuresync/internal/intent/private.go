@@ -1,0 +1,126 @@
+package intent
+
+import (
+	"cmp"
+	"slices"
+	"strings"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
+)
+
+// Role tells a Cluster's two private zones apart.
+type Role int
+
+const (
+	// APIZone is in the management cluster's group, and leads it to a workload cluster's API.
+	APIZone Role = iota
+	// IngressZone is in a workload cluster's group, and leads it to the management cluster's ingress.
+	// Clusters in one group share it.
+	IngressZone
+)
+
+// Private is a private zone that a Cluster wants, or may once have wanted.
+type Private struct {
+	Zone     plan.ZoneID
+	Access   Access
+	Wish     plan.Wish
+	Problems []plan.Problem
+}
+
+// MayHavePrivate reports whether a Cluster is of the kind that can have private zones.
+func (s Settings) MayHavePrivate(c *capi.Cluster) bool {
+	return c.IsCAPZ() && c.Infra != nil && c.InfraRef != s.managementRef()
+}
+
+func (s Settings) linkAnnotation(c *capi.Cluster, role Role) string {
+	if !s.MayHavePrivate(c) {
+		return ""
+	}
+	return c.Infra.Annotations[role.annotation()]
+}
+
+func (r Role) annotation() string {
+	if r == APIZone {
+		return apiLinkAnnotation
+	}
+	return ingressLinkAnnotation
+}
+
+// WantsPrivate reports whether a Cluster's annotations ask for the zone.
+func (s Settings) WantsPrivate(c *capi.Cluster, role Role) bool {
+	return s.linkAnnotation(c, role) != ""
+}
+
+// Private returns a zone of a Cluster that MayHavePrivate, with errors like Public's.
+func (s Settings) Private(fleet *capi.Snapshot, c *capi.Cluster, role Role) (p Private, err error) {
+	// name names the zone, and host is the AzureCluster whose group, identity and network it uses.
+	name, host, spec, namespace := s.Management.Name, c.Infra.Key, c.Infra.Azure, c.Namespace
+	if role == APIZone {
+		name, host, namespace = c.Infra.Name, s.Management, ""
+		if spec, err = s.management(fleet); err != nil {
+			return Private{}, err
+		}
+	}
+	p.Zone = plan.ZoneID{Group: s.groupOf(spec), Private: true}
+	if p.Zone.Name, err = s.zoneName(name); err != nil {
+		return Private{}, err
+	}
+	if p.Access, err = s.capzAccess(fleet, host, spec, namespace); err != nil {
+		return Private{}, err
+	}
+	if s.WantsPrivate(c, role) {
+		p.Wish, p.Problems = s.privateWish(fleet, c, role, p.Zone.Name)
+		if p.Wish.VNet = spec.VNet; spec.VNet == "" {
+			p.Problems = append(p.Problems, plan.InvalidSpec.With("AzureCluster %s has no spec.networkSpec.vnet.id to link %s to", host, p.Zone.Name))
+		}
+	}
+	return p, nil
+}
+
+func (s Settings) privateWish(fleet *capi.Snapshot, c *capi.Cluster, role Role, zone string) (plan.Wish, []plan.Problem) {
+	var problems []plan.Problem
+	target, err := parseAddrs(strings.Split(s.linkAnnotation(c, role), ","))
+	if err != nil {
+		problems = append(problems, plan.InvalidAnnotation.With("%s: %v", role.annotation(), err))
+	}
+
+	wish := plan.Wish{TTL: s.TTL, Wants: []plan.Want{{Name: plan.APIServer, Target: target}, {Name: plan.API, Target: target}}}
+	named := c
+	if role == IngressZone {
+		wish.Wants, named = []plan.Want{{Name: plan.Ingress, Target: target}}, fleet.ClusterOf(s.managementRef())
+		if addrs, found := c.Infra.Azure.PrivateEndpoints[s.Management.Name+"-api-privatelink-privateendpoint"]; found {
+			if target, err = parseAddrs(addrs); err != nil {
+				problems = append(problems, plan.InvalidSpec.With("the private endpoint to the management cluster's API: %v", err))
+			}
+			wish.Wants = append(wish.Wants, plan.Want{Name: plan.APIServer, Target: target})
+		}
+	}
+	star, invalid := wildcard(named, zone)
+	wish.Wants = append(wish.Wants, star)
+	return wish, append(problems, invalid...)
+}
+
+// Sharers returns the other Clusters that may use an IngressZone, in order of their names.
+func (s Settings) Sharers(fleet *capi.Snapshot, self capi.Key, zone plan.ZoneID) (sharers []*capi.Cluster) {
+	for _, c := range fleet.Clusters {
+		if c.Key != self && s.MayHavePrivate(c) && zone.Is(plan.ZoneID{Group: s.groupOf(c.Infra.Azure), Name: zone.Name, Private: true}) {
+			sharers = append(sharers, c)
+		}
+	}
+	slices.SortFunc(sharers, func(a, b *capi.Cluster) int { return cmp.Compare(a.Key.String(), b.Key.String()) })
+	return sharers
+}
+
+// Peers returns the Sharers that want the zone. One without the finalizer would
+// not clean up what it was handed, and will make its own when it has one.
+func (s Settings) Peers(fleet *capi.Snapshot, self capi.Key, zone plan.ZoneID) (peers []plan.Peer) {
+	for _, c := range s.Sharers(fleet, self, zone) {
+		if s.WantsPrivate(c, IngressZone) && c.EitherHas(capi.Finalizer) && (!c.IsDeleting() || c.IsPaused()) {
+			wish, _ := s.privateWish(fleet, c, IngressZone, zone.Name)
+			wish.VNet = c.Infra.Azure.VNet
+			peers = append(peers, plan.Peer{Cluster: c.Key, Wish: wish})
+		}
+	}
+	return peers
+}

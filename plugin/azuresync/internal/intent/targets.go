@@ -1,0 +1,114 @@
+package intent
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"net/netip"
+	"slices"
+	"strings"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
+)
+
+func parseAddr(text string) (netip.Addr, bool) {
+	addr, err := netip.ParseAddr(strings.Trim(text, "[] "))
+	return addr.Unmap(), err == nil && addr.Zone() == "" && !addr.IsUnspecified()
+}
+
+// parseAddrs takes all or nothing, so that a typo removes no address.
+func parseAddrs(texts []string) (plan.Target, error) {
+	var target plan.Target
+	for _, text := range texts {
+		addr, ok := parseAddr(text)
+		if !ok {
+			return plan.Target{}, fmt.Errorf("%.80q is not an IP address", text)
+		}
+		target.Addrs = append(target.Addrs, addr)
+	}
+	return target, nil
+}
+
+// parseTarget takes addresses and host names. A CNAME stands alone, so a host name counts only if there is no address.
+func parseTarget(texts []string) (target plan.Target, err error) {
+	for _, text := range slices.Sorted(slices.Values(texts)) {
+		name := plan.Fold(text)
+		lastLabel := name[strings.LastIndex(name, ".")+1:]
+		if addr, ok := parseAddr(text); ok {
+			target.Addrs = append(target.Addrs, addr)
+		} else if plan.CheckName(name) == nil && strings.Trim(lastLabel, "0123456789") != "" {
+			target.Alias = cmp.Or(target.Alias, name)
+		} else {
+			err = fmt.Errorf("%.80q is neither an IP address nor a host name", text)
+		}
+	}
+	if len(target.Addrs) > 0 {
+		target.Alias = ""
+	}
+	return target, err
+}
+
+// endpoint returns where a Cluster's API is, or else the names of the public IPs that say so.
+func endpoint(c *capi.Cluster) (target plan.Target, publicIPs []string, err error) {
+	if !c.IsCAPZ() || !c.Infra.Azure.HasLoadBalancer {
+		if c.Host == "" {
+			return target, nil, errors.New("spec.controlPlaneEndpoint.host is empty")
+		}
+		target, err = parseTarget([]string{c.Host})
+		return target, nil, err
+	}
+
+	spec := c.Infra.Azure
+	if spec.Internal {
+		target, err = parseAddrs(spec.PrivateIPs)
+	} else {
+		for _, name := range spec.PublicIPs {
+			if addr, ok := parseAddr(name); ok {
+				target.Addrs = append(target.Addrs, addr)
+			} else if plan.CheckGroupName(name) == nil { // the rules for both names are alike
+				publicIPs = append(publicIPs, name)
+			} else {
+				return plan.Target{}, nil, fmt.Errorf("%.80q is not the name of a public IP", name)
+			}
+		}
+	}
+	if err == nil && !target.Known() && len(publicIPs) == 0 {
+		err = errors.New("spec.networkSpec.apiServerLB.frontendIPs has no address")
+	}
+	return target, publicIPs, err
+}
+
+// wildcard returns the star of a zone, by the annotation on c, which may be nil.
+func wildcard(c *capi.Cluster, zone string) (plan.Want, []plan.Problem) {
+	want, relative := plan.Want{Name: plan.Wildcard}, plan.Ingress
+	if c != nil {
+		relative = cmp.Or(c.Annotations[wildcardAnnotation], relative)
+	}
+	target := strings.ToLower(relative) + "." + zone
+	if plan.CheckName(target) != nil {
+		return want, []plan.Problem{plan.InvalidAnnotation.With("%s on Cluster %s: %.80q is not a name relative to %s", wildcardAnnotation, c.Key, relative, zone)}
+	}
+	want.Alias = target
+	return want, nil
+}
+
+// Served returns where api and apiserver lead as the management cluster should see them, if the objects say.
+func (s Settings) Served(c *capi.Cluster) plan.Target {
+	if c.IsAKS() || c.IsCAPZ() && c.Infra == nil {
+		return plan.Target{}
+	}
+	if text := s.linkAnnotation(c, APIZone); text != "" {
+		target, _ := parseAddrs(strings.Split(text, ","))
+		return target
+	}
+	target, publicIPs, _ := endpoint(c)
+	if len(publicIPs) > 0 {
+		target, _ = parseAddrs(strings.Split(c.Infra.Annotations[capi.AddressesAnnotation], ","))
+	}
+	if plan.AtOrBelow(target.Alias, s.Base) {
+		// Only Azure's records can tell whether it loops.
+		return plan.Target{}
+	}
+	return target
+}

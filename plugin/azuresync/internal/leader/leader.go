@@ -1,0 +1,155 @@
+// Package leader decides, by a Lease, which replica may write.
+package leader
+
+import (
+	"context"
+	"crypto/rand"
+	"errors"
+	"os"
+	"sync"
+	"time"
+
+	clog "github.com/coredns/coredns/plugin/pkg/log"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
+	"k8s.io/client-go/rest"
+	"k8s.io/client-go/tools/leaderelection"
+	"k8s.io/client-go/tools/leaderelection/resourcelock"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
+)
+
+// The first two are Kubernetes' usual values. Writes stop at renewDeadline, and no other replica starts before leaseDuration.
+const (
+	leaseDuration = 15 * time.Second
+	renewDeadline = 10 * time.Second
+	retryPeriod   = 2 * time.Second
+	// releaseTimeout bounds how long an API server that is down can delay a shutdown.
+	releaseTimeout = 2 * time.Second
+)
+
+var log = clog.NewWithPlugin("azuresync")
+
+// identity is the same for the life of the process, so that a reload never competes with itself.
+var identity = sync.OnceValue(func() string {
+	host, _ := os.Hostname() // the random part is enough
+	return host + "_" + rand.Text()[:8]
+})
+
+// Elector competes for a Lease.
+type Elector struct {
+	lease  mirror.Key
+	leases *coordination.CoordinationV1Client
+
+	mu sync.Mutex // guards the fields below
+	// term is nil unless this replica leads.
+	term    context.Context
+	endTerm context.CancelFunc
+	renewed time.Time
+	// begun is closed when the next term begins.
+	begun chan struct{}
+	// failure is the last one logged.
+	failure string
+}
+
+// New contacts nothing.
+func New(config *rest.Config, lease mirror.Key) (*Elector, error) {
+	config = rest.CopyConfig(config)
+	config.Timeout = renewDeadline / 2 // so that one request that hangs does not cost the Lease
+	leases, err := coordination.NewForConfig(config)
+	return &Elector{lease: lease, leases: leases, begun: make(chan struct{})}, err
+}
+
+func (e *Elector) newLock() *resourcelock.LeaseLock {
+	return &resourcelock.LeaseLock{
+		LeaseMeta: meta.ObjectMeta{Namespace: e.lease.Namespace, Name: e.lease.Name},
+		Client:    e.leases, LockConfig: resourcelock.ResourceLockConfig{Identity: identity()},
+	}
+}
+
+// Run competes until ctx ends. It does not release the Lease.
+func (e *Elector) Run(ctx context.Context) {
+	ctx = mirror.Quiet(ctx)
+	for ctx.Err() == nil {
+		// Terms begin and end in the lock, which knows sooner than these callbacks would.
+		leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
+			Lock: observedLock{e.newLock(), e}, LeaseDuration: leaseDuration, RenewDeadline: renewDeadline, RetryPeriod: retryPeriod,
+			Callbacks: leaderelection.LeaderCallbacks{OnStartedLeading: func(context.Context) {}, OnStoppedLeading: func() {}},
+		})
+		if e.end() && ctx.Err() == nil {
+			log.Warningf("Lost the Lease %s, which could not be renewed: writing has stopped", e.lease)
+		}
+	}
+}
+
+// Release lets another replica take over at once. Call it after Run, and after the last write.
+func (e *Elector) Release() {
+	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
+	defer cancel()
+	lock := e.newLock()
+	if record, _, err := lock.Get(ctx); err == nil && record.HolderIdentity == identity() {
+		record.HolderIdentity, record.LeaseDurationSeconds = "", 1
+		_ = lock.Update(ctx, *record) // otherwise it expires
+	}
+}
+
+// Await returns a context that lasts as long as this replica leads, once it does. It fails only when ctx ends.
+func (e *Elector) Await(ctx context.Context) (term context.Context, err error) {
+	for {
+		e.mu.Lock()
+		term, begun := e.term, e.begun
+		e.mu.Unlock()
+		if term != nil {
+			return term, ctx.Err()
+		}
+		select {
+		case <-ctx.Done():
+			return nil, ctx.Err()
+		case <-begun:
+		}
+	}
+}
+
+var errNotLeading = errors.New("this replica no longer holds the Lease")
+
+// Check returns nil while it is safe to write. It goes by the clock, so it also
+// stops a process that was frozen and has yet to find out that it was replaced.
+func (e *Elector) Check() error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.term == nil || time.Since(e.renewed) > renewDeadline {
+		return errNotLeading
+	}
+	return nil
+}
+
+func (e *Elector) held(since time.Time) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.renewed, e.failure = since, ""
+	if e.term == nil {
+		log.Infof("Holding the Lease %s as %s: this replica writes", e.lease, identity())
+		e.term, e.endTerm = context.WithCancel(context.Background())
+		close(e.begun)
+		e.begun = make(chan struct{})
+	}
+}
+
+func (e *Elector) end() (wasLeading bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if wasLeading = e.term != nil; wasLeading {
+		e.endTerm()
+		e.term = nil
+	}
+	return wasLeading
+}
+
+func (e *Elector) failed(err error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if text := mirror.Steady(err).Error(); text != e.failure {
+		e.failure = text
+		log.Warningf("Cannot use the Lease %s, will keep trying: %s", e.lease, text)
+	}
+}

@@ -1,0 +1,161 @@
+package plan
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+)
+
+// Plan is what to do, in order, and what cannot be done.
+type Plan struct {
+	Changes  []Change
+	Problems []Problem
+	// Notices tell of what is left in Azure on purpose, or lost on purpose. They make no Cluster unready.
+	Notices []string
+}
+
+func (p *Plan) add(changes ...Change) { p.Changes = append(p.Changes, changes...) }
+
+func (p *Plan) report(reason Reason, format string, args ...any) {
+	p.Problems = append(p.Problems, reason.With(format, args...))
+}
+
+func (p *Plan) notice(format string, args ...any) {
+	p.Notices = append(p.Notices, fmt.Sprintf(format, args...))
+}
+
+func (p *Plan) join(later Plan) {
+	p.add(later.Changes...)
+	p.Problems = append(p.Problems, later.Problems...)
+	p.Notices = append(p.Notices, later.Notices...)
+}
+
+// Change is one write to Azure. Its text is a line of a diff, which starts with +, ~ or -.
+type Change interface {
+	fmt.Stringer
+	isChange()
+}
+
+// In these changes Old is nil for a creation and New for a deletion. Each is made on the
+// condition that the resource is still as Old says: absent, or with that ETag.
+type (
+	// RecordChange writes a record set.
+	RecordChange struct {
+		Zone     ZoneID
+		Old, New *Record
+	}
+	// ZoneChange creates a zone, changes its tags, or deletes it with its records.
+	ZoneChange struct{ Old, New *Zone }
+	// LinkChange creates a link, changes its tags, or deletes it.
+	LinkChange struct {
+		Zone     ZoneID
+		Old, New *Link
+	}
+)
+
+// Resource groups have no ETag.
+type (
+	// GroupChange creates or deletes a resource group.
+	GroupChange struct{ Old, New *Group }
+	// TagChange sets some of a resource group's tags or removes them, and leaves the others.
+	TagChange struct {
+		Group  GroupID
+		Tags   Labels
+		Remove bool
+	}
+)
+
+// After returns the records as the change leaves them.
+func (c RecordChange) After(records []Record) []Record {
+	changed := cmp.Or(c.New, c.Old)
+	records = slices.DeleteFunc(slices.Clone(records), func(r Record) bool { return r.Name == changed.Name && r.Type == changed.Type })
+	if c.New != nil {
+		records = append(records, *c.New)
+	}
+	return records
+}
+
+func (RecordChange) isChange() {}
+func (ZoneChange) isChange()   {}
+func (LinkChange) isChange()   {}
+func (GroupChange) isChange()  {}
+func (TagChange) isChange()    {}
+
+func (c RecordChange) String() string {
+	switch {
+	case c.Old == nil:
+		return "+ " + c.Zone.describeRecord(*c.New)
+	case c.New == nil:
+		return "- " + c.Zone.describeRecord(*c.Old)
+	case c.Old.TTL == c.New.TTL && sameValues(c.Old.Values, c.New.Values):
+		return "~ " + c.Zone.describeRecord(*c.New) + markedFor(c.New.Labels)
+	default:
+		return fmt.Sprintf("~ %s, was %d %s", c.Zone.describeRecord(*c.New), c.Old.TTL, strings.Join(c.Old.Values, " "))
+	}
+}
+
+func (c ZoneChange) String() string {
+	switch {
+	case c.Old == nil:
+		return "+ " + c.New.ID.describe()
+	case c.New == nil:
+		return "- " + c.Old.ID.describe()
+	default:
+		return "~ " + c.New.ID.describe() + markedFor(c.New.Labels)
+	}
+}
+
+func (c LinkChange) String() string {
+	describe := func(link *Link) string {
+		return fmt.Sprintf("link %s from %s to %s", link.Name, c.Zone.describe(), link.VNet)
+	}
+	switch {
+	case c.Old == nil:
+		return "+ " + describe(c.New)
+	case c.New == nil:
+		return "- " + describe(c.Old)
+	default:
+		return "~ " + describe(c.New) + markedFor(c.New.Labels)
+	}
+}
+
+func (c GroupChange) String() string {
+	if c.New == nil {
+		return "- resource group " + c.Old.ID.String()
+	}
+	return fmt.Sprintf("+ resource group %s in %s", c.New.ID, c.New.Location)
+}
+
+func (c TagChange) String() string {
+	var tags []string
+	for _, key := range slices.Sorted(maps.Keys(c.Tags)) {
+		tags = append(tags, fmt.Sprintf("%s=%q", key, c.Tags[key]))
+	}
+	sign := "+"
+	if c.Remove {
+		sign = "-"
+	}
+	return fmt.Sprintf("%s tags %s on resource group %s", sign, strings.Join(tags, " "), c.Group.Name)
+}
+
+func markedFor(labels Labels) string {
+	mark, _ := labels.Mark()
+	return fmt.Sprintf(": marked for %s of %s", mark.Cluster, mark.Owner)
+}
+
+func (z ZoneID) describe() string {
+	if z.Private {
+		return fmt.Sprintf("private zone %s in %s", z.Name, z.Group.Name)
+	}
+	return fmt.Sprintf("zone %s in %s", z.Name, z.Group.Name)
+}
+
+func (z ZoneID) describeRecord(r Record) string {
+	text := fmt.Sprintf("%s %d %s %s", z.FQDN(r.Name), r.TTL, r.Type, strings.Join(r.Values, " "))
+	if z.Private {
+		text += " (private, in " + z.Group.Name + ")"
+	}
+	return text
+}

@@ -1,0 +1,150 @@
+package plan
+
+// delegationTTL is that of the NS records in the base zone.
+const delegationTTL = 3600
+
+// Parent is what the base zone holds at, above and below one name.
+type Parent struct {
+	Zone ZoneID
+	Name string
+	// Records may hold others too.
+	Records []Record
+}
+
+// Concerns reports whether a record of the base zone bears on the delegation of name.
+func (r Record) Concerns(name string) bool {
+	return AtOrBelow(r.Name, name) || r.Type == NS && AtOrBelow(name, r.Name)
+}
+
+// Delegation returns the NS record at the name, whoever has it, or nil.
+func (p Parent) Delegation() *Record {
+	for _, record := range p.Records {
+		if record.Name == p.Name && record.Type == NS {
+			return &record
+		}
+	}
+	return nil
+}
+
+// leadsTo reports whether the name is delegated to the zone, which may be nil.
+func (p Parent) leadsTo(zone *Zone) bool {
+	delegation := p.Delegation()
+	return delegation != nil && zone != nil && sameValues(delegation.Values, zone.NameServers)
+}
+
+// HoldsDelegation reports whether the name's delegation is the claimant's.
+func (c Claim) HoldsDelegation(p Parent) bool {
+	delegation := p.Delegation()
+	return delegation != nil && c.Owns(delegation.Labels)
+}
+
+// DelegatedZone returns the zone in the mark of the claimant's delegation.
+func (c Claim) DelegatedZone(p Parent) (ZoneID, bool) {
+	if !c.HoldsDelegation(p) {
+		return ZoneID{}, false
+	}
+	mark, _ := p.Delegation().Labels.Mark()
+	id, ok := parsePublicZoneID(mark.Zone)
+	return id, ok && id.Name == p.Zone.FQDN(p.Name)
+}
+
+// Excluded reports whether the name's delegation is marked for someone else, so that no zone can matter.
+func (c Claim) Excluded(p Parent) bool {
+	delegation := p.Delegation()
+	return delegation != nil && c.isOthers(delegation.Labels)
+}
+
+// CheckParent returns a Problem if the name is someone else's, in which case nothing may be written
+// under it anywhere. zone is the claimant's zone of that name, or nil.
+func (c Claim) CheckParent(p Parent, zone *Zone) error {
+	if zone != nil && c.isOthers(zone.Labels) {
+		return NameTaken.With("%s %s", zone.ID.describe(), zone.Labels.holder())
+	}
+	if c.HoldsDelegation(p) || p.leadsTo(zone) && c.standing(p.Delegation().Labels) == unmarked {
+		return nil
+	}
+	for _, record := range p.Records {
+		if record.Concerns(p.Name) {
+			return NameTaken.With("%s in the base zone %s", p.Zone.describeRecord(record), record.Labels.holder())
+		}
+	}
+	return nil
+}
+
+// NewZone returns the change that creates a zone.
+func (c Claim) NewZone(id ZoneID) ZoneChange {
+	return ZoneChange{New: &Zone{ID: id, Labels: Labels{}.with(c.mark())}}
+}
+
+func markZone(old Zone, mark Mark) ZoneChange {
+	marked := old
+	marked.Labels = old.Labels.with(mark)
+	return ZoneChange{Old: &old, New: &marked}
+}
+
+func (z Zone) isCAPZs() bool { return z.Labels.hasPrefix(capzTagPrefix) }
+
+// Delegate plans the delegation to a zone, once CheckParent has passed.
+func (c Claim) Delegate(p Parent, zone Zone) (plan Plan) {
+	for _, record := range p.Records {
+		if record.Concerns(p.Name) && (record.Name != p.Name || record.Type != NS) {
+			plan.report(Conflict, "%s in the base zone %s, and overlaps the delegation of %s",
+				p.Zone.describeRecord(record), record.Labels.holder(), zone.ID.Name)
+		}
+	}
+
+	old := p.Delegation()
+	adopting := old != nil && !c.Owns(old.Labels)
+	if adopting && !c.Adopt {
+		plan.report(Conflict, "%s %s%s", p.Zone.describeRecord(*old), old.Labels.holder(), adoptHint(true))
+		return plan
+	}
+	// The zone is marked first: once the delegation is, nothing shows that they went together.
+	if standing := c.standing(zone.Labels); !zone.isCAPZs() && (standing == inherited || standing == unmarked && adopting) {
+		plan.add(markZone(zone, c.mark()))
+	}
+
+	mark := c.mark()
+	mark.Zone = zone.ID.String()
+	delegation := Record{Name: p.Name, Type: NS, TTL: delegationTTL, Values: zone.NameServers, Labels: Labels{}.with(mark)}
+	if old != nil {
+		delegation.Labels = old.Labels.with(mark)
+		if marked, _ := c.DelegatedZone(p); marked.Is(zone.ID) && c.standing(old.Labels) == mine && old.TTL == delegationTTL && p.leadsTo(&zone) {
+			return plan
+		}
+	}
+	plan.add(RecordChange{Zone: p.Zone, Old: old, New: &delegation})
+	return plan
+}
+
+// Undelegate plans the removal of the claimant's delegation.
+func (c Claim) Undelegate(p Parent) (plan Plan) {
+	if c.HoldsDelegation(p) {
+		plan.add(RecordChange{Zone: p.Zone, Old: p.Delegation()})
+	}
+	return plan
+}
+
+// RemovePublic plans the clean-up of a public zone, once the claimant's delegation is gone.
+func (c Claim) RemovePublic(p Parent, zone Zone, have []Record) (plan Plan) {
+	switch {
+	case !c.Owns(zone.Labels):
+		return c.Records(zone.ID, have, Wish{})
+	case p.leadsTo(&zone) && !c.HoldsDelegation(p):
+		plan = c.Records(zone.ID, have, Wish{})
+		plan.notice("%s is kept: someone else's delegation leads to it, and would invite a takeover without it", zone.ID.describe())
+		return plan
+	}
+	plan.add(ZoneChange{Old: &zone})
+	return plan
+}
+
+// Bystanders describes the records that are not the claimant's, and go when their zone does.
+func (c Claim) Bystanders(zone ZoneID, have []Record) (records []string) {
+	for _, record := range have {
+		if !c.Owns(record.Labels) && !record.comesWithZone() {
+			records = append(records, zone.describeRecord(record))
+		}
+	}
+	return records
+}

@@ -1,0 +1,137 @@
+// Package plan compares what a cluster should have in Azure with what is there, and returns the
+// changes that its ownership marks allow. It does no I/O, and knows neither Azure's SDK nor Kubernetes.
+package plan
+
+import (
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+)
+
+// GroupID names a resource group.
+type GroupID struct{ Subscription, Name string }
+
+func (g GroupID) String() string {
+	return "/subscriptions/" + g.Subscription + "/resourceGroups/" + g.Name
+}
+
+var (
+	subscriptionForm = regexp.MustCompile(`^[0-9A-Za-z][-0-9A-Za-z]{0,63}$`)
+	groupForm        = regexp.MustCompile(`^[-\pL\pN_().]{0,89}[-\pL\pN_()]$`)
+)
+
+// CheckSubscription returns an error unless id can be a subscription's.
+func CheckSubscription(id string) error {
+	if !subscriptionForm.MatchString(id) {
+		return fmt.Errorf("%q is not a subscription ID", id)
+	}
+	return nil
+}
+
+// CheckGroupName returns an error unless name can be a resource group's.
+func CheckGroupName(name string) error {
+	if !groupForm.MatchString(name) {
+		return fmt.Errorf("%q is not the name of a resource group", name)
+	}
+	return nil
+}
+
+// ZoneID names a DNS zone. Name is in lower case, with no final dot.
+type ZoneID struct {
+	Group   GroupID
+	Name    string
+	Private bool
+}
+
+// String returns the zone's ARM id.
+func (z ZoneID) String() string {
+	if z.Private {
+		return z.Group.String() + "/providers/Microsoft.Network/privateDnsZones/" + z.Name
+	}
+	return z.Group.String() + "/providers/Microsoft.Network/dnsZones/" + z.Name
+}
+
+// Is reports whether both name one zone. Azure ignores case.
+func (z ZoneID) Is(other ZoneID) bool { return strings.EqualFold(z.String(), other.String()) }
+
+var publicZoneForm = regexp.MustCompile(`(?i)^/subscriptions/([^/]+)/resourceGroups/([^/]+)/providers/Microsoft\.Network/dnsZones/([^/]+)$`)
+
+func parsePublicZoneID(id string) (ZoneID, bool) {
+	parts := publicZoneForm.FindStringSubmatch(id)
+	if parts == nil || CheckSubscription(parts[1]) != nil || CheckGroupName(parts[2]) != nil {
+		return ZoneID{}, false
+	}
+	return ZoneID{Group: GroupID{parts[1], parts[2]}, Name: strings.ToLower(parts[3])}, true
+}
+
+// FQDN returns the full name of a record, with no final dot.
+func (z ZoneID) FQDN(name string) string {
+	if name == Apex {
+		return z.Name
+	}
+	return name + "." + z.Name
+}
+
+// Group is a resource group.
+type Group struct {
+	ID       GroupID
+	Location string
+	Labels   Labels
+}
+
+// Zone is a zone without its contents.
+type Zone struct {
+	ID          ZoneID
+	NameServers []string
+	Labels      Labels
+	ETag        string
+}
+
+// Link joins a private zone to a virtual network.
+type Link struct {
+	Name, VNet string
+	Labels     Labels
+	ETag       string
+}
+
+// Type is a record type, as Azure spells it.
+type Type string
+
+// These are the types that plans look into.
+const (
+	A     Type = "A"
+	AAAA  Type = "AAAA"
+	CNAME Type = "CNAME"
+	NS    Type = "NS"
+	SOA   Type = "SOA"
+	TXT   Type = "TXT"
+)
+
+// Record is a record set. Name is relative to the zone, and in lower case.
+type Record struct {
+	Name   string
+	Type   Type
+	TTL    int64
+	Values []string
+	Labels Labels
+	ETag   string
+}
+
+// givesAddress reports whether a lookup of the record's name for an address would use it.
+func (r Record) givesAddress() bool { return r.Type == A || r.Type == AAAA || r.Type == CNAME }
+
+// comesWithZone reports whether Azure made the record with the zone.
+func (r Record) comesWithZone() bool { return r.Name == Apex && (r.Type == SOA || r.Type == NS) }
+
+// sameValues ignores order, case and final dots, which Azure keeps as they were sent.
+func sameValues(a, b []string) bool { return slices.Equal(canonical(a), canonical(b)) }
+
+func canonical(values []string) []string {
+	folded := make([]string, len(values))
+	for i, value := range values {
+		folded[i] = Fold(value)
+	}
+	slices.Sort(folded)
+	return folded
+}

@@ -1,0 +1,26 @@
+// Package steady shortens other programs' error messages to what stays the same from one attempt
+// to the next, so that a lasting failure rewrites no condition and repeats no log line.
+package steady
+
+import (
+	"regexp"
+	"strings"
+)
+
+const maxLength = 400
+
+var (
+	// Entra ID and ARM end their messages with these.
+	trailer = regexp.MustCompile(`(?is)([\r\n]|\b(trace|correlation|request|tracking) ?id\b|\btimestamp:).*`)
+	// A socket's own port, a URL's query, a queued operation's id, and the time in a certificate error.
+	varying = regexp.MustCompile(`\S+:\d+->|\?[^\s"]+|Operation group .*|current time \S+ `)
+)
+
+// Text returns one line of bounded length.
+func Text(message string) string {
+	message = varying.ReplaceAllString(trailer.ReplaceAllString(message, ""), "")
+	if len(message) > maxLength {
+		message = message[:maxLength] + "..."
+	}
+	return strings.TrimSpace(strings.ToValidUTF8(message, ""))
+}

@@ -1,0 +1,148 @@
+package workload
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	core "k8s.io/api/core/v1"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
+)
+
+// failingRecheck is how often the kubeconfig is fetched while the cluster is out of reach with it.
+const failingRecheck = 5 * time.Second
+
+// Secrets fetches a Secret's data from the management cluster.
+type Secrets func(context.Context, mirror.Key) (map[string][]byte, error)
+
+// Services is what is known of a workload cluster.
+type Services struct {
+	// Ingress and Gateways are in order of their names.
+	Ingress, Gateways []Service
+	// Synced says that both have been whole lists.
+	Synced bool
+	// Failure is why changes are not arriving, if they are not.
+	Failure string
+}
+
+// Watch follows one workload cluster.
+type Watch struct {
+	secret            mirror.Key
+	secrets           Secrets
+	recheck           time.Duration
+	ingress, gateways *mirror.Mirror[Service]
+}
+
+// NewWatch returns a Watch that calls changed when Services would return something else.
+// It looks for a new kubeconfig at least once in each recheck.
+func NewWatch(cluster mirror.Key, secrets Secrets, recheck time.Duration, changed func()) *Watch {
+	return &Watch{
+		secret: mirror.Key{Namespace: cluster.Namespace, Name: cluster.Name + "-kubeconfig"}, secrets: secrets, recheck: recheck,
+		ingress: mirror.New(parseService, changed), gateways: mirror.New(parseService, changed),
+	}
+}
+
+// Services returns the present state.
+func (w *Watch) Services() Services {
+	ingress, gateways := w.ingress.State(), w.gateways.State()
+	s := Services{Ingress: byName(ingress.Items), Gateways: byName(gateways.Items), Synced: ingress.Synced && gateways.Synced}
+	if err := cmp.Or(ingress.Err, gateways.Err); err != nil {
+		s.Failure = err.Error()
+	}
+	return s
+}
+
+func byName(items map[mirror.Key]*Service) (services []Service) {
+	for _, service := range slices.SortedFunc(maps.Values(items), func(a, b *Service) int { return cmp.Compare(a.Name, b.Name) }) {
+		services = append(services, *service)
+	}
+	return services
+}
+
+// Run follows the cluster until ctx ends.
+func (w *Watch) Run(ctx context.Context) {
+	ctx = mirror.Quiet(ctx)
+	mirror.Retry(ctx, func() error {
+		err := w.connect(ctx)
+		if err != nil && ctx.Err() == nil {
+			w.ingress.Fail(err)
+		}
+		return err
+	})
+}
+
+func (w *Watch) kubeconfig(ctx context.Context) ([]byte, error) {
+	data, err := w.secrets(ctx, w.secret)
+	if err == nil && len(data["value"]) == 0 {
+		err = fmt.Errorf("the Secret %s has no key \"value\"", w.secret)
+	}
+	return data["value"], err
+}
+
+// connect follows the cluster with the present kubeconfig, until there is another.
+func (w *Watch) connect(ctx context.Context) error {
+	kubeconfig, err := w.kubeconfig(ctx)
+	if err != nil {
+		return err
+	}
+	config, err := restConfig(kubeconfig)
+	if err != nil {
+		return fmt.Errorf("the kubeconfig in Secret %s: %w", w.secret, err)
+	}
+	// With a dialer of its own, the transport stays out of client-go's cache and can be closed.
+	config.Dial = (&net.Dialer{Timeout: 10 * time.Second, KeepAlive: 30 * time.Second}).DialContext
+	config.UserAgent, config.WarningHandler = "fleetdns-azuresync", rest.NoWarnings{}
+	httpClient, err := rest.HTTPClientFor(config)
+	if err != nil {
+		return fmt.Errorf("the kubeconfig in Secret %s has an unusable certificate or key", w.secret)
+	}
+	defer utilnet.CloseIdleConnectionsFor(httpClient.Transport)
+	client, err := dynamic.NewForConfigAndClient(config, httpClient)
+	if err != nil {
+		return errors.New("the kubeconfig in Secret " + w.secret.String() + " has an unusable server address")
+	}
+
+	ctx, cancel := context.WithCancel(ctx)
+	var following sync.WaitGroup
+	defer following.Wait()
+	defer cancel()
+	follow := func(m *mirror.Mirror[Service], namespace, selector string) {
+		services := client.Resource(core.SchemeGroupVersion.WithResource("services")).Namespace(namespace)
+		following.Go(func() { mirror.Retry(ctx, func() error { return m.Follow(ctx, services, selector) }) })
+	}
+	follow(w.ingress, ingressNamespace, ingressSelector)
+	follow(w.gateways, gatewayNamespace, "")
+	w.awaitRotation(ctx, kubeconfig)
+	return nil
+}
+
+func (w *Watch) awaitRotation(ctx context.Context, inUse []byte) {
+	ticker := time.NewTicker(min(w.recheck, failingRecheck))
+	defer ticker.Stop()
+	for checked := time.Now(); ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if w.Services().Failure == "" && time.Since(checked) < w.recheck {
+			continue
+		}
+		checked = time.Now()
+		// A connection that works is worth keeping when the Secret cannot be read.
+		if latest, err := w.kubeconfig(ctx); err == nil && !bytes.Equal(latest, inUse) {
+			return
+		}
+	}
+}

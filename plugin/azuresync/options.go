@@ -1,0 +1,169 @@
+package azuresync
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"math"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/validation"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
+	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
+	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
+)
+
+type option = corefile.Option[*config]
+
+var options = corefile.Options[*config]{
+	"resource_group":       word("NAME", plan.CheckGroupName, func(cfg *config) *string { return &cfg.BaseGroup.Name }),
+	"subscription":         word("ID", plan.CheckSubscription, func(cfg *config) *string { return &cfg.BaseGroup.Subscription }),
+	"cluster_subscription": word("ID", plan.CheckSubscription, func(cfg *config) *string { return &cfg.Subscription }),
+	"location":             word("NAME", checkLocation, func(cfg *config) *string { return &cfg.Location }),
+	"owner":                word("ID", checkOwner, func(cfg *config) *string { return &cfg.Owner }),
+
+	"management_cluster": object(func(cfg *config) *capi.Key { return &cfg.Management }),
+	"identity":           object(func(cfg *config) *capi.Key { return &cfg.Identity }),
+	"lease":              object(func(cfg *config) *capi.Key { return &cfg.lease }),
+
+	"resync":         duration(func(cfg *config) *time.Duration { return &cfg.Resync }),
+	"delete_timeout": duration(func(cfg *config) *time.Duration { return &cfg.DeleteTimeout }),
+
+	"cloud":            withArgs("public|usgov|china, or: cloud ARM_URL AUTHORITY_URL [CA_FILE]", 1, 3, (*config).setCloud),
+	"kubeconfig":       withArgs("FILE [CONTEXT]", 1, 2, (*config).setKubeconfig),
+	"selector":         withArgs("LABELS", 1, corefile.Many, (*config).setSelector),
+	"managed_identity": withArgs("[CLIENT_ID]", 0, 1, (*config).setManagedIdentity),
+	"ttl":              withArgs("SECONDS", 1, 1, (*config).setTTL),
+	"adopt":            withArgs("[OLD_OWNER...]", 0, corefile.Many, (*config).setAdopt),
+	"serve":            withArgs("[only]", 0, 1, (*config).setServe),
+
+	"dry_run": {Set: func(cfg *config, _ []string) error { cfg.DryRun = true; return nil }},
+	"release": {Set: func(cfg *config, _ []string) error { cfg.Release = true; return nil }},
+}
+
+// withArgs refuses an empty argument. From a variable that is not set, it would
+// otherwise select every Cluster, or name the node's own identity.
+func withArgs(usage string, least, most int, set func(*config, []string) error) option {
+	return option{Usage: usage, MinArgs: least, MaxArgs: most, Set: func(cfg *config, args []string) error {
+		if slices.Contains(args, "") {
+			return corefile.ErrEmpty
+		}
+		return set(cfg, args)
+	}}
+}
+
+func word(usage string, check func(string) error, field func(*config) *string) option {
+	return withArgs(usage, 1, 1, func(cfg *config, args []string) error {
+		*field(cfg) = args[0]
+		return check(args[0])
+	})
+}
+
+func object(field func(*config) *capi.Key) option {
+	return withArgs("NAMESPACE/NAME", 1, 1, func(cfg *config, args []string) error {
+		namespace, name, _ := strings.Cut(args[0], "/")
+		if len(validation.IsDNS1123Label(namespace))+len(validation.IsDNS1123Subdomain(name)) > 0 {
+			return fmt.Errorf("%q is not an object's NAMESPACE/NAME", args[0])
+		}
+		*field(cfg) = capi.Key{Namespace: namespace, Name: name}
+		return nil
+	})
+}
+
+func duration(field func(*config) *time.Duration) option {
+	return withArgs("DURATION", 1, 1, func(cfg *config, args []string) error {
+		// The upper bound keeps sums of durations from overflowing.
+		d, err := time.ParseDuration(args[0])
+		if err != nil || d < time.Second || d > 365*24*time.Hour {
+			return fmt.Errorf("%q is not a duration from 1s to a year, such as 90s or 5m", args[0])
+		}
+		*field(cfg) = d
+		return nil
+	})
+}
+
+var (
+	ownerForm    = regexp.MustCompile(`^[0-9A-Za-z][-0-9A-Za-z_.]{0,252}$`)
+	locationForm = regexp.MustCompile(`^[A-Za-z][0-9A-Za-z ]*$`)
+)
+
+func checkOwner(id string) error {
+	if !ownerForm.MatchString(id) {
+		return fmt.Errorf("%q is not an owner: use letters, digits, dots, hyphens and underscores", id)
+	}
+	return nil
+}
+
+func checkLocation(name string) error {
+	if !locationForm.MatchString(name) {
+		return fmt.Errorf("%q is not a location such as westeurope", name)
+	}
+	return nil
+}
+
+func (cfg *config) setCloud(args []string) error {
+	if len(args) == 1 {
+		var known bool
+		if cfg.cloud, known = azure.Stock[args[0]]; !known {
+			return errors.New("write public, usgov or china, or: cloud ARM_URL AUTHORITY_URL [CA_FILE]")
+		}
+		cfg.caFile = ""
+		return nil
+	}
+	for i, name := range []string{"ARM_URL", "AUTHORITY_URL"} {
+		// The URL is not quoted, since it may hold a password.
+		if u, err := url.Parse(args[i]); err != nil || u.Scheme != "https" || u.Host == "" || u.User != nil || u.RawQuery != "" {
+			return fmt.Errorf("%s must be an https URL, with no user or query", name)
+		}
+	}
+	cfg.cloud = azure.Environment{ARMURL: strings.TrimSuffix(args[0], "/"), AuthorityURL: args[1]}
+	cfg.caFile = cmp.Or(args[2:]...)
+	return nil
+}
+
+func (cfg *config) setKubeconfig(args []string) error {
+	cfg.connection.Kubeconfig, cfg.connection.Context = args[0], cmp.Or(args[1:]...)
+	return nil
+}
+
+func (cfg *config) setSelector(args []string) (err error) {
+	cfg.Selector, err = kubeclient.ParseSelector(args)
+	return err
+}
+
+func (cfg *config) setManagedIdentity(args []string) error {
+	cfg.Credentials.Base = azure.Credential{Managed: true, ClientID: cmp.Or(args...)}
+	return nil
+}
+
+func (cfg *config) setTTL(args []string) (err error) {
+	if cfg.TTL, err = strconv.ParseInt(args[0], 10, 32); err != nil || cfg.TTL < 1 {
+		return fmt.Errorf("%q is not a whole number from 1 to %d", args[0], math.MaxInt32)
+	}
+	return nil
+}
+
+func (cfg *config) setAdopt(owners []string) error {
+	for _, owner := range owners {
+		if err := checkOwner(owner); err != nil {
+			return err
+		}
+	}
+	cfg.Adopt, cfg.Former = true, append(cfg.Former, owners...)
+	return nil
+}
+
+func (cfg *config) setServe(args []string) error {
+	if cfg.serve, cfg.serveOnly = true, len(args) > 0; cfg.serveOnly && args[0] != "only" {
+		return fmt.Errorf("unexpected %q; write: serve [only]", args[0])
+	}
+	return nil
+}
