@@ -16,6 +16,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
@@ -86,13 +87,25 @@ func parse(c *caddy.Controller) (*config, error) {
 		return nil, err
 	}
 	// The upstreams come last, since the resolver option says how to look them up.
-	if err := cfg.setSources(args[1:]); err != nil {
+	if err := cfg.setSources(args[1:], cfg.lookUp(c)); err != nil {
 		return nil, here.Errorf("%w", err)
 	}
 	return cfg, cfg.checkCombinations()
 }
 
-func (cfg *config) setSources(args []string) error {
+// lookUp asks no one while the Corefile is only being checked. Any address of the right family will do then.
+func (cfg *config) lookUp(c *caddy.Controller) targets.LookUp {
+	check, checking := lifecycle.Checking(c)
+	if !checking {
+		return targets.Through(cfg.resolvers)
+	}
+	return func(name string) ([]netip.Addr, error) {
+		check.NotLookedUp(name)
+		return []netip.Addr{cmp.Or(cfg.link.Source, netip.IPv4Unspecified())}, nil
+	}
+}
+
+func (cfg *config) setSources(args []string, lookUp targets.LookUp) error {
 	if len(args) > maxArguments {
 		return fmt.Errorf("%q is one upstream too many; %d may be listed", args[maxArguments], maxArguments)
 	}
@@ -101,7 +114,7 @@ func (cfg *config) setSources(args []string) error {
 		if arg == "" {
 			return corefile.ErrEmpty
 		}
-		source, err := targets.Parse(arg, cfg.resolvers)
+		source, err := targets.Parse(arg, lookUp)
 		if err != nil {
 			return err
 		}

@@ -3,7 +3,6 @@
 package corefile
 
 import (
-	"errors"
 	"fmt"
 	"maps"
 	"math"
@@ -95,7 +94,14 @@ func (options Options[C]) set(config C, word string, args []string) error {
 }
 
 // ErrEmpty is for an argument that is the empty string.
-var ErrEmpty = errors.New("an argument is empty; is an environment variable not set?")
+var ErrEmpty error = emptyError{}
+
+type emptyError struct{}
+
+func (emptyError) Error() string { return "an argument is empty; is an environment variable not set?" }
+
+// Lacks tells coredns -validate that the pod may have what is missing.
+func (emptyError) Lacks() string { return "value" }
 
 // Zones expands CIDRs like CoreDNS's own helper, but does not pass over what it cannot read.
 func Zones(args []string) (list zones.List, err error) {

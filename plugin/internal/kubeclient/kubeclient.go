@@ -26,7 +26,14 @@ type Options struct {
 }
 
 // ErrNotInPod is returned when the options name no server and there is no service account.
-var ErrNotInPod = errors.New("not running in a pod")
+var ErrNotInPod error = notInPodError{}
+
+type notInPodError struct{}
+
+func (notInPodError) Error() string { return "not running in a pod" }
+
+// Lacks tells coredns -validate that the pod has what is missing.
+func (notInPodError) Lacks() string { return "pod" }
 
 // Config reads the files that the options name. It contacts nothing.
 func (o Options) Config() (*rest.Config, error) {

@@ -101,6 +101,10 @@ type waitsKey string
 // Sibling returns the place of another directive in c's server block, if it is there.
 // Unlike the list of handlers, this is known during set-up, when an error has no side effects yet.
 func Sibling(c *caddy.Controller, directive string) (corefile.Place, bool) {
+	if check, checking := Checking(c); checking {
+		file, line, found := check.Sibling(directive)
+		return corefile.Place{File: file, Line: line}, found
+	}
 	instance := instanceOf(c)
 	if instance == nil {
 		return corefile.Place{}, false

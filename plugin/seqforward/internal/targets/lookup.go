@@ -16,6 +16,14 @@ const (
 	systemTimeout   = 10 * time.Second
 )
 
+// LookUp returns the addresses of a fully qualified name.
+type LookUp func(name string) ([]netip.Addr, error)
+
+// Through looks names up through resolvers, or with none through the system's.
+func Through(resolvers []netip.AddrPort) LookUp {
+	return func(name string) ([]netip.Addr, error) { return lookUp(name, resolvers) }
+}
+
 // lookUp returns the addresses from the first resolver that has any.
 func lookUp(name string, resolvers []netip.AddrPort) ([]netip.Addr, error) {
 	if len(resolvers) == 0 {

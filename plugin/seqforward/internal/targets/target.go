@@ -68,8 +68,8 @@ var defaultPorts = map[string]string{
 	transport.DNS: transport.Port, transport.TLS: transport.TLSPort, transport.HTTPS: transport.HTTPSPort, transport.QUIC: transport.QUICPort,
 }
 
-// Parse reads one TO argument. It looks a host name up through resolvers, or with none through the system's.
-func Parse(arg string, resolvers []netip.AddrPort) (Source, error) {
+// Parse reads one TO argument. It calls lookUp only for a host name.
+func Parse(arg string, lookUp LookUp) (Source, error) {
 	scheme, rest, hasScheme := strings.Cut(arg, "://")
 	if !hasScheme {
 		scheme, rest = transport.DNS, arg
@@ -100,7 +100,7 @@ func Parse(arg string, resolvers []netip.AddrPort) (Source, error) {
 		return Source{}, fmt.Errorf("%q is not an IP address, a host name or a file", arg)
 	}
 
-	addrs, err := lookUp(dns.Fqdn(host), resolvers)
+	addrs, err := lookUp(dns.Fqdn(host))
 	if err != nil {
 		return Source{}, fmt.Errorf("%q is no file, and as a host name it does not resolve: %w", arg, err)
 	}

@@ -63,7 +63,7 @@ func TestParse(t *testing.T) {
 		"/no/resolv.conf":             "open /no/resolv.conf: no such file",
 		"absent.test":                 `"absent.test" is no file, and as a host name it does not resolve`,
 	} {
-		source, err := Parse(arg, resolvers)
+		source, err := Parse(arg, Through(resolvers))
 		if got := fmt.Sprint(source.Targets); err == nil && got != want || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %s, %v; want %s", arg, got, err, want)
 		}
@@ -73,7 +73,7 @@ func TestParse(t *testing.T) {
 func TestListDropsDuplicates(t *testing.T) {
 	var sources []Source
 	for arg := range strings.FieldsSeq("192.0.2.2 192.0.2.1 dns://192.0.2.2:53 tls://192.0.2.2:53 ::ffff:192.0.2.1") {
-		source, err := Parse(arg, nil)
+		source, err := Parse(arg, Through(nil))
 		if err != nil {
 			t.Fatal(err)
 		}
