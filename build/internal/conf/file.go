@@ -1,0 +1,142 @@
+// Package conf reads a Corefile as CoreDNS does, but remembers where each word stands
+// and what only a pod could fill in. So it can be reported on, and edited in place.
+package conf
+
+import (
+	"slices"
+
+	"github.com/coredns/caddy/caddyfile"
+)
+
+// File is a Corefile, with its imports followed.
+type File struct {
+	Name, Text string
+	Blocks     []*Block
+	// Spare holds the snippets that nothing here imports, each as a partial block.
+	Spare []*Block
+	// Unseen are the imports, outside any block, of files that are not here.
+	Unseen []Word
+}
+
+// Block is a server block.
+type Block struct {
+	Keys    []Word
+	Stanzas []Stanza
+	// Unseen are the imports, anywhere in the block, of files that are not here.
+	Unseen []Word
+	Braced bool
+}
+
+// Partial reports whether these are only some stanzas of a block that is written elsewhere.
+func (b *Block) Partial() bool { return len(b.Keys) == 0 }
+
+// Named returns the stanzas of the directives, in the order in which they are written.
+func (b *Block) Named(directives ...string) []Stanza {
+	return slices.DeleteFunc(slices.Clone(b.Stanzas), func(s Stanza) bool { return !slices.Contains(directives, s.Name()) })
+}
+
+// Stanza is a directive with its arguments and its braces.
+type Stanza []Word
+
+// Name returns the directive.
+func (s Stanza) Name() string { return s[0].Text }
+
+// Args returns the words between the directive and the braces.
+func (s Stanza) Args() []Word {
+	if open := s.open(); open >= 0 {
+		return s[1:open]
+	}
+	return s[1:]
+}
+
+func (s Stanza) open() int { return slices.IndexFunc(s, func(w Word) bool { return w.Text == "{" }) }
+
+func (s Stanza) close() int {
+	for i, w := range slices.Backward(s) {
+		if w.Text == "}" {
+			return i
+		}
+	}
+	return len(s)
+}
+
+// Option is a line between a stanza's braces.
+type Option []Word
+
+// Name returns the first word.
+func (o Option) Name() string { return o[0].Text }
+
+// Options returns the options with the given names, or with none given, all.
+func (s Stanza) Options(names ...string) (options []Option) {
+	open := s.open()
+	if open < 0 {
+		return nil
+	}
+	depth := 0
+	for i := open + 1; i < s.close(); i++ {
+		if len(options) == 0 || depth == 0 && !s[i].continuesLineOf(s[i-1]) {
+			options = append(options, nil)
+		}
+		options[len(options)-1] = append(options[len(options)-1], s[i])
+		depth += nesting(s[i])
+	}
+	return slices.DeleteFunc(options, func(o Option) bool { return len(names) > 0 && !slices.Contains(names, o.Name()) })
+}
+
+func nesting(w Word) int {
+	switch w.Text {
+	case "{":
+		return 1
+	case "}":
+		return -1
+	}
+	return 0
+}
+
+// Last returns the last option of that name, which is the one that counts where they do not add up.
+func (s Stanza) Last(name string) (Option, bool) {
+	options := s.Options(name)
+	if len(options) == 0 {
+		return nil, false
+	}
+	return options[len(options)-1], true
+}
+
+// Mentions reports whether any of the texts follows the directive. Some stock
+// plugins take several options from one line, so Options may not show them all.
+func (s Stanza) Mentions(texts ...string) bool {
+	return slices.ContainsFunc(s[1:], func(w Word) bool { return slices.Contains(texts, w.Text) })
+}
+
+// EndsOnLineOf reports whether the closing brace shares the option's line.
+func (s Stanza) EndsOnLineOf(o Option) bool { return s[len(s)-1].continuesLineOf(o[len(o)-1]) }
+
+// Without returns a copy that lacks the words.
+func (s Stanza) Without(words []Word) Stanza {
+	return slices.DeleteFunc(slices.Clone(s), func(w Word) bool {
+		return slices.ContainsFunc(words, func(gone Word) bool { return gone.ID() == w.ID() })
+	})
+}
+
+// With returns a copy in which one word has a fixed text.
+func (s Stanza) With(word Word, text string) Stanza {
+	s = slices.Clone(s)
+	for i := range s {
+		if s[i].ID() == word.ID() {
+			s[i].Text, s[i].Unset = text, ""
+		}
+	}
+	return s
+}
+
+// Tokens returns the stanza as a plugin's set-up takes it.
+func (s Stanza) Tokens() []caddyfile.Token {
+	tokens := make([]caddyfile.Token, len(s))
+	for i, w := range s {
+		tokens[i] = caddyfile.Token{File: w.File, Line: w.Line, Text: w.Text}
+	}
+	return tokens
+}
+
+// Written returns words of the file's own text as they stand there, and so shows no value from the environment.
+func (f *File) Written(words []Word) string { return f.Text[words[0].start:words[len(words)-1].end] }
