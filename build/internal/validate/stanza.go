@@ -1,0 +1,132 @@
+package validate
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"unicode"
+
+	"github.com/fleetdns/fleetdns/build/internal/conf"
+)
+
+// checkStanza sets a stanza up, and after each option that fails, again without it. It returns what is left
+// of the stanza, and whether that is sound: it can be set up, or lacks only what the pod has.
+func (b *block) checkStanza(whole *instance, written conf.Stanza) (_ conf.Stanza, sound bool) {
+	b.warnOfUnset(written)
+	doubt := doubt{args: hasUnset(written.Args())}
+	s := b.withStandIns(written)
+	for {
+		result := whole.scratch(b).setUp(b, s)
+		b.relay(s, result)
+		if result.err == nil {
+			return s, true
+		}
+		b.incomplete[s.Name()] = true
+
+		at, cause, located := locate(result.err.Error(), s)
+		option := optionAt(s, at)
+		if !located {
+			if option = optionAt(s, result.cursor); option != nil && result.cursor != at {
+				cause += " (at " + result.cursor.String() + ")"
+			}
+		}
+		if unset := slices.IndexFunc(s.Options(), func(o conf.Option) bool { return hasUnset(o) }); option == nil && unset >= 0 {
+			// The empty value may be what failed, once all options were read.
+			option = s.Options()[unset]
+			s, doubt.leftOut = s.Without(option), append(doubt.leftOut, option.Name())
+			continue
+		}
+
+		lacking := onlyInPod(result.err, s)
+		switch {
+		case hasUnset(option) && !misspelt.MatchString(cause):
+		case isNotInPod(result.err) && len(doubt.leftOut) > 0:
+		case lacking:
+			b.notes.Add(at, conf.Warning, "%s: %s", s.Name(), describeLack(result.err, cause))
+		case !doubt.explains(s, option, cause):
+			b.notes.Add(at, conf.Error, "%s: %s", s.Name(), cause)
+		}
+		if option == nil {
+			return s, lacking
+		}
+		s, doubt.leftOut = s.Without(option), append(doubt.leftOut, option.Name())
+	}
+}
+
+// misspelt matches the errors that no value of a variable would mend.
+var misspelt = regexp.MustCompile(`unknown (property|option)|: unexpected "[^"]`)
+
+// doubt is how the stanza that is set up differs from the one that the pod will see.
+type doubt struct {
+	args    bool     // some are stand-ins
+	leftOut []string // options
+}
+
+// explains reports whether the difference may be the cause of an error, in an option or with nil in the whole stanza.
+func (d doubt) explains(s conf.Stanza, option conf.Option, cause string) bool {
+	if misspelt.MatchString(cause) {
+		return false
+	}
+	if option == nil && !slices.Contains(takeStandIns, s.Name()) {
+		return d.args || len(d.leftOut) > 0
+	}
+	return strings.Contains(cause, standInZone) || slices.ContainsFunc(d.leftOut, func(name string) bool {
+		// tls:// in a message is not the tls option, which nothing depends on.
+		return name != "tls" && (option == nil || name != option.Name()) && slices.Contains(strings.FieldsFunc(cause, isNotInName), name)
+	})
+}
+
+func isNotInName(r rune) bool { return r != '_' && !unicode.IsLetter(r) }
+
+func hasUnset(words []conf.Word) bool {
+	return slices.ContainsFunc(words, func(w conf.Word) bool { return w.Unset != "" })
+}
+
+func (b *block) warnOfUnset(s conf.Stanza) {
+	for _, w := range s {
+		if w.Unset != "" {
+			b.notes.Add(w.Place, conf.Warning, "%s: $%s is not set here, so what depends on it is not checked", s.Name(), w.Unset)
+		}
+	}
+}
+
+// relay passes on what a plugin said during its set-up.
+func (b *block) relay(s conf.Stanza, result outcome) {
+	for _, warning := range result.warnings {
+		at, text, _ := locate(warning, s)
+		b.notes.Add(at, conf.Warning, "%s: %s", s.Name(), text)
+	}
+	for _, name := range result.notLookedUp {
+		b.notLookedUp(s, name)
+	}
+}
+
+func optionAt(s conf.Stanza, at conf.Place) conf.Option {
+	for _, option := range s.Options() {
+		if slices.ContainsFunc(option, func(w conf.Word) bool { return w.Place == at }) {
+			return option
+		}
+	}
+	return nil
+}
+
+var pluginPrefix = regexp.MustCompile(`^(plugin/\w+: )+`)
+
+// locate takes the place out of a plugin's message. If there is none, it gives the stanza's.
+func locate(message string, s conf.Stanza) (at conf.Place, cause string, located bool) {
+	at, cause = s[0].Place, pluginPrefix.ReplaceAllString(message, "")
+	for _, w := range s {
+		if before, after, found := strings.Cut(cause, w.File+":"+strconv.Itoa(w.Line)+" - "); found {
+			at, cause, located = w.Place, before+strings.TrimPrefix(after, "Error during parsing: "), true
+			break
+		}
+	}
+	// Errors quote the last token that was read, which in tsig may be a key.
+	for _, secret := range s.Options("secret") {
+		if last := secret[len(secret)-1]; len(secret) > 1 && last.Text != "" {
+			cause = strings.ReplaceAll(cause, "'"+last.Text+"'", "the secret")
+		}
+	}
+	return at, strings.Join(strings.Fields(cause), " "), located
+}
