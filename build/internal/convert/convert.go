@@ -1,0 +1,147 @@
+// Package convert rewrites a Corefile from the stock plugins to ours, and back.
+// It changes single words and lines, so comments and layout stay.
+package convert
+
+import (
+	"slices"
+
+	"github.com/fleetdns/fleetdns/build/internal/conf"
+	"github.com/fleetdns/fleetdns/build/internal/validate"
+)
+
+const (
+	stockRecords, ourRecords = "kubernetes", "clusterrecords"
+	stockForward, ourForward = "forward", "seqforward"
+)
+
+// rewrite is a Corefile that is being changed, in either direction.
+type rewrite struct {
+	file   *conf.File
+	editor *conf.Editor
+	notes  conf.Notes
+	// blocks include the snippets that only the pod may import.
+	blocks []*conf.Block
+}
+
+func newRewrite(f *conf.File) *rewrite {
+	return &rewrite{file: f, editor: f.Edit(), blocks: slices.Concat(f.Blocks, f.Spare)}
+}
+
+// ToOurs returns the Corefile with our plugins wherever they can take over, and a note on each decision.
+func ToOurs(f *conf.File) (string, conf.Notes) {
+	r := newRewrite(f)
+
+	// A stanza in a snippet changes in every block that imports it, or in none.
+	stays := reasons{}
+	for _, b := range r.blocks {
+		for _, s := range b.Named(stockRecords) {
+			stays.add(s, r.whyRecordsStay(b, s))
+		}
+		for _, s := range b.Named(stockForward) {
+			stays.add(s, r.whyForwardStays(b, s))
+		}
+	}
+	for settled := -1; settled != len(stays); {
+		settled = len(stays)
+		for _, b := range r.blocks {
+			keepRouting(b, stays)
+		}
+	}
+
+	for _, b := range r.blocks {
+		for _, s := range b.Named(stockRecords, stockForward) {
+			switch reason, kept := stays[s[0].ID()]; {
+			case kept:
+				r.notes.Add(s[0].Place, conf.Kept, "%s stays: %s", s.Name(), reason)
+			case s.Name() == stockRecords:
+				r.convertRecords(b, s)
+			default:
+				r.convertForward(s)
+			}
+		}
+	}
+	return r.editor.String(), r.notes
+}
+
+// reasons holds why stanzas stay as they are.
+type reasons map[conf.ID]string
+
+func (rs reasons) has(s conf.Stanza) bool { return rs[s[0].ID()] != "" }
+
+func (rs reasons) add(s conf.Stanza, reason string) {
+	if reason != "" && !rs.has(s) {
+		rs[s[0].ID()] = reason
+	}
+}
+
+// whyNot returns what stops a stanza from becoming one of ours without the surplus words, or "".
+// Our plugin's own set-up decides, so that no Corefile is turned into one that we refuse.
+func (r *rewrite) whyNot(b *conf.Block, s conf.Stanza, ours string, surplus []conf.Word) string {
+	switch {
+	case !r.editable(s...):
+		return "it is in an imported file, and only " + r.file.Name + " is rewritten"
+	case s[0].Variable:
+		return "its name comes from the environment"
+	case slices.ContainsFunc(surplus, func(w conf.Word) bool { return !w.Beside(s[0]) }):
+		return "an option that it imports would have to change, and other stanzas may import that too"
+	case slices.ContainsFunc(b.Unseen, func(w conf.Word) bool { return within(s, w) }):
+		return "it imports options that are not here, and " + ours + " may not take them"
+	}
+
+	converted := s.Without(surplus).With(s[0], ours)
+	if cause, refused := validate.Refusal(b, converted); refused {
+		return "the result would be refused: " + cause
+	}
+	for _, w := range converted {
+		if w.Unset == "" || isClusterDomain(s, w) {
+			continue
+		}
+		// Where stock starts without the variable, the pod may not set it either.
+		if _, needed := validate.Refusal(b, s.With(w, w.Text)); !needed {
+			if cause, refused := validate.Refusal(b, converted.With(w, w.Text)); refused {
+				return "if the pod does not set $" + w.Unset + " the result would be refused; set it as the pod does, and convert again: " + cause
+			}
+		}
+	}
+	return ""
+}
+
+func within(s conf.Stanza, w conf.Word) bool {
+	return w.Beside(s[0]) && s[0].Line <= w.Line && w.Line <= s[len(s)-1].Line
+}
+
+func (r *rewrite) rename(s conf.Stanza, to, effect string) {
+	r.editor.Replace(to, s[0])
+	r.notes.Add(s[0].Place, conf.Changed, "%s becomes %s: %s", s.Name(), to, effect)
+}
+
+// editable reports whether words begin and end in one stretch of the text that is printed.
+func (r *rewrite) editable(words ...conf.Word) bool {
+	return words[0].File == r.file.Name && words[0].Beside(words[len(words)-1])
+}
+
+func (r *rewrite) drop(words []conf.Word, reason string) {
+	if r.editable(words...) {
+		r.editor.Remove(words)
+		r.notes.Add(words[0].Place, conf.Dropped, "%s: %s", r.file.Written(words), reason)
+	}
+}
+
+func (r *rewrite) replace(words []conf.Word, text, reason string) {
+	if r.editable(words...) {
+		r.editor.Replace(text, words...)
+		r.notes.Add(words[0].Place, conf.Changed, "%s becomes %s: %s", r.file.Written(words), text, reason)
+	}
+}
+
+func variable(words []conf.Word) bool {
+	return slices.ContainsFunc(words, func(w conf.Word) bool { return w.Variable })
+}
+
+// value returns the first argument of the last option of that name.
+func value(s conf.Stanza, name string) (conf.Word, bool) {
+	if option, found := s.Last(name); found && len(option) > 1 {
+		return option[1], true
+	}
+	return conf.Word{}, false
+}

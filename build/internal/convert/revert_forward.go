@@ -1,0 +1,131 @@
+package convert
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/fleetdns/fleetdns/build/internal/conf"
+)
+
+// lostOptions are those of seqforward that forward lacks.
+var lostOptions = map[string]string{
+	"pin": "these names can now reach a later upstream; to prevent that, give each zone a forward of its own, " +
+		"above this one, with only the first upstream",
+	"silence":      "forward gives each question its read_timeout, 2s by default, before it asks the next upstream",
+	"fallback_ttl": "forward leaves the TTLs of later upstreams as they are",
+}
+
+func (r *rewrite) revertForward(s conf.Stanza) {
+	r.rename(s, stockForward, "a question waits for read_timeout, 2s by default, whether an upstream is silent or slow")
+	for _, option := range s.Options() {
+		if reason, lost := lostOptions[option.Name()]; lost {
+			r.drop(option, reason)
+		}
+	}
+	for _, option := range s.Options("patience") {
+		r.replace(option[:1], "read_timeout", "a silent upstream now costs that long too")
+	}
+
+	failovers := s.Options("failover")
+	for i, option := range slices.Backward(failovers) {
+		if strings.EqualFold(conf.Join(option[1:]), "none") {
+			for _, cancelled := range failovers[:i] {
+				r.drop(cancelled, "a later failover none cancels it")
+			}
+			r.drop(option, "nothing is lost, since that is what forward does by default")
+			break
+		}
+	}
+
+	var added []string
+	if !hasOneAddress(s) {
+		if _, found := s.Last("policy"); !found {
+			added = append(added, "policy sequential")
+		}
+		if len(failovers) == 0 {
+			added = append(added, "failover "+defaultFailover)
+		}
+	}
+	for _, option := range added {
+		r.notes.Add(s[0].Place, conf.Changed, "%s is added, since that is what %s does by default", option, ourForward)
+	}
+	r.editor.Finish(s, added...)
+	if len(s.Args()) > 0 {
+		r.warnOfCertificateNames(s)
+	}
+}
+
+// closeForwards mends a forward that takes its closing brace for an argument, which works only while no other follows.
+func (r *rewrite) closeForwards(b *conf.Block) {
+	for _, s := range b.Named(stockForward) {
+		if options := s.Options(); len(b.Named(ourForward)) > 0 && len(options) > 0 && s.EndsOnLineOf(options[len(options)-1]) && r.editable(s...) {
+			r.editor.Finish(s)
+			r.notes.Add(s[0].Place, conf.Changed, "the closing brace gets a line of its own, so that another forward can follow")
+		}
+	}
+}
+
+// placeForwards keeps each name going where it went. It comes last, since it moves whole stanzas.
+func (r *rewrite) placeForwards() {
+	placed := map[conf.ID]bool{}
+	for _, b := range r.blocks {
+		anchor, misplaced := r.misplaced(b)
+		for _, s := range b.Named(ourForward) {
+			if placed[s[0].ID()] || !r.editable(s...) {
+				continue
+			}
+			placed[s[0].ID()] = true
+			switch {
+			case slices.ContainsFunc(misplaced, func(other conf.Stanza) bool { return other[0] == s[0] }):
+				r.notes.Add(s[0].Place, conf.Changed, "it moves below the forward at %s, which was asked first and still is", anchor[0].Place)
+				r.rewriteAfter(anchor, s)
+			case len(fromZones(s)) > 1:
+				r.rewriteAfter(s, s)
+			}
+		}
+	}
+}
+
+// misplaced returns a block's last forward, and the seqforward stanzas that must move below it.
+func (r *rewrite) misplaced(b *conf.Block) (anchor conf.Stanza, stanzas []conf.Stanza) {
+	var above []conf.Stanza
+	overtakes := false
+	for _, s := range b.Named(stockForward, ourForward) {
+		if s.Name() == ourForward {
+			above = append(above, s)
+			continue
+		}
+		anchor, stanzas = s, above
+		overtakes = overtakes || slices.ContainsFunc(above, func(ours conf.Stanza) bool { return overlap(ours, s) })
+		if handsOver(s) && len(b.Named(ourForward)) > 0 {
+			r.notes.Add(s[0].Place, conf.Warning, "this forward may now hand questions to what was %s", ourForward)
+		}
+	}
+	for _, s := range b.Named(ourForward) {
+		if len(b.Unseen) > 0 {
+			r.notes.Add(s[0].Place, conf.Warning, "a forward in %s was asked before this stanza, and now is only if it is imported above it", b.Unseen[0].Text)
+		}
+	}
+	if !overtakes {
+		return nil, nil
+	}
+	if slices.ContainsFunc(append([]conf.Stanza{anchor}, stanzas...), func(s conf.Stanza) bool { return s[0].Imported() || !r.editable(s...) }) {
+		r.notes.Add(stanzas[0][0].Place, conf.Warning, "this now takes names that went to a forward further down; move it, or its import, below %s", anchor[0].Place)
+		return nil, nil
+	}
+	return anchor, stanzas
+}
+
+// rewriteAfter writes a stanza after another, once for each of its zones, since forward takes only the first zone of a CIDR.
+func (r *rewrite) rewriteAfter(anchor, s conf.Stanza) {
+	text, zones := r.editor.Take(s), fromZones(s)
+	if len(zones) <= 1 {
+		r.editor.PutAfter(anchor, text)
+		return
+	}
+	from := r.file.Written(s[1:2])
+	r.notes.Add(s[0].Place, conf.Changed, "%s becomes %d stanzas, since forward takes only the first zone of a CIDR", from, len(zones))
+	for _, zone := range zones {
+		r.editor.PutAfter(anchor, strings.Replace(text, from, strings.TrimSuffix(zone, "."), 1))
+	}
+}
