@@ -35,6 +35,7 @@ test: test-unit test-e2e ## Run all tests; fetches etcd and kube-apiserver if ne
 test-unit: ## Run the tests that need no server
 	CGO_ENABLED=1 go test -race -vet=off ./plugin/... ./build/plugingen
 	go test -vet=off -run Allocation ./plugin/clusterrecords
+	go test -vet=off ./build/internal/...
 
 test-e2e: coredns ## Run the built binary against a real API server
 	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -timeout=20m ./test/...

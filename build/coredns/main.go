@@ -5,9 +5,12 @@ package main
 
 import (
 	"log"
+	"os"
 
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/coremain"
+
+	"github.com/fleetdns/fleetdns/build/internal/cli"
 )
 
 const version = "0.1.0"
@@ -25,6 +28,9 @@ func main() {
 	coremain.GitCommit = "fleetdns-" + version
 	if commit != "" {
 		coremain.GitCommit += "+" + commit
+	}
+	if status, ran := cli.Run(); ran {
+		os.Exit(status)
 	}
 	coremain.Run()
 }
