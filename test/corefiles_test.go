@@ -5,12 +5,14 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
 	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/fleetdns/fleetdns/test/internal/coredns"
 	"github.com/fleetdns/fleetdns/test/internal/kubeapi"
 )
 
@@ -43,9 +45,10 @@ func readFile(t *testing.T, path string) string {
 	return string(text)
 }
 
-func TestCorefilesRunAfterTheChangeOfOneWord(t *testing.T) {
-	t.Parallel()
-	paths := []string{"testdata/legacy.Corefile"}
+// sampleCorefiles are the project's own, and those of FLEETDNS_TESTDATA.
+func sampleCorefiles(t *testing.T) []string {
+	t.Helper()
+	paths := []string{"testdata/legacy.Corefile", "testdata/sequential.Corefile"}
 	if dir := os.Getenv("FLEETDNS_TESTDATA"); dir != "" {
 		if !filepath.IsAbs(dir) {
 			dir = filepath.Join(projectRoot, dir)
@@ -56,22 +59,80 @@ func TestCorefilesRunAfterTheChangeOfOneWord(t *testing.T) {
 		}
 		paths = append(paths, more...)
 	}
+	return paths
+}
 
+var obsoleteOption = regexp.MustCompile(`(?m)^\s*(upstream|resyncperiod)\b`)
+
+// TestCorefilesThereAndBack takes each Corefile the way of an operator: on stock, on our binary, converted, and reverted.
+func TestCorefilesThereAndBack(t *testing.T) {
+	t.Parallel()
 	ns, user, upstream := newNamespace(t, nil), stockUser(t), startUpstream(t)
 	web := ns.service("web")
-	for _, path := range paths {
+	// The rewriting comes after the tools, which so get each file as its users have it.
+	moved := func(corefile string) string {
+		return regexp.MustCompile(`(?m)^\s*kubernetes\b.*\{$`).ReplaceAllString(
+			onLoopback(corefile, user.Kubeconfig, upstream), "$0\nstartup_timeout 1m\nkubeconfig "+user.Kubeconfig)
+	}
+	answers := func(t *testing.T, binary, corefile string) (summaries []string) {
+		t.Helper()
+		dns := coredns.New(t).Start(binary, moved(corefile))
+		dns.Await(ns.fqdn("web")+" A", web.Spec.ClusterIP)
+		dns.Expect(web.Spec.ClusterIP+" PTR", ns.fqdn("web"))
+		dns.Expect("example.org A", outsideAddr)
+		dns.Expect(outsideAddr+" PTR", "example.org.")
+		for _, question := range []string{
+			ns.fqdn("web") + " SRV", ns.fqdn("web") + " AAAA", ns.fqdn("absent") + " A", "10-1-2-3." + ns.name + ".pod.cluster.local A",
+			"www.example.org A", "absent.test A", "servfail.test A", "a.b.c.d.internal.cloudapp.net A",
+		} {
+			reply := dns.Ask(question)
+			summary := fmt.Sprint(question, ": ", coredns.Short(reply), " AA ", reply.Authoritative)
+			for _, rr := range reply.Answer {
+				summary += fmt.Sprint(" TTL ", rr.Header().Ttl)
+			}
+			summaries = append(summaries, summary)
+		}
+		return summaries
+	}
+
+	for _, path := range sampleCorefiles(t) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
-			corefile := strings.Replace(readFile(t, path), "kubernetes", "clusterrecords", 1)
-			dns := start(t, onLoopback(corefile, user.Kubeconfig, upstream))
-			dns.Await(ns.fqdn("web")+" A", web.Spec.ClusterIP)
-			dns.Expect(web.Spec.ClusterIP+" PTR", ns.fqdn("web"))
-			dns.Expect("example.org A", outsideAddr)
-			dns.Expect(outsideAddr+" PTR", "example.org.")
-			for _, obsolete := range []string{"upstream", "resyncperiod"} {
-				if strings.Contains(corefile, obsolete) {
-					dns.AwaitLog(obsolete+" is obsolete", 1)
+			original := readFile(t, path)
+			converted := mustRun(t, "-convert", original).stdout
+			if !strings.Contains(converted, "clusterrecords") || strings.Contains(converted, "seqforward") != strings.Contains(original, "policy sequential") {
+				t.Errorf("the wrong plugins are in place:\n%s", converted)
+			}
+			if again := mustRun(t, "-convert", converted).stdout; again != converted {
+				t.Errorf("a second -convert gives\n%s", again)
+			}
+			mustRun(t, "-validate", converted)
+			reverted := mustRun(t, "-revert", converted).stdout
+
+			want := answers(t, stockBinary(t), reverted)
+			same := func(what, corefile string) {
+				if got := answers(t, binary, corefile); !slices.Equal(got, want) {
+					t.Errorf("%s:\n got %q\nwant %q, as on stock", what, got, want)
 				}
 			}
+			same("converted", converted)
+
+			if !obsoleteOption.MatchString(original) {
+				// So the answers of stock were those for the original too.
+				if reverted != original {
+					t.Errorf("the way back leads to\n%s", reverted)
+				}
+				mustRun(t, "-validate", original)
+				same("unchanged", original)
+				return
+			}
+			for _, binary := range []string{stockBinary(t), binary} {
+				dns := coredns.New(t)
+				if dns.Launch(binary, moved(original)); dns.AwaitExit() != 1 || !strings.Contains(dns.Log(), "unknown property 'upstream'") {
+					t.Errorf("%s does not refuse the original", binary)
+				}
+			}
+			runTool(t, t.TempDir(), original, "-validate", "-conf", "stdin").expect(t, 1, "unknown property 'upstream'")
+			same("with one word changed", strings.Replace(original, "kubernetes", "clusterrecords", 1))
 		})
 	}
 }
