@@ -48,16 +48,22 @@ func readFile(t *testing.T, path string) string {
 // sampleCorefiles are the project's own, and those of FLEETDNS_TESTDATA.
 func sampleCorefiles(t *testing.T) []string {
 	t.Helper()
-	paths := []string{"testdata/legacy.Corefile", "testdata/sequential.Corefile"}
-	if dir := os.Getenv("FLEETDNS_TESTDATA"); dir != "" {
-		if !filepath.IsAbs(dir) {
-			dir = filepath.Join(projectRoot, dir)
-		}
-		more, _ := filepath.Glob(filepath.Join(dir, "corefiles", "*.Corefile"))
-		if len(more) == 0 {
-			t.Fatalf("FLEETDNS_TESTDATA names %s, which has no corefiles/*.Corefile", dir)
-		}
-		paths = append(paths, more...)
+	return append([]string{"testdata/legacy.Corefile", "testdata/sequential.Corefile"}, testdata(t, "corefiles/*.Corefile")...)
+}
+
+// testdata returns the files of FLEETDNS_TESTDATA that match, which are none only if that is not set.
+func testdata(t *testing.T, pattern string) []string {
+	t.Helper()
+	dir := os.Getenv("FLEETDNS_TESTDATA")
+	if dir == "" {
+		return nil
+	}
+	if !filepath.IsAbs(dir) {
+		dir = filepath.Join(projectRoot, dir)
+	}
+	paths, _ := filepath.Glob(filepath.Join(dir, pattern))
+	if len(paths) == 0 {
+		t.Fatalf("FLEETDNS_TESTDATA names %s, which has no %s", dir, pattern)
 	}
 	return paths
 }

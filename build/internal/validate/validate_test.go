@@ -12,13 +12,14 @@ import (
 	"github.com/coredns/coredns/plugin"
 
 	"github.com/fleetdns/fleetdns/build/internal/conf"
+	_ "github.com/fleetdns/fleetdns/plugin/azuresync"
 	_ "github.com/fleetdns/fleetdns/plugin/clusterrecords"
 	_ "github.com/fleetdns/fleetdns/plugin/seqforward"
 )
 
 func TestMain(m *testing.M) {
 	plugin.Register("stranger", func(*caddy.Controller) error { panic("an unknown plugin was set up") })
-	dnsserver.Directives = append(dnsserver.Directives, "clusterrecords", "seqforward", "stranger")
+	dnsserver.Directives = append(dnsserver.Directives, "clusterrecords", "azuresync", "seqforward", "stranger")
 	os.Exit(m.Run())
 }
 
@@ -63,6 +64,17 @@ func TestErrorsHaveFileLineAndCause(t *testing.T) {
 		"(s) {|cache 0|}|a. {|import s|}|b. {|import s|}":                {"C:2: error: cache"},
 		". {|tsig {|secret k. c2VjcmV0|secret k. c2VjcmV0|}|}":           {"C:4: error: tsig: Wrong argument count or unexpected line ending after the secret"},
 		". {|kubernetes a. {|endpoint 127.0.0.1:1|startup_timeout 0|}|}": {"C:4: error: kubernetes: startup_timeout must be above 0"},
+	})
+}
+
+func TestAzuresync(t *testing.T) {
+	const required = "resource_group dns|management_cluster org/mc"
+	expect(t, map[string][]string{
+		". {|azuresync a.test {|" + required + "|}|}":                                   {"C:2: warning: azuresync: there is no service account"},
+		". {|azuresync a.test {|" + required + "|resync 5|}|}":                          {`C:5: error: azuresync: resync: "5" is not a duration`},
+		". {|azuresync a.test {|resource_group dns|}|}":                                 {"C:2: error: azuresync: management_cluster is required"},
+		". {|azuresync a.test {|" + required + "|cloud https://a https://b /none|}|}":   {"C:5: warning: azuresync: cloud: open /none"},
+		". {|azuresync {$NO} {|resource_group {$NO}|management_cluster {$NO}|ttl 0|}|}": {"C:2: warning", "C:3: warning", "C:4: warning", "C:5: error: azuresync: ttl"},
 	})
 }
 

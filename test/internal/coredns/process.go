@@ -39,10 +39,13 @@ type Process struct {
 	Client
 	// Dir is the working directory, which holds the Corefile.
 	Dir string
+	// Env is the whole environment. No variable of the developer's may lead it to a real cluster, cloud or proxy.
+	Env []string
 
 	t      testing.TB
 	cmd    *exec.Cmd
 	exited chan struct{}
+	killed sync.Once
 	ports  *strings.Replacer
 
 	mu     sync.Mutex // guards output
@@ -100,8 +103,7 @@ func (p *Process) Launch(binary, corefile string) {
 	p.t.Helper()
 	p.WriteFile("Corefile", corefile)
 	cmd := exec.Command(binary, "-conf", "Corefile")
-	// No variable of the developer's may lead it to a real cluster, cloud or proxy.
-	cmd.Dir, cmd.Env = p.Dir, []string{}
+	cmd.Dir, cmd.Env = p.Dir, append([]string{}, p.Env...)
 	p.Run(cmd)
 }
 
@@ -119,8 +121,7 @@ func (p *Process) Run(cmd *exec.Cmd) {
 		_ = cmd.Wait() // AwaitExit reads the status
 	}()
 	p.t.Cleanup(func() {
-		_ = syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) // it may have exited
-		<-p.exited
+		p.Kill()
 		if log := p.Log(); strings.Contains(strings.ToLower(log), "panic") || strings.Contains(log, "DATA RACE") {
 			p.t.Error("CoreDNS panicked or raced")
 		}
@@ -128,6 +129,12 @@ func (p *Process) Run(cmd *exec.Cmd) {
 			p.t.Logf("the log of CoreDNS at %s:\n%s", p.Addr, p.Log())
 		}
 	})
+}
+
+// Kill ends the process with no chance to clean up, and waits until it has gone.
+func (p *Process) Kill() {
+	p.killed.Do(func() { _ = syscall.Kill(-p.cmd.Process.Pid, syscall.SIGKILL) }) // it may have exited
+	<-p.exited
 }
 
 type logWriter struct{ p *Process }

@@ -82,6 +82,15 @@ func Start(cache string) (*Cluster, error) {
 // Stop stops the servers and removes their data.
 func (c *Cluster) Stop() error { return c.env.Stop() }
 
+// AdminKubeconfig returns a kubeconfig that may do anything, and names no file.
+func (c *Cluster) AdminKubeconfig() []byte { return c.env.KubeConfig }
+
+// Install adds CRDs, and waits until they are served.
+func (c *Cluster) Install(crds ...*extensions.CustomResourceDefinition) error {
+	_, err := envtest.InstallCRDs(c.env.Config, envtest.CRDInstallOptions{CRDs: crds, MaxTime: time.Minute})
+	return err
+}
+
 // Permit allows verbs on resources of an API group.
 func Permit(group string, verbs []string, resources ...string) rbac.PolicyRule {
 	return rbac.PolicyRule{APIGroups: []string{group}, Verbs: verbs, Resources: resources}

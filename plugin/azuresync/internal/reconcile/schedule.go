@@ -133,6 +133,9 @@ func (c *Controller) begin(ctx context.Context, j job) *pass {
 			c.untrack(j.cluster)
 		}
 		return nil
+	case isFinal(task) && isFinal(progress.report.task) && len(progress.report.problems) == 0 && !c.cfg.DryRun:
+		// What is clean stays so, even if the identity that it took is deleted next.
+		return nil
 	case !progress.poked && time.Now().Before(progress.due) && reflect.DeepEqual(task, progress.task):
 		c.queue.AddAfter(j, time.Until(progress.due))
 		return nil

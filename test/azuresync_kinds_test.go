@@ -1,0 +1,151 @@
+package test
+
+import (
+	"maps"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/fleetdns/fleetdns/test/internal/azure"
+	"github.com/fleetdns/fleetdns/test/internal/fleet"
+)
+
+// TestAzuresyncKeepsEachKind goes through the README's table, on each set of CRDs.
+func TestAzuresyncKeepsEachKind(t *testing.T) {
+	t.Parallel()
+	t.Run("small v1beta2", func(t *testing.T) { checkEachKind(newSite(t, azure.Options{PageSize: 2})) })
+
+	t.Run("small v1beta1, installed after the start", func(t *testing.T) {
+		t.Parallel()
+		s := siteOf(t, fleet.NewBare(t, ownAPIServer(t), "v1beta1", azure.Options{}))
+		dns := s.startOn(serverBlock(s.Stanza(s.user.Kubeconfig, "serve"), "seqforward . "+startUpstream(t)))
+		dns.AwaitLog("Cannot follow Cluster.cluster.x-k8s.io, will keep trying: its CRD is not installed", 1)
+		s.expect("CoreDNS to be ready", dns.Ready())
+		dns.Expect("example.org A", outsideAddr)
+		dns.AwaitMetric(zero, "coredns_azuresync_watch_up", `kind="Cluster.cluster.x-k8s.io"`)
+
+		if err := fleet.Install(s.API, "v1beta1"); err != nil {
+			t.Fatal(err)
+		}
+		s.AddManagement()
+		checkEachKind(s)
+	})
+
+	if testdata(t, "crds/*.yaml") == nil {
+		return
+	}
+	for version, release := range map[string]string{"v1beta1": "v1.10.*", "v1beta2": "v1.14.*"} {
+		t.Run("real "+version, func(t *testing.T) {
+			t.Parallel()
+			api := ownAPIServer(t)
+			files := slices.Concat(testdata(t, "crds/capi-"+release+".yaml"), testdata(t, "crds/cap[vz]-*.yaml"))
+			if err := fleet.Install(api, version, files...); err != nil {
+				t.Fatal(err)
+			}
+			checkEachKind(siteOf(t, fleet.New(t, api, version, azure.Options{})))
+		})
+	}
+}
+
+func checkEachKind(s *site) {
+	both := []string{fleet.Annotation(fleet.APILink, "10.0.0.9"), fleet.Annotation(fleet.IngressLink, "10.1.0.9")}
+	tag := fleet.Annotation("azure-resourcegroup-tag.team", "blue")
+	s.Management.Infra.Patch(both[0])
+	s.Management.Infra.Patch(both[1])
+	before := s.snapshot()
+
+	public := s.PublicCAPZ("public", "192.0.2.10", both...)
+	private := s.PrivateCAPZ("private", "10.2.0.100", append(both, `
+spec:
+  networkSpec:
+    subnets:
+    - name: nodes
+      role: node
+      privateEndpoints: [{name: mc-api-privatelink-privateendpoint, privateIPAddresses: [10.2.0.7]}]`)...)
+	plain := s.PublicCAPZ("plain", "2001:db8::1", fleet.OnCluster(fleet.Annotation(wildcardTarget, "gateway")))
+	vsphere := s.vsphere("vsphere", "192.0.2.30", append(both, tag)...)
+	s.Secret("metal-kubeconfig", "value", string(cluster.AdminKubeconfig()))
+	metal := s.Other("MetalCluster", "v1alpha1", "metal", "LB.example.net")
+	aks := s.AKS("aks", append(both, tag)...)
+	oldAKS := s.Other("AzureManagedCluster", "v1beta1", "old-aks", "old.hcp.example.net")
+	all := []fleet.Cluster{s.Management, public, private, plain, vsphere, metal, aks, oldAKS}
+	if s.dns == nil {
+		s.start()
+	}
+	s.awaitReady(all...)
+
+	s.expectZone(s.Management.Zone, apiRecords("A "+fleet.ManagementAddr)...)
+	s.expectZone(public.Zone, apiRecords("A 192.0.2.10")...)
+	s.expectZone(private.Zone, apiRecords("A 10.2.0.100")...)
+	s.expectZone(plain.Zone, "api AAAA 2001:db8::1", "apiserver AAAA 2001:db8::1", "* CNAME gateway")
+	s.expectZone(vsphere.Zone, apiRecords("A 192.0.2.30")...)
+	s.expectZone(metal.Zone, apiRecords("CNAME lb.example.net")...)
+	s.expectZone(aks.Zone, star)
+	s.expectZone(oldAKS.Zone, star)
+	for _, c := range []fleet.Cluster{public, private} {
+		s.expectZone(s.APIZone(c), "api A 10.0.0.9", "apiserver A 10.0.0.9", "link mc-rg-vnet-link")
+	}
+	s.expectZone(s.IngressZone(public), "ingress A 10.1.0.9", star, "link public-rg-vnet-link")
+	s.expectZone(s.IngressZone(private), "ingress A 10.1.0.9", star, "apiserver A 10.2.0.7", "link private-rg-vnet-link")
+	s.expect("no other zone", len(s.Azure.Zones()) == 1+len(all)+4)
+
+	for _, zone := range s.Azure.Zones() {
+		if zone.ID == fleet.BaseZone {
+			continue
+		}
+		owner := all[slices.IndexFunc(all, func(c fleet.Cluster) bool {
+			return zone.ID == c.Zone || zone.ID == s.APIZone(c) || zone.ID == s.IngressZone(c)
+		})]
+		marks := []map[string]string{zone.Tags}
+		for _, record := range zone.Records {
+			if record.Name != "@" {
+				marks = append(marks, record.Metadata)
+				s.expect("a TTL of 300", record.TTL == 300)
+			}
+		}
+		for _, link := range zone.Links {
+			marks = append(marks, link.Tags)
+			s.expect("a link to the network in the zone's group", link.VNet == fleet.VNet(zone.ID.Group))
+		}
+		for _, got := range marks {
+			if !maps.Equal(got, mark(owner)) {
+				s.t.Errorf("%s has the mark %v, want %v", zone.ID, got, mark(owner))
+			}
+		}
+	}
+	for _, c := range all {
+		delegation, _ := s.delegation(c)
+		want := mark(c)
+		want["fleetdns_zone"] = c.Zone.Group.String() + "/providers/Microsoft.Network/dnsZones/" + c.Zone.Name
+		if !s.isDelegated(c) || delegation.TTL != 3600 || !maps.Equal(delegation.Metadata, want) {
+			s.t.Errorf("%s has the delegation %+v", c.Name, delegation)
+		}
+		s.expect(c.Name+" to have both finalizers", slices.Equal(finalizers(c), []string{ourFinalizer, ourFinalizer}))
+	}
+	for _, c := range []fleet.Cluster{vsphere, aks} {
+		group, _ := s.Azure.Group(c.Zone.Group)
+		want := mark(c)
+		want["team"], want["fleetdns_tags_1"] = "blue", "team"
+		if group.Location != "westeurope" || !maps.Equal(group.Tags, want) {
+			s.t.Errorf("%s has the group %+v", c.Name, group)
+		}
+	}
+	for _, c := range []fleet.Cluster{public, private, vsphere} {
+		s.awaitCondition(c, "GSDNSZonesCreated")
+	}
+	s.expect("CAPZ's own condition to stay", public.Infra.Condition("LoadBalancersReady") != nil)
+	s.awaitEvent("aks Normal GSDNSZonesCreated")
+	s.awaitEvent("public Normal Changed", "+ api.public.k8s.example.com 300 A 192.0.2.10")
+
+	s.remove(all[1:]...)
+	s.remove(s.Management)
+	for _, c := range []fleet.Cluster{public, private, plain} {
+		group, exists := s.Azure.Group(c.Zone.Group)
+		s.expect("CAPZ's group to stay, with no tag and no zone", exists && len(group.Tags) == 0 &&
+			!strings.Contains(strings.ToLower(strings.Join(group.Resources, " ")), "dnszones"))
+		s.Azure.DeleteGroup(c.Zone.Group)
+	}
+	if after := s.snapshot(); after != before {
+		s.t.Errorf("Azure was\n%s\nand is now\n%s", before, after)
+	}
+}
