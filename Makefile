@@ -1,17 +1,23 @@
 # Each set of compiler flags costs a cold build of CoreDNS, so there are two:
 # this one, and the same with -race for the unit tests.
 export CGO_ENABLED := 0
-export GOFLAGS := $(sort $(shell go env GOFLAGS) -trimpath -tags=grpcnotrace)
+TAGS := grpcnotrace
+BUILD_FLAGS := -trimpath -tags=$(TAGS)
+export GOFLAGS := $(sort $(shell go env GOFLAGS) $(BUILD_FLAGS))
 
-COMMIT := $(shell git describe --always --dirty --exclude='*' 2>/dev/null)
+# The length is given, or it would depend on the clone.
+COMMIT := $(shell git describe --always --dirty --abbrev=12 --exclude='*' 2>/dev/null)
+LINK_FLAGS := -s -w -X main.commit=$(COMMIT)
 TOOLS := $(CURDIR)/.cache
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
 FUZZTIME ?= 30s
 
-.PHONY: coredns run test test-unit test-e2e fuzz lint generate clean help
+.PHONY: coredns run image push dist test test-unit test-e2e test-release test-container fuzz lint generate clean help
+# Targets share files in dist/, and the go command uses every core anyway.
+.NOTPARALLEL:
 
 coredns: generate ## Build ./coredns (the default)
-	go build -ldflags='-s -w -X main.commit=$(COMMIT)' -o $@ ./build/coredns
+	go build -ldflags='$(LINK_FLAGS)' -o $@ ./build/coredns
 
 run: coredns ## Serve the sample cluster on 127.0.0.1:1053; UPSTREAM=host:port replaces /etc/resolv.conf
 	@mkdir -p $(TOOLS)
@@ -29,15 +35,48 @@ run: coredns ## Serve the sample cluster on 127.0.0.1:1053; UPSTREAM=host:port r
 	@./coredns -conf $(RUN_COREFILE)
 RUN_COREFILE = $(if $(UPSTREAM),.cache/Corefile,Corefile)
 
-test: test-unit test-e2e ## Run all tests; fetches etcd and kube-apiserver if need be
+# What is shipped depends on the commit alone, and not on the builder's Go or its settings.
+image push dist: export GOTOOLCHAIN := go$(shell sed -n 's/^go //p' go.mod)
+image push dist: export GOFLAGS := $(BUILD_FLAGS) -buildvcs=false
+image push dist: export GOWORK := off
+image push dist: export GOAMD64 := v1
+image push dist: export GOARM64 := v8.0
+image push dist: export GOFIPS140 := off
+image push dist: export GOEXPERIMENT :=
+ARCH = $(shell go env GOHOSTARCH)
+COREDNS_VERSION = $(patsubst v%,%,$(shell awk '$$1 == "github.com/coredns/coredns" { print $$2 }' go.mod))
+FLEETDNS_VERSION = $(shell sed -n 's/^const version = "\(.*\)"/\1/p' build/coredns/*.go)
+# Without git the date is the start of 2000, since tar warns of 1970.
+COMMIT_TIME = $(shell git log -1 --no-show-signature --format=%ct 2>/dev/null || echo 946684800)
+RELEASE = go run ./build/release -version=$(COREDNS_VERSION)-fleetdns-$(FLEETDNS_VERSION) \
+	-commit=$(COMMIT) -created=$(COMMIT_TIME) -ldflags='$(LINK_FLAGS)' -arch='$(ARCH)' -image='$(IMAGE)'
+
+image: generate ## Write the OCI archive dist/image.tar; IMAGE= names it, ARCH= replaces this machine's
+	@$(RELEASE) image
+
+push: generate ## Publish linux/amd64 and linux/arm64 as IMAGE=REGISTRY/coredns[:TAG]
+	@$(RELEASE) push
+
+dist: generate ## Write an archive of the binary, and its checksum, to dist/
+	@$(RELEASE) dist
+
+test: test-unit test-e2e test-release ## Run all tests that need no root; fetches etcd and kube-apiserver if need be
 
 # The race detector changes what is allocated, so the budgets are checked without it.
 test-unit: ## Run the tests that need no server
-	CGO_ENABLED=1 go test -race -vet=off ./plugin/... ./build/plugingen
+	CGO_ENABLED=1 go test -race -vet=off ./plugin/... ./build/plugingen ./build/release
 	go test -vet=off -run Allocation ./plugin/clusterrecords
 
 test-e2e: coredns ## Run the built binary against a real API server
-	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -timeout=20m ./test/...
+	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -timeout=20m $$(go list ./test/... | grep -v /test/release)
+
+# These keep every core busy, so they do not run beside tests in which a stall counts as an outage.
+test-release: ## Test the image's contents, make push, make dist, go install, and the plugins in stock CoreDNS
+	go test -vet=off -count=1 -timeout=20m ./test/release
+
+test-container: coredns image ## Run the image as a kubelet would; needs root, skopeo, umoci and runc
+	@[ "$$(uname)" = Linux ] || { echo 'running the image needs Linux' >&2; exit 1; }
+	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -tags=$(TAGS),container -run=Container ./test
 
 fuzz: ## Run each fuzz test for FUZZTIME (30s)
 	go test -run='^$$' -fuzz=FuzzName -fuzztime=$(FUZZTIME) ./plugin/clusterrecords
@@ -45,8 +84,8 @@ fuzz: ## Run each fuzz test for FUZZTIME (30s)
 	go test -run='^$$' -fuzz=FuzzReply -fuzztime=$(FUZZTIME) ./plugin/seqforward/internal/exchange
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
-	go vet ./...
-	$(GOLANGCI_LINT) run ./...
+	go vet -tags=$(TAGS),container ./...
+	$(GOLANGCI_LINT) run --build-tags=$(TAGS),container ./...
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(subst golangci-lint-,,$(notdir $(@D)))
@@ -55,8 +94,8 @@ generate: ## Write the import and directive lists from plugin.cfg, and fetch a n
 	go run ./build/plugingen plugin.cfg build/coredns/zplugins.go
 	@go list -deps ./build/coredns >/dev/null 2>&1 || go get ./build/coredns
 
-clean: ## Remove the binary and the fetched tools
-	rm -rf coredns $(TOOLS)
+clean: ## Remove what was built, and the fetched tools
+	rm -rf coredns dist $(TOOLS)
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-10s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)

@@ -1,0 +1,95 @@
+package release
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/fleetdns/fleetdns/test/internal/coredns"
+	"github.com/fleetdns/fleetdns/test/internal/upstream"
+)
+
+// trials has, for each plugin, a stanza and a check that the plugin then works.
+var trials = map[string]func(t *testing.T) (stanza string, check func(*coredns.Process)){
+	"clusterrecords": func(*testing.T) (string, func(*coredns.Process)) {
+		return "clusterrecords cluster.local {\nmanifests " + filepath.Join(checkout, "docs/sample-cluster") + "\n}",
+			func(dns *coredns.Process) { dns.Expect("web.shop.svc.cluster.local A", "10.96.0.20") }
+	},
+	"seqforward": func(t *testing.T) (string, func(*coredns.Process)) {
+		return "seqforward . " + upstream.Start(t, upstream.Answering("192.0.2.1")).Addr,
+			func(dns *coredns.Process) { dns.Expect("example.org A", "192.0.2.1") }
+	},
+}
+
+// instruction matches what a README says, as in: put this line directly before `kubernetes` in
+// plugin.cfg. That line must stay. Then comes the line, in a code block.
+var instruction = regexp.MustCompile("(?s)directly\\s+(before|after)\\s+`(\\w+)`\\s+in\\s+plugin\\.cfg(.*?)```\\w*\n(\\S+)\n```")
+
+// followReadme edits CoreDNS's plugin.cfg. The stock neighbour goes, unless the README says that it must stay.
+func followReadme(t *testing.T, readme, config string) string {
+	t.Helper()
+	match := instruction.FindStringSubmatch(readme)
+	if match == nil {
+		t.Fatalf("the README has nothing that matches %s", instruction)
+	}
+	side, neighbour, remark, line := match[1], match[2], match[3], match[4]
+	if !slices.Contains(strings.Fields(readFile(t, checkout, "plugin.cfg")), line) {
+		t.Errorf("our own plugin.cfg lacks the line %s", line)
+	}
+	lines := strings.Split(config, "\n")
+	at := slices.IndexFunc(lines, func(l string) bool { return strings.HasPrefix(l, neighbour+":") })
+	switch {
+	case at < 0:
+		t.Fatalf("CoreDNS's plugin.cfg has no %s", neighbour)
+	case !regexp.MustCompile(`must\s+stay`).MatchString(remark):
+		lines[at] = line
+	case side == "before":
+		lines = slices.Insert(lines, at, line)
+	default:
+		lines = slices.Insert(lines, at+1, line)
+	}
+	return strings.Join(lines, "\n")
+}
+
+func TestPluginInStockCoreDNS(t *testing.T) {
+	t.Parallel()
+	stock := run(t, checkout, nil, "go", "list", "-m", "-f", "{{.Dir}}", "github.com/coredns/coredns")
+	readmes, _ := filepath.Glob(filepath.Join(checkout, "plugin/*/README.md"))
+	if len(readmes) < len(trials) {
+		t.Errorf("there are %d trials, and only the READMEs %s", len(trials), readmes)
+	}
+	for _, readme := range readmes {
+		name := filepath.Base(filepath.Dir(readme))
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			if trials[name] == nil {
+				t.Fatal("add this plugin to trials")
+			}
+			dir := t.TempDir()
+			check(t, os.CopyFS(dir, os.DirFS(stock)))
+			config := followReadme(t, readFile(t, readme), readFile(t, stock, "plugin.cfg"))
+			check(t, os.WriteFile(filepath.Join(dir, "plugin.cfg"), []byte(config), 0o600))
+
+			// CoreDNS's go.mod needs a few modules that ours does not. Our sums spare look-ups for the rest.
+			env := append(elsewhere(t), "GOPROXY="+cacheAsProxy(t)+","+goEnv(t, "GOPROXY"))
+			sums := readFile(t, stock, "go.sum") + readFile(t, checkout, "go.sum")
+			check(t, os.WriteFile(filepath.Join(dir, "go.sum"), []byte(sums), 0o600))
+			run(t, dir, env, "go", "run", "directives_generate.go")
+			run(t, dir, env, "go", "get")
+			run(t, dir, env, "go", "build", "-ldflags=-s -w", "-o", "coredns")
+
+			binary := filepath.Join(dir, "coredns")
+			plugins := strings.Fields(run(t, dir, nil, binary, "-plugins"))
+			for ours := range trials {
+				if built := slices.Contains(plugins, ours); built != (ours == name) {
+					t.Errorf("%s is built in: %v", ours, built)
+				}
+			}
+			stanza, works := trials[name](t)
+			works(coredns.New(t).Start(binary, ".:{dns} {\nbind 127.0.0.1\nerrors\nready 127.0.0.1:{ready}\nprometheus 127.0.0.1:{metrics}\n"+stanza+"\n}\n"))
+		})
+	}
+}
