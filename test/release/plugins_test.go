@@ -8,7 +8,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/fleetdns/fleetdns/test/internal/azure"
 	"github.com/fleetdns/fleetdns/test/internal/coredns"
+	"github.com/fleetdns/fleetdns/test/internal/fleet"
+	"github.com/fleetdns/fleetdns/test/internal/kubeapi"
 	"github.com/fleetdns/fleetdns/test/internal/upstream"
 )
 
@@ -18,10 +21,29 @@ var trials = map[string]func(t *testing.T) (stanza string, check func(*coredns.P
 		return "clusterrecords cluster.local {\nmanifests " + filepath.Join(checkout, "docs/sample-cluster") + "\n}",
 			func(dns *coredns.Process) { dns.Expect("web.shop.svc.cluster.local A", "10.96.0.20") }
 	},
+	"azuresync": func(t *testing.T) (string, func(*coredns.Process)) {
+		api, err := kubeapi.Start(servers(t))
+		check(t, err)
+		t.Cleanup(func() { _ = api.Stop() })
+		check(t, fleet.Install(api, "v1beta2"))
+		f := fleet.New(t, api, "v1beta2", azure.Options{})
+		f.PrivateCAPZ("prod", "10.0.0.1")
+		return f.Stanza(api.NewUser(t, fleet.WriterRole...).Kubeconfig, "serve"), func(dns *coredns.Process) {
+			dns.Await("api.prod."+fleet.Base+" A", "10.0.0.1")
+			dns.AwaitMetric(func(n float64) bool { return n == 1 }, "coredns_azuresync_leader")
+		}
+	},
 	"seqforward": func(t *testing.T) (string, func(*coredns.Process)) {
 		return "seqforward . " + upstream.Start(t, upstream.Answering("192.0.2.1")).Addr,
 			func(dns *coredns.Process) { dns.Expect("example.org A", "192.0.2.1") }
 	},
+}
+
+// servers is where the end-to-end tests keep etcd and kube-apiserver.
+func servers(t *testing.T) string {
+	dir, err := filepath.Abs("../../.cache")
+	check(t, err)
+	return dir
 }
 
 // instruction matches what a README says, as in: put this line directly before `kubernetes` in

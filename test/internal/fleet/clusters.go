@@ -35,16 +35,16 @@ func publicBalancer(name string) string {
 // PublicCAPZ creates a cluster whose API has a public IP, named pip-NAME, in the group NAME-rg.
 func (f *Fleet) PublicCAPZ(name, addr string, patches ...string) Cluster {
 	f.t.Helper()
-	return f.azureCluster(name, WorkloadSubscription, publicBalancer(name), addr, patches)
+	return f.azureCluster(name, f.CAPZSubscription, WorkloadSubscription, publicBalancer(name), addr, patches)
 }
 
 // PrivateCAPZ creates a cluster whose API has an internal load balancer.
 func (f *Fleet) PrivateCAPZ(name, addr string, patches ...string) Cluster {
 	f.t.Helper()
-	return f.azureCluster(name, WorkloadSubscription, fmt.Sprintf("{type: Internal, frontendIPs: [{name: api, privateIP: %q}]}", addr), "", patches)
+	return f.azureCluster(name, f.CAPZSubscription, WorkloadSubscription, fmt.Sprintf("{type: Internal, frontendIPs: [{name: api, privateIP: %q}]}", addr), "", patches)
 }
 
-func (f *Fleet) azureCluster(name, subscription, balancer, publicAddr string, patches []string) Cluster {
+func (f *Fleet) azureCluster(name, subscription, identity, balancer, publicAddr string, patches []string) Cluster {
 	f.t.Helper()
 	group := azure.GroupID{Subscription: subscription, Name: name + "-rg"}
 	if _, exists := f.Azure.Group(group); !exists {
@@ -58,11 +58,11 @@ spec:
   subscriptionID: %s
   resourceGroup: %s
   location: westeurope
-  identityRef: {kind: AzureClusterIdentity, namespace: %s, name: %[1]s}
-  networkSpec: {vnet: {name: vnet, id: %[4]s}, apiServerLB: %s}
+  identityRef: {kind: AzureClusterIdentity, namespace: %s, name: %s}
+  networkSpec: {vnet: {name: vnet, id: %s}, apiServerLB: %s}
 status:
   conditions: [{type: LoadBalancersReady, status: "True", lastTransitionTime: "2026-01-01T00:00:00Z"}]`,
-		subscription, group.Name, f.Label, VNet(group), balancer), patches)
+		subscription, group.Name, f.Label, identity, VNet(group), balancer), patches)
 }
 
 // VSphere creates a cluster outside Azure. Its Services are those behind kubeconfig, if that is not empty.

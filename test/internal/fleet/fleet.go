@@ -49,6 +49,8 @@ type Fleet struct {
 	// Namespace is where objects are created, and Label is the first such.
 	Namespace, Label string
 	Management       Cluster
+	// CAPZSubscription is a second one of the workload principal. Were it the same in two Fleets, their clusters would share zones.
+	CAPZSubscription string
 	// CAFile verifies the emulator.
 	CAFile string
 
@@ -74,11 +76,11 @@ func NewBare(t T, api *kubeapi.Cluster, clusterVersion string, options azure.Opt
 	must(t, err)
 	t.Cleanup(cloud.Close)
 	f := (&Fleet{API: api, Azure: cloud, CAFile: filepath.Join(t.TempDir(), "azure-ca.pem"), t: t, clusterVersion: clusterVersion}).InNewNamespace()
-	f.Label = f.Namespace
+	f.Label, f.CAPZSubscription = f.Namespace, WorkloadSubscription+"-"+f.Namespace
 	must(t, os.WriteFile(f.CAFile, cloud.CAPEM, 0o600))
 
 	for _, name := range []string{BaseSubscription, ManagementSubscription, WorkloadSubscription} {
-		cloud.SetPrincipal(azure.Principal{Tenant: Tenant, ClientID: name, Secret: SecretOf(name), Subscriptions: []string{name}})
+		cloud.SetPrincipal(azure.Principal{Tenant: Tenant, ClientID: name, Secret: SecretOf(name), Subscriptions: []string{name, name + "-" + f.Label}})
 	}
 	cloud.PutGroup(BaseZone.Group, "westeurope", nil)
 	cloud.PutZone(BaseZone, nil)
@@ -92,7 +94,7 @@ func (f *Fleet) AddManagement() {
 		f.Secret(name, "clientSecret", SecretOf(name))
 		f.Identity(name)
 	}
-	f.Management = f.azureCluster("mc", ManagementSubscription, publicBalancer("mc"), ManagementAddr, nil)
+	f.Management = f.azureCluster("mc", ManagementSubscription, ManagementSubscription, publicBalancer("mc"), ManagementAddr, nil)
 }
 
 // InNewNamespace returns the same Fleet, creating its objects in a new namespace.
