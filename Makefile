@@ -12,7 +12,7 @@ TOOLS := $(CURDIR)/.cache
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
 FUZZTIME ?= 30s
 
-.PHONY: coredns run image push dist test test-unit test-e2e test-release test-container fuzz lint generate clean help
+.PHONY: coredns run demo image push dist test test-unit test-e2e test-release test-container fuzz lint generate clean help
 # Targets share files in dist/, and the go command uses every core anyway.
 .NOTPARALLEL:
 
@@ -34,6 +34,10 @@ run: coredns ## Serve the sample cluster on 127.0.0.1:1053; UPSTREAM=host:port r
 	@echo
 	@./coredns -conf $(RUN_COREFILE)
 RUN_COREFILE = $(if $(UPSTREAM),.cache/Corefile,Corefile)
+
+demo: coredns ## Run all three plugins against a real API server and an emulated Azure; takes UPSTREAM= and PORT=
+	@go build -o $(TOOLS)/demo ./test/demo
+	@exec $(TOOLS)/demo -cache=$(TOOLS) $(if $(UPSTREAM),-upstream=$(UPSTREAM)) $(if $(PORT),-port=$(PORT))
 
 # What is shipped depends on the commit alone, and not on the builder's Go or its settings.
 image push dist: export GOTOOLCHAIN := go$(shell sed -n 's/^go //p' go.mod)
@@ -69,7 +73,7 @@ test-unit: ## Run the tests that need no server
 	go test -vet=off ./build/internal/...
 
 test-e2e: coredns ## Run the built binary against a real API server
-	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -timeout=20m $$(go list ./test/... | grep -v /test/release)
+	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -timeout=20m -parallel=4 $$(go list ./test/... | grep -v /test/release)
 
 # These keep every core busy, so they do not run beside tests in which a stall counts as an outage.
 test-release: ## Test the image's contents, make push, make dist, go install, and the plugins in stock CoreDNS
@@ -85,8 +89,8 @@ fuzz: ## Run each fuzz test for FUZZTIME (30s)
 	go test -run='^$$' -fuzz=FuzzReply -fuzztime=$(FUZZTIME) ./plugin/seqforward/internal/exchange
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
-	go vet -tags=$(TAGS),container ./...
-	$(GOLANGCI_LINT) run --build-tags=$(TAGS),container ./...
+	go vet -tags=$(TAGS),container,realazure ./...
+	$(GOLANGCI_LINT) run --build-tags=$(TAGS),container,realazure ./...
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(subst golangci-lint-,,$(notdir $(@D)))
