@@ -1,0 +1,92 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"math/rand/v2"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/miekg/dns"
+)
+
+// checkInterval keeps the checks from taking the load's core away from dnsperf.
+const checkInterval = 5 * time.Millisecond
+
+// load is a list of questions for dnsperf, which all have the same rcode.
+type load struct {
+	name     string
+	count    int
+	question func(int) question
+	file     string
+	// rate is in questions a second. With 0 the server gets as many as it can answer.
+	rate int
+}
+
+func newLoad(t *scope, name string, count int, question func(int) question) load {
+	l := load{name: name, count: count, question: question, file: filepath.Join(t.TempDir(), "questions")}
+	var text strings.Builder
+	// In the order of their creation, neighbours would share the processor's cache.
+	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(count) {
+		fmt.Fprintln(&text, question(i).text)
+	}
+	t.must(os.WriteFile(l.file, []byte(text.String()), 0o600))
+	return l
+}
+
+// apply runs the load, and returns how many questions were answered. dnsperf sees every loss and every rcode,
+// but no records. So a sample of the same questions is asked beside it, and those replies are compared in full.
+func (l load) apply(t *scope, s *server, d time.Duration) (answers int) {
+	ctx, stop := context.WithCancel(t.ctx)
+	defer stop()
+	var checked int
+	checks := make(chan error, 1)
+	go func() {
+		var err error
+		for ; err == nil && ctx.Err() == nil; time.Sleep(checkInterval) {
+			err = s.verify(l.question(rand.IntN(l.count)))
+			checked++
+		}
+		checks <- err
+	}()
+
+	first := l.question(0)
+	args := []string{"-s", "127.0.0.1", "-p", s.port(), "-d", l.file, "-l", fmt.Sprintf("%.3f", d.Seconds()), "-c", "10", "-q", "100", "-b", "1024"}
+	if first.edns {
+		args = append(args, "-e")
+	}
+	if l.rate > 0 {
+		args = append(args, "-Q", strconv.Itoa(l.rate))
+	}
+	report, err := output(exec.CommandContext(ctx, program("dnsperf"), args...))
+	t.must(err)
+	stop()
+	t.must(<-checks)
+	if answers, err = parseDnsperf(report, dns.RcodeToString[first.rcode]); err != nil {
+		t.Fatalf("%s under the load %s: %v", s.name, l.name, err)
+	}
+	return answers + checked
+}
+
+// parseDnsperf returns the number of answers, provided that every question got one with the rcode.
+func parseDnsperf(report, rcode string) (int, error) {
+	sent, err := fieldNumber(report, "Queries sent")
+	if err != nil {
+		return 0, err
+	}
+	completed, err := fieldNumber(report, "Queries completed")
+	if err != nil {
+		return 0, err
+	}
+	if completed != sent || sent == 0 {
+		return 0, fmt.Errorf("%.0f of %.0f questions were answered", completed, sent)
+	}
+	if codes := field(report, "Response codes"); codes != fmt.Sprintf("%s %.0f (100.00%%)", rcode, sent) {
+		return 0, fmt.Errorf("got %s, want only %s", codes, rcode)
+	}
+	return int(sent), nil
+}
