@@ -22,9 +22,9 @@ type baseZone struct {
 	// records is replaced, and never changed in place.
 	records []plan.Record
 	known   bool
-	// attempted is when the last finished listing began, and err how it failed.
-	attempted time.Time
-	err       error
+	// began is when the latest listing began, attempted is that for the latest to have ended, and err is how that one failed.
+	began, attempted time.Time
+	err              error
 	// finished is closed when the next listing ends.
 	finished chan struct{}
 	// noted are our writes since the present listing began, which it may have missed.
@@ -61,7 +61,7 @@ func (b *baseZone) refresh(ctx context.Context) error {
 	default:
 	}
 	began := time.Now()
-	b.noted = nil
+	b.began, b.noted = began, nil
 	b.mu.Unlock()
 
 	records, err := b.list(ctx)
@@ -122,7 +122,7 @@ func (b *baseZone) parent(ctx context.Context, name string, since time.Time) (pl
 		if since.IsZero() && b.known {
 			err = nil
 		}
-		if !ready && !since.IsZero() {
+		if !b.began.After(since) && !since.IsZero() {
 			select {
 			case b.wanted <- struct{}{}:
 			default:

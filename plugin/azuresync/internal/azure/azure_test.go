@@ -1,0 +1,140 @@
+package azure
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"os"
+	"runtime"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
+	azruntime "github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+)
+
+func TestMain(m *testing.M) {
+	// With the race detector, Go 1.26 can crash when two threads fire one bubble's timers.
+	runtime.GOMAXPROCS(1)
+	os.Exit(m.Run())
+}
+
+func TestKindsOfFailure(t *testing.T) {
+	for _, test := range []struct {
+		status int
+		body   string
+		kind   Kind
+		text   string
+	}{
+		{404, `{"error": {"code": "ResourceGroupNotFound", "message": "No group."}}`, Missing, "404 ResourceGroupNotFound No group."},
+		{404, `{"code": "NotFound", "message": "No record."}`, Missing, "404 NotFound No record."},
+		{404, `{"error": {"code": "SubscriptionNotFound"}}`, Denied, "404 SubscriptionNotFound"},
+		{404, `<html>a proxy's page</html>`, Lasting, "404"},
+		{403, `{"error": {"code": "AuthorizationFailed", "message": "No.\r\nTrace ID: 1"}}`, Denied, "403 AuthorizationFailed No."},
+		{409, `{"code": "Conflict", "message": "A CNAME is there."}`, Lasting, "409 Conflict A CNAME is there."},
+		{409, `{"code": "Conflict", "message": "Operation group 'g' already has 1 operations like '7' queued."}`, Transient, "409 Conflict"},
+		{409, `{"error": {"code": "ScopeLocked"}}`, Lasting, "409 ScopeLocked"},
+		{200, `{"status": "Failed", "error": {"code": "PreconditionFailed"}}`, Stale, "PreconditionFailed it keeps being changed by someone else"},
+		{429, `"{\"code\": \"Throttled\", \"message\": \"61 requests\"}"`, Transient, "429 Azure is throttling requests"},
+		{503, `{"error": {"code": "Busy", "message": "At 12:00:01"}}`, Transient, "503 Busy"},
+	} {
+		err := failure("doing", azruntime.NewResponseError(&http.Response{
+			StatusCode: test.status, Body: io.NopCloser(strings.NewReader(test.body)), Request: httptest.NewRequest(http.MethodGet, "/", nil),
+		}))
+		if KindOf(err) != test.kind || err.Error() != "doing: "+test.text {
+			t.Errorf("%s: got kind %d, %q", test.body, KindOf(err), err)
+		}
+	}
+}
+
+func TestEachCloudHasItsOwnEndpoints(t *testing.T) {
+	for word, want := range map[string]string{
+		"public": "https://login.microsoftonline.com/ https://management.azure.com",
+		"usgov":  "https://login.microsoftonline.us/ https://management.usgovcloudapi.net",
+		"china":  "https://login.chinacloudapi.cn/ https://management.chinacloudapi.cn",
+	} {
+		c, err := NewCloud(Stock[word])
+		if err != nil {
+			t.Fatal(err)
+		}
+		client, err := c.Client(Credential{Tenant: "t", ClientID: "c", Secret: "s"}, "sub") // which contacts nothing
+		if err != nil {
+			t.Fatal(err)
+		}
+		endpoints := c.options.Cloud
+		if got := endpoints.ActiveDirectoryAuthorityHost + " " + client.arm.Endpoint(); got != want || c.custom || endpoints.Services[cloud.ResourceManager].Audience == "" {
+			t.Errorf("%s: got %s", word, got)
+		}
+	}
+}
+
+func TestACredentialPrintsNoSecret(t *testing.T) {
+	c := Credential{ClientID: "c", Secret: "s3cret", Certificate: "s3cret", Password: "s3cret"}
+	if text := fmt.Sprintf("%v %+v %#v %v", c, c, c, struct{ C Credential }{c}); strings.Contains(text, "s3cret") {
+		t.Error(text)
+	}
+}
+
+func TestNoMinuteHoldsMoreThanTheLimit(t *testing.T) {
+	const limit = 60
+	for name, perMinute := range map[string]func(int) pace{"reads": readsPerMinute, "writes": writesPerMinute} {
+		synctest.Test(t, func(t *testing.T) {
+			l, s := newLimits(), scope{"zone", func() pace { return perMinute(limit) }}
+			var sent []time.Time
+			for i := range 5 * limit {
+				if err := l.wait(t.Context(), s); err != nil {
+					t.Fatal(err)
+				}
+				l.forget()
+				if sent = append(sent, time.Now()); i >= limit && time.Since(sent[i-limit]) <= time.Minute {
+					t.Fatalf("%s: request %d came %s after request %d", name, i, time.Since(sent[i-limit]), i-limit)
+				}
+			}
+			if !sent[limit/2-1].Equal(sent[0]) {
+				t.Errorf("%s: half the limit did not go at once", name)
+			}
+			time.Sleep(2 * minute)
+			if l.forget(); len(l.lanes) > 0 {
+				t.Errorf("%s: an idle lane is kept", name)
+			}
+		})
+	}
+}
+
+func TestAPauseHoldsBackItsScopeAlone(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		l, start := newLimits(), time.Now()
+		l.pause(scope{key: "a"}, 5*time.Minute)
+		l.pause(scope{key: "a"}, time.Second)
+		short, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		if err := l.wait(short, scope{key: "a"}); KindOf(err) != Transient {
+			t.Errorf("a wait past the deadline gives %v", err)
+		}
+		if err := l.wait(short, scope{key: "b"}); err != nil || time.Since(start) != 0 {
+			t.Errorf("another scope gives %v after %s", err, time.Since(start))
+		}
+		if err := l.wait(t.Context(), scope{key: "a"}); err != nil || time.Since(start) != 5*time.Minute {
+			t.Errorf("got %v after %s", err, time.Since(start))
+		}
+	})
+}
+
+func TestARotatedSecretIsForgotten(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := NewCloud(Stock["public"])
+		for _, secret := range []string{"old", "new"} {
+			time.Sleep(time.Hour)
+			if _, err := c.Client(Credential{Tenant: "t", ClientID: "c", Secret: secret}, "sub"); err != nil {
+				t.Fatal(err)
+			}
+		}
+		if c.Forget(time.Minute); len(c.sessions) != 1 {
+			t.Errorf("%d credentials are kept", len(c.sessions))
+		}
+	})
+}
