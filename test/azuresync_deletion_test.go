@@ -86,12 +86,11 @@ func TestAzuresyncKeepsAZoneToWhichSomeoneElsesDelegationLeads(t *testing.T) {
 	s.start()
 	s.awaitReady(c)
 	rewritten, _ := s.delegation(c)
-	rewritten.Metadata = nil
+	rewritten.Metadata, rewritten.Values = nil, rewritten.Values[:2]
 	s.Azure.PutRecord(fleet.BaseZone, rewritten)
 	s.remove(c)
-	s.expect("the delegation not to dangle", s.isDelegated(c))
 	s.expectZone(c.Zone)
-	s.awaitEvent("prod Warning Kept", "takeover")
+	s.awaitEvent("prod Warning Kept", "someone else's delegation leads to it")
 }
 
 func TestAzuresyncLeavesPausedClustersAlone(t *testing.T) {

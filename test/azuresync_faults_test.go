@@ -111,12 +111,29 @@ func TestAzuresyncTellsTransientFaultsFromLastingOnes(t *testing.T) {
 	dns.AwaitMetric(positive, "dns_operator_azure_api_request_errors_total", `method="poller.PollUntilDone"`)
 }
 
+func TestAzuresyncKeepsTheOldAddressUntilTheNewOneIsWritten(t *testing.T) {
+	s := newSite(t, azure.Options{})
+	c := s.vsphere("edge", "192.0.2.30")
+	s.start()
+	s.awaitReady(c)
+	s.fail(http.MethodPut, "/AAAA/", azure.Fault{Status: http.StatusBadRequest, Code: "BadRequest"})
+	c.Patch(`spec: {controlPlaneEndpoint: {host: "2001:db8::1"}}`)
+	s.awaitCondition(c, "AzureError", "BadRequest")
+	s.expectZone(c.Zone, apiRecords("A 192.0.2.30")...)
+}
+
 func TestAzuresyncReportsAQuota(t *testing.T) {
 	s := newSite(t, azure.Options{ZonesPerSubscription: 1})
-	s.start()
+	dns := s.start()
 	s.awaitReady(s.Management)
 	c := s.vsphere("edge", "192.0.2.30")
 	s.awaitCondition(c, "AzureError", "+ zone edge.k8s.example.com", "400")
+
+	// Further attempts cost none of the base zone's few listings.
+	since := s.now()
+	c.Patch("spec: {controlPlaneEndpoint: {host: 192.0.2.31}}")
+	dns.AwaitMetric(func(n float64) bool { return n >= 2 }, "dns_operator_azure_api_request_errors_total", `method="zones.CreateOrUpdate"`)
+	s.expect("no listing", !slices.ContainsFunc(s.Azure.Requests()[since:], func(r azure.Request) bool { return isListing(r, fleet.BaseZone) }))
 	s.remove(c)
 	_, leaked := s.Azure.Group(c.Zone.Group)
 	s.expect("its empty group to go", !leaked)

@@ -125,7 +125,7 @@ spec:
 	for _, c := range []fleet.Cluster{vsphere, aks} {
 		group, _ := s.Azure.Group(c.Zone.Group)
 		want := mark(c)
-		want["team"], want["fleetdns_tags_1"] = "blue", "team"
+		want["team"], want["fleetdns_tags_1"], want["fleetdns_tags_of"] = "blue", "team", "mc "+c.Namespace+"/"+c.Name
 		if group.Location != "westeurope" || !maps.Equal(group.Tags, want) {
 			s.t.Errorf("%s has the group %+v", c.Name, group)
 		}

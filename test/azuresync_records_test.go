@@ -229,7 +229,10 @@ func TestAzuresyncMergesTags(t *testing.T) {
 func TestAzuresyncRepairsDrift(t *testing.T) {
 	s := newSite(t, azure.Options{})
 	c := s.PublicCAPZ("prod", "192.0.2.10")
+	s.Azure.PutZone(c.Zone, map[string]string{"fleetdns_format": "2"})
 	s.start(quickResync)
+	s.awaitCondition(c, "NameTaken", "a mark that this release cannot read")
+	s.Azure.PutZone(c.Zone, nil)
 	s.awaitReady(c)
 	want := apiRecords("A 192.0.2.10")
 
@@ -249,6 +252,10 @@ func TestAzuresyncRepairsDrift(t *testing.T) {
 
 	s.Azure.PutPublicIP(c.Zone.Group, "pip-prod", "192.0.2.11")
 	s.awaitZone(c.Zone, apiRecords("A 192.0.2.11")...)
+
+	s.Azure.PutPublicIP(c.Zone.Group, "second", "2001:db8::1")
+	c.Infra.Patch("spec: {networkSpec: {apiServerLB: {frontendIPs: [{publicIP: {name: pip-prod}}, {publicIP: {name: second}}, {publicIP: {name: 192.0.2.12}}]}}}")
+	s.awaitZone(c.Zone, apiRecords("A 192.0.2.11 192.0.2.12", "api AAAA 2001:db8::1", "apiserver AAAA 2001:db8::1")...)
 
 	// A zone that cannot be made again must not leave its delegation dangling.
 	s.Azure.DeleteGroup(c.Zone.Group)

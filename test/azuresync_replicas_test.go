@@ -79,6 +79,21 @@ func TestAzuresyncStopsWritingWhenItLosesTheLease(t *testing.T) {
 	s.awaitReady(s.Management, c)
 }
 
+func TestAzuresyncStopsWritingWhenItCannotRenewTheLease(t *testing.T) {
+	s := newSite(t, azure.Options{})
+	proxy := s.user.NewProxy(t)
+	dns := s.startOn(serverBlock(s.Stanza(tempFile(t, kubeconfigFor(proxy.URL, "")), quickResync)))
+	s.awaitReady(s.Management)
+	restore := proxy.Cut()
+	dns.AwaitLog("could not be renewed", 1)
+	dns.AwaitMetric(zero, leaderMetric)
+	s.Azure.DeleteRecord(s.Management.Zone, "api", "A")
+	s.await("the controller to stop", func() bool { _, working := dns.Metric("coredns_azuresync_base_zone_up"); return !working })
+	s.expectZone(s.Management.Zone, "apiserver A "+fleet.ManagementAddr, star)
+	restore()
+	s.awaitZone(s.Management.Zone, apiRecords("A "+fleet.ManagementAddr)...)
+}
+
 func TestAzuresyncServes(t *testing.T) {
 	s := newSite(t, azure.Options{})
 	// Clusters of one name in other tests would make these ambiguous.
@@ -130,8 +145,11 @@ func TestAzuresyncServes(t *testing.T) {
 
 	// A second Cluster of the same name cannot take the answer.
 	s.Azure.SetDown(false)
-	rival := s.InNewNamespace().PrivateCAPZ("s-private", "10.6.6.6")
-	s.awaitCondition(rival, "NameTaken")
+	s.Azure.PutRecord(fleet.BaseZone, address("s-theirs", "192.0.2.66"))
+	for _, name := range []string{"s-private", "s-theirs"} {
+		s.awaitCondition(s.InNewNamespace().VSphere(name, "10.6.6.6", nil), "NameTaken")
+	}
+	reader.Await("api.s-theirs.k8s.example.com A", passedOn)
 	reader.Await("api.s-private.k8s.example.com A", "10.0.0.1")
 }
 

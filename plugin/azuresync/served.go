@@ -26,7 +26,7 @@ func (s *stanza) followNames(ctx context.Context) {
 func (s *stanza) namesIn(fleet *capi.Snapshot) *servedNames {
 	claimants := map[string][]*capi.Cluster{}
 	for _, c := range fleet.Clusters {
-		if c.Infra == nil || c.Infra.Condition.Reason != string(plan.NameTaken) {
+		if c.Annotations[capi.NameTakenAnnotation] == "" {
 			claimants[c.Name] = append(claimants[c.Name], c)
 		}
 	}

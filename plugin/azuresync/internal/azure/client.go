@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"net/netip"
 	"strings"
 
@@ -65,28 +64,27 @@ func (c *Cloud) newClient(s *session, subscription string) (*Client, error) {
 // to a public zone or record, its ETag and name servers, into the change's New.
 func (c *Client) Apply(ctx context.Context, change plan.Change) error {
 	var err error
-	deletes := false
 	switch change := change.(type) {
 	case plan.RecordChange:
-		if deletes = change.New == nil; change.Zone.Private {
+		if change.Zone.Private {
 			err = c.changePrivateRecord(ctx, change)
 		} else {
 			err = c.changeRecord(ctx, change)
 		}
 	case plan.ZoneChange:
-		if deletes = change.New == nil; cmp.Or(change.New, change.Old).ID.Private {
+		if cmp.Or(change.New, change.Old).ID.Private {
 			err = c.changePrivateZone(ctx, change)
 		} else {
 			err = c.changeZone(ctx, change)
 		}
 	case plan.LinkChange:
-		deletes, err = change.New == nil, c.changeLink(ctx, change)
+		err = c.changeLink(ctx, change)
 	case plan.GroupChange:
-		deletes, err = change.New == nil, c.changeGroup(ctx, change)
+		err = c.changeGroup(ctx, change)
 	case plan.TagChange:
-		deletes, err = change.Remove, c.changeTags(ctx, change)
+		err = c.changeTags(ctx, change)
 	}
-	if err = failure(fmt.Sprintf("applying \"%s\"", change), err); deletes && KindOf(err) == Missing {
+	if err = failure(`applying "`+change.String()+`"`, err); change.Action() == plan.Delete && KindOf(err) == Missing {
 		return nil
 	}
 	return err

@@ -58,8 +58,11 @@ func KindOf(err error) Kind {
 	return 0
 }
 
-// missingCodes leaves out SubscriptionNotFound, which a credential of the wrong tenant gets too.
-var missingCodes = []string{"NotFound", "ResourceNotFound", "ParentResourceNotFound", "ResourceGroupNotFound"}
+// These leave out SubscriptionNotFound, which a credential of the wrong tenant gets too.
+var (
+	parentMissingCodes = []string{"ParentResourceNotFound", "ResourceGroupNotFound"}
+	missingCodes       = append([]string{"NotFound", "ResourceNotFound"}, parentMissingCodes...)
+)
 
 // failure turns what the SDK returned into an Error about a subject.
 func failure(subject string, err error) error {

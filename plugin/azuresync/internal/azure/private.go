@@ -100,7 +100,7 @@ func (c *Client) Links(ctx context.Context, id plan.ZoneID) ([]plan.Link, error)
 func linkOf(found *armprivatedns.VirtualNetworkLink) plan.Link {
 	link := plan.Link{Name: text(found.Name), Labels: labelsOf(found.Tags), ETag: text(found.Etag)}
 	if p := found.Properties; p != nil && p.VirtualNetwork != nil {
-		link.VNet = text(p.VirtualNetwork.ID)
+		link.VNet, link.Failed = text(p.VirtualNetwork.ID), ptr.Deref(p.ProvisioningState, "") == armprivatedns.ProvisioningStateFailed
 	}
 	return link
 }

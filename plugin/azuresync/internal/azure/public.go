@@ -3,10 +3,12 @@ package azure
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/dns/armdns"
 	"k8s.io/utils/ptr"
 
@@ -55,10 +57,15 @@ func (c *Client) publicRecords(ctx context.Context, id plan.ZoneID) ([]plan.Reco
 		})
 }
 
-// Delegation reads the NS record at a name of a public zone.
+// Delegation reads the NS record at a name of a public zone. Missing speaks of the record alone:
+// a zone that is not found may have been moved or misnamed, and still hold it.
 func (c *Client) Delegation(ctx context.Context, id plan.ZoneID, name string) (plan.Record, error) {
 	found, err := c.records.Get(getRecord.on(ctx, id), id.Group.Name, id.Name, name, armdns.RecordTypeNS, nil)
-	return publicRecordOf(&found.RecordSet), failure("reading the delegation of "+id.FQDN(name), err)
+	failed := failure("reading the delegation of "+id.FQDN(name), err)
+	if refusal, ok := errors.AsType[*azcore.ResponseError](err); ok && slices.Contains(parentMissingCodes, refusal.ErrorCode) {
+		failed = &Error{Kind: Transient, text: failed.Error()}
+	}
+	return publicRecordOf(&found.RecordSet), failed
 }
 
 // publicRecordOf keeps the data of types that no plan writes too, so that the log of a deleted zone can restore them.

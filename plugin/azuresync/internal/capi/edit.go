@@ -91,15 +91,18 @@ func (c *Client) RemoveFinalizers(ctx context.Context, o Object, finalizers ...s
 	return err
 }
 
-// SetAddresses sets AddressesAnnotation, or removes it if addresses is empty.
-func (c *Client) SetAddresses(ctx context.Context, o Object, addresses string) error {
+// Annotate sets an annotation, or removes it if text is empty. It makes no request if o already says so.
+func (c *Client) Annotate(ctx context.Context, o Object, key, text string) error {
+	if o.Annotations[key] == text {
+		return nil
+	}
 	_, err := c.edit(ctx, o, func(live *unstructured.Unstructured) (patch node, _ error) {
 		var value any // null removes it
-		if addresses != "" {
-			value = addresses
+		if text != "" {
+			value = text
 		}
-		if live.GetAnnotations()[AddressesAnnotation] != addresses {
-			patch = metadataPatch("annotations", map[string]any{AddressesAnnotation: value})
+		if live.GetAnnotations()[key] != text {
+			patch = metadataPatch("annotations", map[string]any{key: value})
 		}
 		return patch, nil
 	})

@@ -24,6 +24,11 @@ const (
 	// AddressesAnnotation, on an AzureCluster, holds what Azure last gave as the API's public
 	// addresses. It lets replicas that do not ask Azure, or cannot, answer for them.
 	AddressesAnnotation = "fleetdns.io/api-addresses"
+	// NameTakenAnnotation, on a Cluster, tells those replicas that its name is someone else's.
+	NameTakenAnnotation = "fleetdns.io/name-taken"
+	// ZoneAnnotation, on a Cluster that is being deleted, holds its zone's id once the delegation no longer does.
+	// It is set only if the objects do not say where the zone is.
+	ZoneAnnotation = "fleetdns.io/zone"
 
 	// lastApplied is not kept, since it holds a copy of the whole object.
 	lastApplied = "kubectl.kubernetes.io/last-applied-configuration"

@@ -100,6 +100,8 @@ func lookUp[T any](state mirror.State[T], ref Ref) (*T, error) {
 		return item, nil
 	case state.Synced:
 		return nil, fmt.Errorf("%s %w", ref, ErrAbsent)
+	case errors.Is(state.Err, errNoCRD):
+		return nil, fmt.Errorf("%s %w: %w", ref, ErrAbsent, state.Err)
 	case state.Err != nil:
 		return nil, fmt.Errorf("%s %w: %w", ref, ErrUnreadable, state.Err)
 	}

@@ -28,13 +28,13 @@ type Private struct {
 	Problems []plan.Problem
 }
 
-// MayHavePrivate reports whether a Cluster is of the kind that can have private zones.
-func (s Settings) MayHavePrivate(c *capi.Cluster) bool {
-	return c.IsCAPZ() && c.Infra != nil && c.InfraRef != s.managementRef()
+// MayHavePrivate reports whether a Cluster is of the kind that can have the zone, and whether it is known where.
+func (s Settings) MayHavePrivate(c *capi.Cluster, role Role) bool {
+	return c.IsCAPZ() && (c.Infra != nil || role == APIZone) && c.InfraRef != s.managementRef()
 }
 
 func (s Settings) linkAnnotation(c *capi.Cluster, role Role) string {
-	if !s.MayHavePrivate(c) {
+	if c.Infra == nil || !s.MayHavePrivate(c, role) {
 		return ""
 	}
 	return c.Infra.Annotations[role.annotation()]
@@ -55,12 +55,12 @@ func (s Settings) WantsPrivate(c *capi.Cluster, role Role) bool {
 // Private returns a zone of a Cluster that MayHavePrivate, with errors like Public's.
 func (s Settings) Private(fleet *capi.Snapshot, c *capi.Cluster, role Role) (p Private, err error) {
 	// name names the zone, and host is the AzureCluster whose group, identity and network it uses.
-	name, host, spec, namespace := s.Management.Name, c.Infra.Key, c.Infra.Azure, c.Namespace
-	if role == APIZone {
-		name, host, namespace = c.Infra.Name, s.Management, ""
-		if spec, err = s.management(fleet); err != nil {
-			return Private{}, err
-		}
+	name, host, namespace := c.InfraRef.Name, s.Management, ""
+	var spec capi.AzureSpec
+	if role == IngressZone {
+		name, host, spec, namespace = s.Management.Name, c.Infra.Key, c.Infra.Azure, c.Namespace
+	} else if spec, err = s.management(fleet); err != nil {
+		return Private{}, err
 	}
 	p.Zone = plan.ZoneID{Group: s.groupOf(spec), Private: true}
 	if p.Zone.Name, err = s.zoneName(name); err != nil {
@@ -104,7 +104,7 @@ func (s Settings) privateWish(fleet *capi.Snapshot, c *capi.Cluster, role Role, 
 // Sharers returns the other Clusters that may use an IngressZone, in order of their names.
 func (s Settings) Sharers(fleet *capi.Snapshot, self capi.Key, zone plan.ZoneID) (sharers []*capi.Cluster) {
 	for _, c := range fleet.Clusters {
-		if c.Key != self && s.MayHavePrivate(c) && zone.Is(plan.ZoneID{Group: s.groupOf(c.Infra.Azure), Name: zone.Name, Private: true}) {
+		if c.Key != self && s.MayHavePrivate(c, IngressZone) && zone.Is(plan.ZoneID{Group: s.groupOf(c.Infra.Azure), Name: zone.Name, Private: true}) {
 			sharers = append(sharers, c)
 		}
 	}

@@ -39,7 +39,7 @@ func serviceWants(services workload.Services, zone string) (wants []plan.Want, p
 		chosen = append(chosen, services.Ingress[first])
 	}
 
-	addresses := map[string][]string{}
+	addresses, incomplete := map[string][]string{}, map[string]bool{}
 	for _, service := range chosen {
 		for _, hostname := range service.Names {
 			name, err := serviceName(hostname, zone)
@@ -48,6 +48,7 @@ func serviceWants(services workload.Services, zone string) (wants []plan.Want, p
 				continue
 			}
 			addresses[name] = append(addresses[name], service.Addresses...)
+			incomplete[name] = incomplete[name] || len(service.Addresses) == 0
 		}
 	}
 	bare := slices.IndexFunc(services.Ingress, func(s workload.Service) bool { return !annotated(s) })
@@ -60,7 +61,7 @@ func serviceWants(services workload.Services, zone string) (wants []plan.Want, p
 		if err != nil {
 			problems = append(problems, plan.AddressUnknown.With("the load balancer of %s.%s: %v", name, zone, err))
 		}
-		wants = append(wants, plan.Want{Name: name, Target: target})
+		wants = append(wants, plan.Want{Name: name, Target: target, Incomplete: incomplete[name] || err != nil})
 	}
 	return wants, problems
 }

@@ -100,7 +100,9 @@ func (m *Mirror[T]) Fail(err error) {
 	err = Steady(err)
 	m.update(func(s *State[T]) bool {
 		changed := fmt.Sprint(s.Err) != fmt.Sprint(err)
-		s.Err = err
+		if changed {
+			s.Err = err
+		}
 		return changed
 	})
 }
@@ -110,8 +112,8 @@ func Steady(err error) error {
 	if transport, ok := errors.AsType[*url.Error](err); ok {
 		err = transport.Err
 	}
-	if err == nil {
-		return nil
+	if err == nil || steady.Text(err.Error()) == err.Error() {
+		return err
 	}
 	return errors.New(steady.Text(err.Error()))
 }

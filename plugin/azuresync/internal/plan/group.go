@@ -13,6 +13,8 @@ const (
 	// tagListKey, with a number from 1, lists the keys of the tags that came from annotations.
 	// It is how such a tag is told from anyone else's once its annotation has gone.
 	tagListKey = keyPrefix + "tags_"
+	// taggerKey says whose the list is, as "OWNER NAMESPACE/NAME". The group itself may have another mark, or none.
+	taggerKey = tagListKey + "of"
 
 	maxTagValue = 256
 )
@@ -33,16 +35,25 @@ func CheckTag(key, value string) error {
 // NewGroup returns the change that creates a resource group.
 func (c Claim) NewGroup(id GroupID, location string, tags Labels) GroupChange {
 	labels := tags.with(c.mark())
-	maps.Copy(labels, tagList(slices.Collect(maps.Keys(tags))))
+	maps.Copy(labels, c.tagList(slices.Collect(maps.Keys(tags))))
 	return GroupChange{New: &Group{ID: id, Location: location, Labels: labels}}
 }
 
 // Tags plans a resource group's tags. In a group that the claimant did not create, it changes only tags that it set.
 func (c Claim) Tags(group Group, wanted Labels) (plan Plan) {
+	tagger, tagged := group.Labels.lookup(taggerKey)
+	if tagged && tagger != c.tagger(c.Owner) && !slices.ContainsFunc(c.Former, func(owner string) bool { return tagger == c.tagger(owner) }) {
+		if len(wanted) > 0 {
+			plan.report(Conflict, "the tags of resource group %s are kept for someone else, %s", group.ID.Name, tagger)
+		}
+		return plan
+	}
 	listed, oldList := Labels{}, Labels{}
 	for key, value := range group.Labels {
-		if strings.HasPrefix(strings.ToLower(key), tagListKey) {
-			oldList[key] = value
+		if !tagged || !strings.HasPrefix(strings.ToLower(key), tagListKey) {
+			continue
+		}
+		if oldList[key] = value; !strings.EqualFold(key, taggerKey) {
 			for key := range strings.SplitSeq(value, ",") {
 				listed[key] = ""
 			}
@@ -65,7 +76,7 @@ func (c Claim) Tags(group Group, wanted Labels) (plan Plan) {
 			plan.report(Conflict, "the tag %s of resource group %s was set by someone else", key, group.ID.Name)
 		}
 	}
-	newList := tagList(keys)
+	newList := c.tagList(keys)
 	for key, value := range newList {
 		if group.Labels.get(key) != value {
 			set[key] = value
@@ -90,8 +101,13 @@ func (c Claim) Tags(group Group, wanted Labels) (plan Plan) {
 	return plan
 }
 
-func tagList(keys []string) Labels {
+func (c Claim) tagger(owner string) string { return owner + " " + c.Cluster.String() }
+
+func (c Claim) tagList(keys []string) Labels {
 	list := Labels{}
+	if len(keys) > 0 {
+		list[taggerKey] = c.tagger(c.Owner)
+	}
 	n := 0
 	for _, key := range slices.Sorted(slices.Values(keys)) {
 		last := tagListKey + strconv.Itoa(n)

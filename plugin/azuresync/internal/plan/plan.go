@@ -35,7 +35,7 @@ func (p *Plan) join(later Plan) {
 // Change is one write to Azure. Its text is a line of a diff, which starts with +, ~ or -.
 type Change interface {
 	fmt.Stringer
-	isChange()
+	Action() Action
 }
 
 // In these changes Old is nil for a creation and New for a deletion. Each is made on the
@@ -77,11 +77,46 @@ func (c RecordChange) After(records []Record) []Record {
 	return records
 }
 
-func (RecordChange) isChange() {}
-func (ZoneChange) isChange()   {}
-func (LinkChange) isChange()   {}
-func (GroupChange) isChange()  {}
-func (TagChange) isChange()    {}
+// Action is what a Change does.
+type Action string
+
+// These are the actions.
+const (
+	Create Action = "create"
+	Update Action = "update"
+	Delete Action = "delete"
+)
+
+func actionOf[T any](before, after *T) Action {
+	switch {
+	case before == nil:
+		return Create
+	case after == nil:
+		return Delete
+	default:
+		return Update
+	}
+}
+
+// Action implements Change.
+func (c RecordChange) Action() Action { return actionOf(c.Old, c.New) }
+
+// Action implements Change.
+func (c ZoneChange) Action() Action { return actionOf(c.Old, c.New) }
+
+// Action implements Change.
+func (c LinkChange) Action() Action { return actionOf(c.Old, c.New) }
+
+// Action implements Change.
+func (c GroupChange) Action() Action { return actionOf(c.Old, c.New) }
+
+// Action implements Change.
+func (c TagChange) Action() Action {
+	if c.Remove {
+		return Delete
+	}
+	return Update
+}
 
 func (c RecordChange) String() string {
 	switch {

@@ -72,6 +72,9 @@ func TestRecords(t *testing.T) {
 	}
 
 	expect(t, "partial", me.Records(public, records("mine old A 1.1.1.1"), Wish{Partial: true}), "")
+	incomplete := wish("gw 2.2.2.2")
+	incomplete.Wants[0].Incomplete = true
+	expect(t, "incomplete", me.Records(public, records("mine gw A 1.1.1.1; mine gw AAAA ::1"), incomplete), "~gw/A")
 	many := "gw"
 	for i := range 25 {
 		many += fmt.Sprint(" 10.0.0.", i)
@@ -158,19 +161,30 @@ func TestPrivate(t *testing.T) {
 	}
 }
 
+func TestAFailedLinkDoesNotCount(t *testing.T) {
+	for mark, want := range map[string]string{"mine": "-link:v +link:v", "unmarked": "Conflict"} {
+		p := Private{Zone: Zone{ID: private}, Links: []Link{{VNet: "v", Failed: true, Labels: marks[mark]}}}
+		expect(t, mark, me.KeepPrivate(p, Wish{VNet: "v"}), want)
+	}
+}
+
 func TestTags(t *testing.T) {
+	const of, ours = "fleetdns_tags_of", "mc org/a"
 	for _, test := range []struct {
 		claim        Claim
 		have, wanted Labels
 		want         string
 	}{
-		{me, Labels{"x": "1"}, Labels{"a": "1"}, "+[a:1 fleetdns_tags_1:a]"},
-		{me, Labels{"x": "1", "A": "1", "fleetdns_tags_1": "a"}, Labels{"a": "1"}, ""},
-		{me, Labels{"a": "1", "b": "1", "fleetdns_tags_1": "a,b"}, Labels{"a": "2"}, "-[b:1] +[a:2 fleetdns_tags_1:a]"},
-		{me, Labels{"a": "1", "fleetdns_tags_1": "a"}, nil, "-[a:1] -[fleetdns_tags_1:a]"},
+		{me, Labels{"x": "1"}, Labels{"a": "1"}, "+[a:1 fleetdns_tags_1:a fleetdns_tags_of:mc org/a]"},
+		{me, Labels{of: ours, "x": "1", "A": "1", "fleetdns_tags_1": "a"}, Labels{"a": "1"}, ""},
+		{me, Labels{of: ours, "a": "1", "b": "1", "fleetdns_tags_1": "a,b"}, Labels{"a": "2"}, "-[b:1] +[a:2 fleetdns_tags_1:a]"},
+		{me, Labels{of: ours, "a": "1", "fleetdns_tags_1": "a"}, nil, "-[a:1] -[fleetdns_tags_1:a fleetdns_tags_of:mc org/a]"},
+		{me, Labels{of: "old org/a", "a": "1", "fleetdns_tags_1": "a"}, nil, ""},
+		{me, Labels{of: "mc org/b", "a": "1", "fleetdns_tags_1": "a"}, Labels{"a": "2"}, "Conflict"},
+		{adopter, Labels{of: "old org/a", "a": "1", "fleetdns_tags_1": "a"}, Labels{"a": "2"}, "+[a:2 fleetdns_tags_of:mc org/a]"},
 		{me, Labels{"a": "1", "b": "1"}, Labels{"a": "1", "b": "2"}, "Conflict"},
-		{me, Labels{"a": "1"}.with(me.mark()), Labels{"a": "2"}, "+[a:2 fleetdns_tags_1:a]"},
-		{adopter, Labels{"a": "1"}, Labels{"a": "1"}, "+[fleetdns_tags_1:a]"},
+		{me, Labels{"a": "1"}.with(me.mark()), Labels{"a": "2"}, "+[a:2 fleetdns_tags_1:a fleetdns_tags_of:mc org/a]"},
+		{adopter, Labels{"a": "1"}, Labels{"a": "1"}, "+[fleetdns_tags_1:a fleetdns_tags_of:mc org/a]"},
 	} {
 		expect(t, test, test.claim.Tags(Group{Labels: test.have}, test.wanted), test.want)
 	}

@@ -44,8 +44,12 @@ func (c Claim) KeepPrivate(p Private, wish Wish) (plan Plan) {
 	var unwanted []Link
 	for _, link := range p.Links {
 		wanted := strings.EqualFold(link.VNet, wish.VNet)
-		linked = linked || wanted
+		linked = linked || wanted && (!link.Failed || !c.Owns(link.Labels))
 		switch standing := c.standing(link.Labels); {
+		case wanted && link.Failed && c.Owns(link.Labels):
+			plan.add(LinkChange{Zone: p.Zone.ID, Old: &link})
+		case wanted && link.Failed:
+			plan.report(Conflict, "the link %s of %s has failed, and %s", link.Name, p.Zone.ID.describe(), link.Labels.holder())
 		case c.Owns(link.Labels) && !wanted && wish.VNet != "":
 			unwanted = append(unwanted, link)
 		case standing == inherited || standing == unmarked && wanted && d.adopted:
@@ -60,6 +64,11 @@ func (c Claim) KeepPrivate(p Private, wish Wish) (plan Plan) {
 		plan.add(c.dropLink(p, link))
 	}
 	return plan
+}
+
+// AdoptPrivate is KeepPrivate for a Cluster that is leaving: it creates and deletes nothing.
+func (c Claim) AdoptPrivate(p Private, wish Wish) Plan {
+	return Plan{Changes: slices.DeleteFunc(c.KeepPrivate(p, wish).Changes, func(change Change) bool { return change.Action() != Update })}
 }
 
 // LeavePrivate plans the end of the claimant's use of a private zone. What another Cluster

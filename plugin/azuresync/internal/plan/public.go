@@ -1,5 +1,7 @@
 package plan
 
+import "slices"
+
 // delegationTTL is that of the NS records in the base zone.
 const delegationTTL = 3600
 
@@ -32,6 +34,17 @@ func (p Parent) leadsTo(zone *Zone) bool {
 	return delegation != nil && zone != nil && sameValues(delegation.Values, zone.NameServers)
 }
 
+func (p Parent) namesAnyServerOf(zone Zone) bool {
+	delegation, servers := p.Delegation(), canonical(zone.NameServers)
+	return delegation != nil && slices.ContainsFunc(delegation.Values, func(server string) bool { return slices.Contains(servers, Fold(server)) })
+}
+
+// HasUnmarkedDelegation reports whether the name is delegated by someone who leaves no mark, such as dns-operator-azure.
+func (p Parent) HasUnmarkedDelegation() bool {
+	delegation := p.Delegation()
+	return delegation != nil && Claim{}.standing(delegation.Labels) == unmarked
+}
+
 // HoldsDelegation reports whether the name's delegation is the claimant's.
 func (c Claim) HoldsDelegation(p Parent) bool {
 	delegation := p.Delegation()
@@ -44,8 +57,7 @@ func (c Claim) DelegatedZone(p Parent) (ZoneID, bool) {
 		return ZoneID{}, false
 	}
 	mark, _ := p.Delegation().Labels.Mark()
-	id, ok := parsePublicZoneID(mark.Zone)
-	return id, ok && id.Name == p.Zone.FQDN(p.Name)
+	return ParsePublicZone(mark.Zone, p.Zone.FQDN(p.Name))
 }
 
 // Excluded reports whether the name's delegation is marked for someone else, so that no zone can matter.
@@ -60,7 +72,7 @@ func (c Claim) CheckParent(p Parent, zone *Zone) error {
 	if zone != nil && c.isOthers(zone.Labels) {
 		return NameTaken.With("%s %s", zone.ID.describe(), zone.Labels.holder())
 	}
-	if c.HoldsDelegation(p) || p.leadsTo(zone) && c.standing(p.Delegation().Labels) == unmarked {
+	if c.HoldsDelegation(p) || p.leadsTo(zone) && p.HasUnmarkedDelegation() {
 		return nil
 	}
 	for _, record := range p.Records {
@@ -130,7 +142,7 @@ func (c Claim) RemovePublic(p Parent, zone Zone, have []Record) (plan Plan) {
 	switch {
 	case !c.Owns(zone.Labels):
 		return c.Records(zone.ID, have, Wish{})
-	case p.leadsTo(&zone) && !c.HoldsDelegation(p):
+	case p.namesAnyServerOf(zone) && !c.HoldsDelegation(p):
 		plan = c.Records(zone.ID, have, Wish{})
 		plan.notice("%s is kept: someone else's delegation leads to it, and would invite a takeover without it", zone.ID.describe())
 		return plan

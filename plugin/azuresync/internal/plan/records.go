@@ -23,6 +23,8 @@ func (t Target) Known() bool { return len(t.Addrs) > 0 || t.Alias != "" }
 type Want struct {
 	Name string
 	Target
+	// Incomplete says that a part of the target is not known, which may be all of an address family.
+	Incomplete bool
 }
 
 // Wish is what one Cluster wants in a zone.
@@ -184,7 +186,7 @@ func (d *zoneDiff) keep(want Want) {
 	for _, old := range surplus {
 		if old.Type == CNAME || want.Alias != "" {
 			first.add(RecordChange{Zone: d.zone, Old: &old})
-		} else {
+		} else if !want.Incomplete {
 			last.add(RecordChange{Zone: d.zone, Old: &old})
 		}
 	}

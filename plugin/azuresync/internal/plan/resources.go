@@ -57,12 +57,13 @@ func (z ZoneID) Is(other ZoneID) bool { return strings.EqualFold(z.String(), oth
 
 var publicZoneForm = regexp.MustCompile(`(?i)^/subscriptions/([^/]+)/resourceGroups/([^/]+)/providers/Microsoft\.Network/dnsZones/([^/]+)$`)
 
-func parsePublicZoneID(id string) (ZoneID, bool) {
+// ParsePublicZone reads an ARM id, which must be that of a public zone with the name.
+func ParsePublicZone(id, name string) (ZoneID, bool) {
 	parts := publicZoneForm.FindStringSubmatch(id)
-	if parts == nil || CheckSubscription(parts[1]) != nil || CheckGroupName(parts[2]) != nil {
+	if parts == nil || CheckSubscription(parts[1]) != nil || CheckGroupName(parts[2]) != nil || Fold(parts[3]) != name {
 		return ZoneID{}, false
 	}
-	return ZoneID{Group: GroupID{parts[1], parts[2]}, Name: strings.ToLower(parts[3])}, true
+	return ZoneID{Group: GroupID{parts[1], parts[2]}, Name: name}, true
 }
 
 // FQDN returns the full name of a record, with no final dot.
@@ -91,8 +92,10 @@ type Zone struct {
 // Link joins a private zone to a virtual network.
 type Link struct {
 	Name, VNet string
-	Labels     Labels
-	ETag       string
+	// Failed says that Azure could not complete it.
+	Failed bool
+	Labels Labels
+	ETag   string
 }
 
 // Type is a record type, as Azure spells it.

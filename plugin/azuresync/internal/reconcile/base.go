@@ -52,6 +52,8 @@ func (c *Controller) baseListed(records, changed []plan.Record) {
 		if slices.ContainsFunc(changed, func(r plan.Record) bool { return r.Concerns(key.Name) }) {
 			c.poke(job{key, publicZone})
 		}
+		// With the first listing, a task can appear that had no ground before.
+		c.enqueue(key)
 	}
 	for _, record := range records {
 		if mark, ok := record.Labels.Mark(); ok && mark.Owner == c.cfg.Owner && record.Type == plan.NS && record.Name == mark.Cluster.Name {

@@ -42,6 +42,9 @@ func (r removePublic) run(p *pass) error {
 
 	access, delegated := r.want.Access, p.tracker.delegatedZone
 	var zones []plan.ZoneID
+	if delegated.Name == "" {
+		delegated, _ = plan.ParsePublicZone(live.Annotations[capi.ZoneAnnotation], p.base.id.FQDN(live.Name))
+	}
 	if delegated.Name != "" && !delegated.Is(r.want.Zone) {
 		zones = append(zones, delegated)
 	}
@@ -57,8 +60,8 @@ func (r removePublic) run(p *pass) error {
 		}
 	}
 	for _, id := range zones {
-		if err := r.removeZone(p, access, id, parent); err != nil {
-			return err
+		if err := r.removeZone(p, access, id, parent); id == r.want.Zone || !p.wasDeniedWhatIsGone(err, id) {
+			p.fail(err)
 		}
 	}
 	return nil
@@ -70,7 +73,7 @@ func (r removePublic) undelegate(p *pass) (plan.Parent, error) {
 	if err != nil {
 		return parent, err
 	}
-	if p.cfg.Adopt && r.err == nil && parent.Delegation() != nil && !p.claim.HoldsDelegation(parent) {
+	if p.cfg.Adopt && r.err == nil && parent.HasUnmarkedDelegation() {
 		// The operator was stopped before it could clean up.
 		found, err := p.readZone(r.want.Access, r.want.Zone)
 		if mayPass(err) {
@@ -86,7 +89,12 @@ func (r removePublic) undelegate(p *pass) (plan.Parent, error) {
 		}
 	}
 	if id, ok := p.claim.DelegatedZone(parent); ok {
-		p.tracker.delegatedZone = id
+		if p.tracker.delegatedZone = id; !id.Is(r.want.Zone) && !p.cfg.DryRun {
+			// This is for a successor. The delegation is too urgent to wait for it if it fails.
+			_ = p.fleet.Annotate(p.ctx, p.cluster.Object, capi.ZoneAnnotation, id.String())
+		}
+	} else if parent.HasUnmarkedDelegation() && !p.cfg.DryRun {
+		p.notices = append(p.notices, "the delegation of "+p.base.id.FQDN(parent.Name)+" is kept, since it has no mark. If its zone goes, delete it too, or it invites a takeover")
 	}
 	return parent, p.delegate(nil, p.claim.Undelegate(parent))
 }
@@ -126,9 +134,6 @@ func (r removePublic) removeZone(p *pass, access intent.Access, id plan.ZoneID, 
 		return err
 	}
 	if !p.claim.Created(group) {
-		if p.claim.Excluded(parent) {
-			return nil // the tags are those of the Cluster that has the name
-		}
 		return p.carryOut(found.client, p.claim.Tags(group, nil))
 	}
 	resources, err := found.client.Resources(p.ctx, id.Group)
@@ -137,8 +142,11 @@ func (r removePublic) removeZone(p *pass, access intent.Access, id plan.ZoneID, 
 	} else if err != nil {
 		return err
 	}
-	// ARM's index may list a resource for a while after its deletion.
-	resources = slices.DeleteFunc(resources, func(resource string) bool { return found.zone == nil && strings.EqualFold(resource, id.String()) })
+	// ARM's index lags, and we know better about the zone.
+	resources = slices.DeleteFunc(resources, func(resource string) bool { return strings.EqualFold(resource, id.String()) })
+	if found.zone != nil {
+		resources = append(resources, id.String())
+	}
 	return p.carryOut(found.client, p.claim.RemoveGroup(group, len(resources)))
 }
 

@@ -26,8 +26,7 @@ func (c *Controller) tend(ctx context.Context, key capi.Key) error {
 	if !c.isActive(cluster) {
 		t.verdict = verdict{}
 	}
-	found, secured, addresses := c.gather(fleet, t), t.secured, t.addresses
-	attempted := t.parts[publicZone].report.task != nil
+	found, secured, hasName, addresses := c.gather(fleet, t), t.secured, t.hasName, t.addresses
 	c.mu.Unlock()
 
 	switch {
@@ -42,16 +41,23 @@ func (c *Controller) tend(ctx context.Context, key capi.Key) error {
 	}
 
 	var errs []error
+	nameTaken := slices.ContainsFunc(found.problems, func(p plan.Problem) bool { return p.Reason == plan.NameTaken })
 	if cluster.Infra != nil && !c.cfg.DryRun {
 		if secured && !cluster.BothHave(capi.Finalizer) {
 			errs = append(errs, c.addFinalizers(ctx, cluster))
 		}
-		if addresses != nil && *addresses != cluster.Infra.Annotations[capi.AddressesAnnotation] {
-			errs = append(errs, c.fleet.SetAddresses(ctx, cluster.Infra.Object, *addresses))
+		if addresses != nil {
+			errs = append(errs, c.fleet.Annotate(ctx, cluster.Infra.Object, capi.AddressesAnnotation, *addresses))
+		}
+		if nameTaken {
+			errs = append(errs, c.fleet.Annotate(ctx, cluster.Object, capi.NameTakenAnnotation, "true"))
+		} else if hasName {
+			errs = append(errs, c.fleet.Annotate(ctx, cluster.Object, capi.NameTakenAnnotation, ""))
 		}
 	}
-	// Not before the first pass, which saves our finalizer if there is anything to hold on to.
-	if c.cfg.Adopt && attempted {
+	// The operator's finalizer guards its delegation until ours does, unless there is none that could be ours.
+	_, baseUp := c.base.state()
+	if c.cfg.Adopt && (cluster.BothHave(capi.Finalizer) || c.cfg.DryRun && hasName || nameTaken || baseUp && c.base.cached(key.Name).Delegation() == nil) {
 		errs = append(errs, c.removeFinalizers(ctx, cluster.Objects(), capi.OperatorFinalizer))
 	}
 	return errors.Join(append(errs, c.judge(ctx, cluster, t, found))...)

@@ -36,7 +36,12 @@ func (checkOrphan) run(p *pass) error {
 	return nil
 }
 
-// isGone reports whether Azure answers 404 for a zone. The Cluster's own identity is
+// wasDeniedWhatIsGone is for a zone that an earlier identity made. The present one may get 403 whether or not it exists.
+func (p *pass) wasDeniedWhatIsGone(err error, id plan.ZoneID) bool {
+	return azure.KindOf(err) == azure.Denied && p.isGone(id)
+}
+
+// isGone reports whether Azure answers 404 for a zone. The identity that made it is
 // not known any more, so it tries those that are likely to have rights there.
 func (p *pass) isGone(id plan.ZoneID) bool {
 	subscription := id.Group.Subscription
@@ -53,7 +58,7 @@ func (p *pass) isGone(id plan.ZoneID) bool {
 		func() (*azure.Client, error) {
 			access, err := p.cfg.DefaultAccess(p.fleet.Snapshot())
 			if err != nil {
-				p.retry = errors.Is(err, capi.ErrNotSynced)
+				p.retry = p.retry || errors.Is(err, capi.ErrNotSynced)
 				return nil, err
 			}
 			access.Subscription = subscription

@@ -142,7 +142,7 @@ func (p *pass) apply(client *azure.Client, change plan.Change) error {
 			return err
 		}
 		log.Infof("%s: %s", p.tracker.key, text)
-		changeCount.WithLabelValues(p.cfg.Base, actions[text[0]]).Inc()
+		changeCount.WithLabelValues(p.cfg.Base, string(change.Action())).Inc()
 	}
 	p.changes = append(p.changes, text)
 	if record, ok := change.(plan.RecordChange); ok && p.zone != nil && record.Zone == p.zone.ID && !p.cfg.DryRun {

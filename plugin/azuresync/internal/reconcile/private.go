@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 	"time"
@@ -26,7 +27,9 @@ func (k keepPrivate) run(p *pass) error {
 			return err
 		}
 		if err := p.claim.CheckParent(parent, nil); err != nil {
-			return plan.Conflict.With("the private zone %s would hide a name: %v", id.Name, err)
+			// It may have been made before the name was taken.
+			p.fail(plan.Conflict.With("the private zone %s would hide a name: %v", id.Name, err))
+			return leavePrivate{want: k.want, role: k.role}.leave(p)
 		}
 	}
 	client, leave, err := p.enterPrivate(k.want, k.role)
@@ -67,21 +70,23 @@ type leavePrivate struct {
 }
 
 func (l leavePrivate) run(p *pass) error {
-	var before footprint
-	p.update(func() { before = p.tracker.parts[p.part].footprint })
-	if before == none && !l.deleting {
+	var before progress
+	p.update(func() { before = p.tracker.parts[p.part] })
+	if !l.deleting && (before.footprint == none || before.footprint == unknown && time.Now().Before(before.probe.next)) {
 		return nil
 	}
 	err := l.leave(p)
-	var after footprint
-	p.update(func() { after = p.tracker.parts[p.part].footprint })
-	if err == nil || l.wanted || after == some || isOvertaken(err) || l.deleting && before == unknown && mayPass(err) {
+
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	after := &p.tracker.parts[p.part]
+	if err == nil || l.wanted || after.footprint == some || isOvertaken(err) || l.deleting && before.footprint == unknown && mayPass(err) {
 		return err
 	}
-	// Nothing suggests that there ever was a zone, and a fleet that uses none need have no rights to them.
-	if azure.KindOf(err) == azure.Denied {
-		p.setFootprint(none)
-	}
+	// Nothing suggests that there ever was a zone, and a fleet that uses none need have
+	// no rights to them. So this is no Problem, and each wait is as long as all before it.
+	since := cmp.Or(before.probe.failingSince, time.Now())
+	after.probe = probe{failingSince: since, next: time.Now().Add(time.Since(since))}
 	return nil
 }
 
@@ -95,12 +100,18 @@ func (l leavePrivate) leave(p *pass) error {
 	}
 	defer leave()
 
-	for {
+	for adopting := p.cfg.Adopt && l.wanted; ; adopting = false {
 		zone, err := p.readPrivate(client, l.want.Zone, l.role)
 		if azure.KindOf(err) == azure.Missing {
 			break
 		} else if err != nil {
 			return err
+		}
+		if adopting {
+			if err := p.carryOut(client, p.claim.AdoptPrivate(zone, l.want.Wish)); err != nil {
+				return err
+			}
+			continue
 		}
 		removal := p.claim.LeavePrivate(zone)
 		if len(removal.Changes)+len(removal.Notices) > 0 {

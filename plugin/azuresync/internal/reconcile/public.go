@@ -1,6 +1,7 @@
 package reconcile
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -41,16 +42,24 @@ func (k keepPublic) run(p *pass) error {
 	if err := p.checkParent(parent, found.zone); err != nil {
 		return err
 	}
-	if baseErr == nil && parent.Delegation() == nil && !p.cfg.DryRun {
-		// A new delegation would hide whatever has been put below its name since the last listing.
+	// A new delegation would hide whatever has been put below its name since the last listing.
+	stale := baseErr == nil && parent.Delegation() == nil && !p.cfg.DryRun
+	relist := func() error {
+		parent, baseErr = p.base.parent(p.ctx, name, time.Now())
+		stale = false
+		return p.checkParent(parent, found.zone)
+	}
+	if stale {
 		// The lock keeps two Clusters of one name from each getting half of what goes with it.
 		unlock, err := p.locks.lock(p.ctx, name)
 		if err != nil {
 			return err
 		}
 		defer unlock()
-		parent, baseErr = p.base.parent(p.ctx, name, time.Now())
-		if err := p.checkParent(parent, found.zone); err != nil {
+	}
+	// Azure allows few listings, and an attempt that will likely fail again is not worth one yet.
+	if stale && (found.zone != nil || !p.tracker.cannotCreate) {
+		if err := relist(); err != nil {
 			return err
 		}
 	}
@@ -59,14 +68,18 @@ func (k keepPublic) run(p *pass) error {
 		return baseErr
 	}
 
-	if k.want.FollowsServices {
-		p.followServices(p.term, p.tracker)
-	}
 	existed := found.zone != nil
 	if !existed {
-		if err := p.createZone(k.want, parent, &found); err != nil {
+		err := p.createZone(k.want, parent, &found)
+		if p.tracker.cannotCreate = err != nil; err == nil && stale {
+			err = relist()
+		}
+		if err != nil {
 			return err
 		}
+	}
+	if k.want.FollowsServices {
+		p.followServices(p.term, p.tracker)
 	}
 	p.setHasName(true)
 	p.zone = &ZoneStatus{ID: found.zone.ID, Tenant: found.client.Tenant, Records: found.records, claim: p.claim}
@@ -88,6 +101,7 @@ func (p *pass) checkParent(parent plan.Parent, zone *plan.Zone) error {
 	err := p.claim.CheckParent(parent, zone)
 	if err != nil {
 		p.setHasName(false)
+		p.tracker.knownZone = knownZone{} // its tags may be the cause, and the apex does not show their change
 	}
 	return err
 }
@@ -113,7 +127,7 @@ func (p *pass) findZone(want intent.Public, parent plan.Parent) (foundZone, erro
 		if found.zone != nil {
 			p.notices = append(p.notices, "the zone stays at "+delegated.String()+", although a new one would go to "+want.Zone.Group.String())
 		}
-		if err != nil || found.zone != nil {
+		if found.zone != nil || err != nil && !p.wasDeniedWhatIsGone(err, delegated) {
 			return found, err
 		}
 	}
@@ -203,8 +217,16 @@ func (p *pass) keepRecords(k keepPublic, found foundZone) {
 	p.problems = slices.Concat(p.problems, k.want.Problems, problems)
 	records := p.claim.Records(found.zone.ID, found.records, wish)
 	p.heed(records)
+	failed := map[string]bool{}
 	for _, change := range records.Changes {
+		// A name's old record goes only after its new one has come.
+		record := change.(plan.RecordChange)
+		name := cmp.Or(record.New, record.Old).Name
+		if failed[name] {
+			continue
+		}
 		err := p.apply(found.client, change)
+		failed[name] = err != nil
 		p.fail(err)
 		if kind := azure.KindOf(err); err != nil && kind != azure.Lasting && kind != azure.Transient && kind != azure.Stale {
 			return

@@ -9,19 +9,26 @@ import (
 
 // release takes from a Cluster's objects what only a running plugin could keep true.
 func (c *Controller) release(ctx context.Context, cluster *capi.Cluster) error {
+	held := cluster.EitherHas(capi.Finalizer)
 	switch {
-	case !c.cfg.Selector.Matches(cluster.Labels) || !cluster.EitherHas(capi.Finalizer) || errors.Is(cluster.InfraErr, capi.ErrNotSynced):
+	case !c.cfg.Selector.Matches(cluster.Labels) || errors.Is(cluster.InfraErr, capi.ErrNotSynced):
 		return nil
 	case cluster.IsPaused():
-		c.logOnce("release: " + cluster.Key.String() + " is paused, and keeps its finalizer until it is not")
+		if held {
+			c.logOnce("release: " + cluster.Key.String() + " is paused, and keeps its finalizer until it is not")
+		}
 		return nil
-	case !c.cfg.DryRun && cluster.Infra != nil && c.leading() == nil:
-		if err := c.fleet.SetAddresses(ctx, cluster.Infra.Object, ""); err != nil {
-			return err
+	case !c.cfg.DryRun && c.leading() == nil:
+		for _, object := range cluster.Objects() {
+			for _, key := range []string{capi.AddressesAnnotation, capi.NameTakenAnnotation} {
+				if err := c.fleet.Annotate(ctx, object, key, ""); err != nil {
+					return err
+				}
+			}
 		}
 	}
 	err := c.removeFinalizers(ctx, cluster.Objects(), capi.Finalizer)
-	if err == nil && !c.cfg.DryRun {
+	if err == nil && held && !c.cfg.DryRun {
 		c.logOnce("release: " + cluster.Key.String() + " is released")
 	}
 	return err

@@ -43,7 +43,7 @@ func (c *Controller) taskFor(part part, fleet *capi.Snapshot, t *tracker) task {
 		role = intent.IngressZone
 	}
 	deleting, wanted := cluster.IsDeleting(), c.cfg.WantsPrivate(cluster, role)
-	if !c.cfg.MayHavePrivate(cluster) || deleting && (t.undelegated.IsZero() || t.released) {
+	if !c.cfg.MayHavePrivate(cluster, role) || cluster.Infra == nil && !deleting || deleting && (t.undelegated.IsZero() || t.released) {
 		return nil
 	}
 	want, err := c.cfg.Private(fleet, cluster, role)
@@ -80,8 +80,11 @@ func (c *Controller) publicTask(fleet *capi.Snapshot, cluster *capi.Cluster, t *
 }
 
 func (c *Controller) needsCleanUp(cluster *capi.Cluster, t *tracker) bool {
-	return !t.released && (cluster.EitherHas(capi.Finalizer) || c.cfg.Adopt && cluster.EitherHas(capi.OperatorFinalizer) ||
-		t.secured || !t.undelegated.IsZero() || c.claim(t.key).HoldsDelegation(c.base.cached(t.key.Name)))
+	parent := c.base.cached(t.key.Name)
+	ours := cluster.EitherHas(capi.Finalizer) || t.secured || !t.undelegated.IsZero() || c.claim(t.key).HoldsDelegation(parent)
+	// The operator often fails to save its finalizer.
+	operators := cluster.EitherHas(capi.OperatorFinalizer) || parent.HasUnmarkedDelegation()
+	return !t.released && (ours || c.cfg.Adopt && operators)
 }
 
 // runPart runs a pass, if the part's task has changed or is due.
@@ -148,7 +151,7 @@ func (c *Controller) begin(ctx context.Context, j job) *pass {
 }
 
 // idle forgets the last pass. What Azure holds for a Cluster that is paused now may have changed when it no longer is.
-func (p progress) idle() progress { return progress{footprint: p.footprint} }
+func (p progress) idle() progress { return progress{footprint: p.footprint, probe: p.probe} }
 
 var phaseSeed = maphash.MakeSeed()
 

@@ -19,16 +19,13 @@ var (
 	leakCount = promauto.NewCounterVec(prometheus.CounterOpts{
 		Namespace: plugin.Namespace, Subsystem: "azuresync", Name: "leaks_total", Help: "Clusters whose clean-up was given up after delete_timeout.",
 	}, []string{"zone"})
-
-	// actions go by the sign that starts a change's text.
-	actions = map[byte]string{'+': "create", '~': "update", '-': "delete"}
 )
 
 // startCounters exports them at 0, so that increase() sees the first event.
 func startCounters(zone string) {
 	leakCount.WithLabelValues(zone)
-	for _, action := range actions {
-		changeCount.WithLabelValues(zone, action)
+	for _, action := range []plan.Action{plan.Create, plan.Update, plan.Delete} {
+		changeCount.WithLabelValues(zone, string(action))
 	}
 }
 

@@ -39,8 +39,11 @@ type tracker struct {
 	noConditions bool
 
 	// Only the publicZone part uses these, so they need no lock.
-	knownZone     knownZone
+	knownZone knownZone
+	// delegatedZone is what the mark said that clean-up has removed.
 	delegatedZone plan.ZoneID
+	// cannotCreate says that the last attempt to create the zone failed.
+	cannotCreate bool
 }
 
 // progress is where one part stands.
@@ -53,9 +56,13 @@ type progress struct {
 	failures int
 	// report is that of the last pass that came to a result.
 	report report
-	// footprint is for private zones.
+	// footprint and probe are for private zones.
 	footprint footprint
+	probe     probe
 }
+
+// probe spaces out the looks at a private zone that is not asked for, and cannot be read.
+type probe struct{ failingSince, next time.Time }
 
 // footprint says whether a Cluster has anything in a private zone.
 type footprint int
