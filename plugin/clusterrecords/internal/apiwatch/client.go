@@ -67,10 +67,11 @@ type client struct {
 	labels string
 	rest   *rest.RESTClient
 	gate   *gate
+	timing timing
 }
 
 func newClient(config *rest.Config, httpClient *http.Client, gate *gate, kind index.Kind, selector labels.Selector) (*client, error) {
-	c := &client{resource: resources[kind], kind: kind, labels: selector.String(), gate: gate}
+	c := &client{resource: resources[kind], kind: kind, labels: selector.String(), gate: gate, timing: usualTiming}
 
 	config = rest.CopyConfig(config)
 	config.GroupVersion, config.NegotiatedSerializer, config.RateLimiter = &c.version, codecs, gate.rate
@@ -99,8 +100,10 @@ func (c *client) list(ctx context.Context, visit func(runtime.Object) error) (re
 	for {
 		var page runtime.Object
 		err := c.gate.inFlight(ctx, func() (err error) {
-			page, err = c.request(options).Timeout(pageTimeout).Do(ctx).Get()
-			return err
+			dog := newWatchdog(ctx, c.timing.connect, pageTimeout)
+			defer dog.release()
+			page, err = c.request(options).Timeout(pageTimeout).Do(dog.ctx).Get()
+			return dog.explain(err)
 		})
 		if err != nil {
 			return "", err
@@ -122,7 +125,9 @@ var errWatchDropped = errors.New("the connection closed or timed out")
 
 // watch opens a watch. client-go neither limits nor times those, and where the API server
 // streams its lists they are the only requests made, so both are done here.
-func (c *client) watch(ctx context.Context, options meta.ListOptions) (w watch.Interface, err error) {
+func (c *client) watch(dog *watchdog, options meta.ListOptions) (w watch.Interface, err error) {
+	defer dog.responded()
+	ctx := dog.ctx
 	options.Watch = true
 	request := c.request(options).MaxRetries(0)
 	err = c.gate.inFlight(ctx, func() error {
@@ -137,7 +142,7 @@ func (c *client) watch(ctx context.Context, options meta.ListOptions) (w watch.I
 	})
 	if _, streaming := w.(*watch.StreamWatcher); err == nil && !streaming {
 		// client-go turns these failures into a watch that is already over.
-		return nil, errWatchDropped
+		w, err = nil, errWatchDropped
 	}
-	return w, err
+	return w, dog.explain(err)
 }

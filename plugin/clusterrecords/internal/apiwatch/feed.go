@@ -3,6 +3,7 @@ package apiwatch
 import (
 	"context"
 	"errors"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -18,31 +19,23 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 )
 
-const (
-	firstRetry = 200 * time.Millisecond
-	// unreachableRetry is short, since failing to connect costs the server nothing
-	// and every second of waiting after its return is a second of stale answers.
-	unreachableRetry = 2 * time.Second
-	// refusedRetry is long, since each attempt at a server that answers may cost it a full list.
-	refusedRetry = 30 * time.Second
-	// stableAfter is how long an attempt must last for the back-off to start over.
-	stableAfter = 30 * time.Second
-	retryJitter = 0.5
-)
-
 // feed keeps one kind in the index equal to the API server's.
 type feed struct {
 	client *client
 	store  *store
 	health *health
 	stop   context.CancelFunc
+
+	// These are for the attempt under way.
+	listed, unreachable atomic.Bool
 }
 
 func startFeed(ctx context.Context, x *index.Index, client *client) *feed {
 	ctx, stop := context.WithCancel(ctx)
-	health := newHealth(client.resource)
-	f := &feed{client: client, health: health, stop: stop, store: &store{
-		index: x, kind: client.kind, stopped: ctx.Done(), replaced: health.listed,
+	f := &feed{client: client, health: newHealth(client.resource), stop: stop}
+	f.store = &store{index: x, kind: client.kind, stopped: ctx.Done(), replaced: func() {
+		f.listed.Store(true)
+		f.health.listed()
 	}}
 	go f.run(ctx)
 	return f
@@ -60,21 +53,14 @@ func (f *feed) run(ctx context.Context) {
 		cache.ReflectorOptions{
 			Name: f.client.String(), Logger: &logger,
 			// The reflector itself retries a refused connection, and resumes with no new list.
-			Backoff: &wait.Backoff{Duration: firstRetry, Factor: 2, Steps: 8, Cap: unreachableRetry, Jitter: retryJitter},
+			Backoff: &wait.Backoff{Duration: firstRetry, Factor: 2, Steps: 8, Cap: quickRetry, Jitter: retryJitter},
 		})
 
-	for delay := firstRetry; ; {
+	var retry backoff
+	for {
 		started := time.Now()
 		err := reflector.ListAndWatchWithContext(ctx)
-		var refusal apierrors.APIStatus
-		switch {
-		case time.Since(started) > stableAfter:
-			delay = firstRetry
-		case err == nil || errors.As(err, &refusal):
-			delay = min(2*delay, refusedRetry)
-		default:
-			delay = min(2*delay, unreachableRetry)
-		}
+		delay := retry.after(attempt{took: time.Since(started), err: err, listed: f.listed.Swap(false), unreachable: f.unreachable.Swap(false)})
 		select {
 		case <-ctx.Done():
 			return
@@ -93,34 +79,46 @@ func (f *feed) list(ctx context.Context) (runtime.Object, error) {
 		return err
 	})
 	if err != nil {
-		f.health.failed(ctx, "list", err)
+		f.failed(ctx, "list", err)
 		return nil, err
 	}
 	return list, nil
 }
 
 func (f *feed) watch(ctx context.Context, options meta.ListOptions) (watch.Interface, error) {
-	streamsList := ptr.Deref(options.SendInitialEvents, false)
-	w, err := f.client.watch(ctx, options)
-	if err != nil {
+	timing := f.client.timing
+	w := &timedWatch{
+		dog: newWatchdog(ctx, timing.connect, timing.respond), health: f.health, timing: timing,
+		// The jitter keeps kinds and replicas from renewing together.
+		term:        wait.Jitter(timing.term, 1.0/3).Truncate(time.Second),
+		streamsList: ptr.Deref(options.SendInitialEvents, false),
+	}
+	if f.health.inDoubt() {
+		w.term = timing.probation
+	}
+	if !w.streamsList {
+		// Just before it ends a watch the server sends a bookmark, so the next can start from there however quiet the kind is.
+		options.TimeoutSeconds = new(int64(w.term.Seconds()))
+	}
+
+	var err error
+	if w.source, err = f.client.watch(w.dog, options); err != nil {
+		w.dog.release()
 		// When a streamed list is declined, the plain list that follows shows whether anything is wrong.
 		var refusal apierrors.APIStatus
-		if !streamsList || !errors.As(err, &refusal) || apierrors.IsTooManyRequests(err) {
-			f.health.failed(ctx, "watch", err)
+		if !w.streamsList || !errors.As(err, &refusal) || apierrors.IsTooManyRequests(err) {
+			f.failed(ctx, "watch", err)
 		}
 		return nil, err
 	}
-	f.health.watching(streamsList)
-	return &observedWatch{Interface: w, ended: f.health.watchEnded}, nil
+	f.health.watching(w.streamsList)
+	w.start()
+	return w, nil
 }
 
-// observedWatch tells when the reflector is done with a watch, for whatever reason.
-type observedWatch struct {
-	watch.Interface
-	ended func()
-}
-
-func (w *observedWatch) Stop() {
-	w.Interface.Stop()
-	w.ended()
+func (f *feed) failed(ctx context.Context, verb string, err error) {
+	if isUnreachable(err) {
+		f.unreachable.Store(true)
+	}
+	f.health.failed(ctx, verb, err)
 }

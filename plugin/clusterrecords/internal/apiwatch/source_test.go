@@ -40,6 +40,10 @@ type script struct {
 }
 
 func newScript(t *testing.T, limits Limits, kinds ...index.Kind) *script {
+	return newTimedScript(t, usualTiming, limits, kinds...)
+}
+
+func newTimedScript(t *testing.T, timing timing, limits Limits, kinds ...index.Kind) *script {
 	s := &script{T: t, calls: make(chan call)}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
@@ -58,6 +62,9 @@ func newScript(t *testing.T, limits Limits, kinds ...index.Kind) *script {
 	var err error
 	if s.source, err = New(index.New(), &rest.Config{Host: server.URL}, limits, slim.Selectors{}); err != nil {
 		t.Fatal(err)
+	}
+	for _, client := range s.source.clients {
+		client.timing = timing
 	}
 	s.source.Follow(index.KindsOf(kinds...))
 	t.Cleanup(s.source.Stop)

@@ -1,0 +1,65 @@
+package apiwatch
+
+import (
+	"errors"
+	"net/http"
+	"time"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+)
+
+const (
+	firstRetry = 200 * time.Millisecond
+	// quickRetry is short, since failing to connect costs the server nothing
+	// and every second of waiting after its return is a second of stale answers.
+	quickRetry = 2 * time.Second
+	// slowRetry is long, since each attempt at a server that answers may cost it a full list.
+	slowRetry = 30 * time.Second
+	// warmUp is how long a server that is starting may refuse what it will allow: it
+	// listens before it has read its roles.
+	warmUp = time.Minute
+	// stableAfter is how long an attempt must last for the back-off to start over.
+	stableAfter = 30 * time.Second
+	retryJitter = 0.5
+)
+
+// attempt is what happened from the start of one list to the need for the next.
+type attempt struct {
+	took time.Duration
+	err  error
+	// listed is set if the server gave a whole list, and unreachable if some request did not get to it.
+	listed, unreachable bool
+}
+
+// backoff spaces a feed's attempts.
+type backoff struct {
+	delay time.Duration
+	// refusedFor is how long the server has been there without serving a lasting watch.
+	refusedFor time.Duration
+}
+
+func (b *backoff) after(a attempt) time.Duration {
+	if a.took > stableAfter {
+		*b = backoff{delay: firstRetry}
+		return b.delay
+	}
+	b.refusedFor += b.delay + a.took
+	if a.unreachable {
+		b.refusedFor = 0
+	}
+	limit := slowRetry
+	if a.unreachable || !a.listed && b.refusedFor < warmUp && (apierrors.IsForbidden(a.err) || apierrors.IsUnauthorized(a.err)) {
+		limit = quickRetry
+	}
+	b.delay = min(2*max(b.delay, firstRetry), limit)
+	return b.delay
+}
+
+// isUnreachable reports whether no working API server saw the request. A proxy may say so in its place.
+func isUnreachable(err error) bool {
+	var refusal apierrors.APIStatus
+	if !errors.As(err, &refusal) {
+		return true
+	}
+	return refusal.Status().Code == http.StatusBadGateway || refusal.Status().Code == http.StatusServiceUnavailable
+}
