@@ -213,6 +213,7 @@ func TestStockStartsOnWhatRevertPrints(t *testing.T) {
         kubeconfig %s
         startup_timeout 0
         labels tier!=hidden
+        search_shortcut example.org
         upstream }
 }
 .:{dns} {
@@ -248,7 +249,7 @@ files.test:{dns} {
 	toPorts, toPlaceholders := strings.NewReplacer("{dns}", "1001", "{dns2}", "1002"), strings.NewReplacer(":1001 ", ":{dns} ", ":1002 ", ":{dns2} ")
 	reverted := mustRun(t, "-revert", "\ufeff"+toPorts.Replace(ours)).expect(t, 0,
 		"dropped: pin corp.test", "dropped: silence 1s", "dropped: fallback_ttl 30", "dropped: upstream", "dropped: clusterrecords",
-		"dropped: k8s_external", "dropped: azuresync", "with release", "left with nothing to answer from")
+		"dropped: search_shortcut example.org", "dropped: k8s_external", "dropped: azuresync", "with release", "left with nothing to answer from")
 
 	dns := coredns.New(t).Start(stockBinary(t), toPlaceholders.Replace(reverted.stdout))
 	dns.Await(ns.fqdn("web")+" A", web.Spec.ClusterIP)

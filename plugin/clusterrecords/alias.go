@@ -47,12 +47,19 @@ func (h *handler) follow(ctx context.Context, state request.Request, m *dns.Msg,
 		return
 	}
 	m.Truncated = found.Truncated
-	for _, rr := range found.Answer {
+	m.Answer = append(m.Answer, h.copyOf(found.Answer)...)
+}
+
+// copyOf returns the records that a lookup found, for use in another reply.
+func (h *handler) copyOf(found []dns.RR) []dns.RR {
+	records := make([]dns.RR, 0, len(found))
+	for _, rr := range found {
 		// If the dnssec plugin signed a cluster name on that way out, it will again on this one.
 		if rr.Header().Rrtype == dns.TypeRRSIG && h.forwardZones().Contains(zones.Lower(rr.Header().Name)) {
 			continue
 		}
 		// Plugins such as file hand out the records that they store.
-		m.Answer = append(m.Answer, dns.Copy(rr))
+		records = append(records, dns.Copy(rr))
 	}
+	return records
 }

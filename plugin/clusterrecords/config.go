@@ -102,5 +102,8 @@ func (cfg *config) checkCombinations() error {
 	if cfg.answers.NoEndpoints && cfg.answers.IgnoreEmptyService {
 		cfg.warn("ignore", "with noendpoints every Service is empty, so ignore empty_service hides all cluster IPs")
 	}
+	if zone := cfg.answers.PrimaryZone().Name; len(cfg.answers.SearchSuffixes) > 0 && cfg.fallthroughs.Contains("svc."+zone) {
+		cfg.warn("search_shortcut", "the suffixes of search_shortcut have no effect while "+zone+" falls through; limit fallthrough to the reverse zones")
+	}
 	return nil
 }

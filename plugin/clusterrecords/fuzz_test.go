@@ -13,10 +13,11 @@ import (
 // that zones are told apart as the DNS library does it, and that neither type nor case decides existence.
 func FuzzName(f *testing.F) {
 	zones := strings.Fields(allZones)
-	s := newTestServer(f, allZones, fixture, "pods insecure", "zonal", "multicluster clusterset.local")
+	s := newTestServer(f, allZones, fixture, "pods insecure", "zonal", "multicluster clusterset.local", "search_shortcut")
 	for _, seed := range []string{
 		"", "svc", "dns-version", "ns.dns", "shop.svc", "web.shop.svc", "_http._tcp.web.shop.svc", "_._.inside.shop.svc",
 		"db-0.paris.db.shop.svc", "fd00-2--0.all.shop.svc", "a.b.prefer._zone.db.shop.svc", "ping.shop.svc", "--1.shop.pod",
+		"web.shop.svc.cluster.local.other.svc", "ping.shop.svc.cluster.local.shop.svc",
 		`a\.b.shop.svc`, `svc\\`, `\000.\255.pod`, "1.1.244.10", "01.1.244.10", strings.Repeat("0.", 31) + "f",
 	} {
 		for zone := range uint8(len(zones) + 1) {

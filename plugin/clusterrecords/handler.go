@@ -37,8 +37,13 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 		return h.serveUnsynced(ctx, w, r, &name)
 	}
 	node := view.Find(&name)
-	if !node.Exists() && h.fallsThrough(&name) {
-		return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
+	if !node.Exists() {
+		if m := h.shortcut(ctx, w, r, view, &name); m != nil {
+			return write(w, m)
+		}
+		if h.fallsThrough(&name) {
+			return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
+		}
 	}
 
 	m := view.Reply(r, &name, &node, replySize(w, r))

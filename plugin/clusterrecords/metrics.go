@@ -25,7 +25,12 @@ var (
 	brokenDesc      = newDesc("broken_manifests", "Manifest files and paths that cannot be read, whose last good data is served.")
 )
 
-func init() { prometheus.MustRegister(collector{}) }
+var shortcutCount = prometheus.NewCounterVec(prometheus.CounterOpts{
+	Namespace: plugin.Namespace, Subsystem: pluginName, Name: "search_shortcuts_total",
+	Help: "Search steps whose target was looked up. Unless the outcome is answered, the client searched on.",
+}, []string{"server", "zone", "view", "outcome"})
+
+func init() { prometheus.MustRegister(collector{}, shortcutCount) }
 
 // collector reads the running stanzas at each scrape, so no series outlives its stanza.
 type collector struct{}

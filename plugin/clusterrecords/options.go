@@ -50,6 +50,7 @@ var options = corefile.Options[*config]{
 	"fallthrough":        {Usage: "[ZONES...]", MaxArgs: corefile.Many, Set: (*config).setFallthrough},
 	"ignore":             {Usage: "empty_service", MaxArgs: 1, Set: (*config).setIgnore},
 	"multicluster":       {Usage: "ZONES...", MaxArgs: corefile.Many, Set: (*config).setMulticluster},
+	"search_shortcut":    {Usage: "[SUFFIX...]", MaxArgs: corefile.Many, Set: (*config).addSearchShortcut},
 	"endpoint_pod_names": {Set: func(cfg *config, _ []string) error { cfg.answers.EndpointPodNames = true; return nil }},
 	"noendpoints":        {Set: func(cfg *config, _ []string) error { cfg.answers.NoEndpoints = true; return nil }},
 	"zonal":              {Set: func(cfg *config, _ []string) error { cfg.answers.Zonal = true; return nil }},
@@ -158,6 +159,21 @@ func (cfg *config) setFallthrough(args []string) (err error) {
 	}
 	cfg.fallthroughs, err = corefile.Zones(args)
 	return err
+}
+
+func (cfg *config) addSearchShortcut(args []string) error {
+	cfg.answers.SearchShortcut = true
+	for _, arg := range args {
+		suffixes, err := corefile.Zones([]string{arg})
+		if err != nil {
+			return err
+		}
+		if err := cfg.answers.CheckSearchSuffix(suffixes[0]); err != nil {
+			return fmt.Errorf("%q %w", arg, err)
+		}
+		cfg.answers.SearchSuffixes = append(cfg.answers.SearchSuffixes, suffixes...)
+	}
+	return nil
 }
 
 func (cfg *config) setIgnore(args []string) error {

@@ -173,6 +173,10 @@ func TestRevert(t *testing.T) {
 			". {|clusterrecords {|upstream|startup_timeout 0|labels a != b,c|namespace_labels n>1|}|}", ". {|kubernetes {|startup_timeout 1ms|labels a notin (b),c|}|}",
 			says("dropped: namespace_labels n>1", "crashes on 0"),
 		},
+		{
+			". {|clusterrecords a. {|search_shortcut|ttl 9|search_shortcut b.test c.test|}|}", ". {|kubernetes a. {|ttl 9|}|}",
+			says("C:3: dropped: search_shortcut", "C:5: dropped: search_shortcut b.test c.test", "whole search path"),
+		},
 		{". {|clusterrecords {|manifests x|}|k8s_external a.|whoami|}", ". {|whoami|}", says("cannot serve manifests", "dropped: k8s_external", "!nothing to answer")},
 		{
 			". {|  errors|  azuresync k8s.test {|    resource_group dns|  }|}", ". {|  errors|}",

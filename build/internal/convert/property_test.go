@@ -27,6 +27,7 @@ var options = map[string][]string{
 	ourRecords: {
 		"pods verified", "ttl 0", "upstream", "resyncperiod 5m", "startup_timeout 0", "fallthrough", "labels a!=b", `labels "a != b, c"`, "labels a!=",
 		"namespace_labels n>1", "namespace_labels !x", "apiserver_burst 5", "ignore", "multicluster cluster.local", "noendpoints",
+		"search_shortcut", "search_shortcut a.test b.test",
 	},
 	stockForward: {
 		"policy sequential", "policy sequential", "policy sequential", "policy random", "policy sequential force_tcp", "max_fails 1 prefer_udp", "max_fails 4294967295",

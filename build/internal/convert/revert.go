@@ -85,6 +85,9 @@ var (
 func (r *rewrite) revertRecords(s conf.Stanza) {
 	r.rename(s, stockRecords, "cache applies to cluster names again")
 	r.dropObsolete(s)
+	for _, option := range s.Options("search_shortcut") {
+		r.drop(option, stockRecords+" has no such option, so pods walk their whole search path again")
+	}
 	for _, option := range s.Options("startup_timeout") {
 		if d, err := time.ParseDuration(conf.Join(option[1:])); err == nil && d == 0 {
 			r.replace(option, "startup_timeout 1ms", stockRecords+" crashes on 0")

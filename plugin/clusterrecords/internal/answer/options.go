@@ -12,6 +12,7 @@ import (
 	"github.com/coredns/coredns/plugin/pkg/dnsutil"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
+	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
 // PodMode says which names under pod.<zone> exist.
@@ -41,6 +42,10 @@ type Options struct {
 	NoEndpoints        bool
 	IgnoreEmptyService bool
 	Zonal              bool
+
+	// SearchShortcut answers the first search step for full Service names, and for names under SearchSuffixes.
+	SearchShortcut bool
+	SearchSuffixes zones.List
 }
 
 // Zone is a zone that the plugin is authoritative for.

@@ -1,0 +1,117 @@
+package clusterrecords
+
+import (
+	"context"
+	"sync/atomic"
+	"time"
+
+	"github.com/coredns/coredns/plugin/metadata"
+	"github.com/coredns/coredns/plugin/metrics"
+	"github.com/coredns/coredns/plugin/pkg/upstream"
+	"github.com/coredns/coredns/request"
+	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
+)
+
+const (
+	// outsideDeadline is how long an upstream may delay what is otherwise an instant NXDOMAIN.
+	// It leaves seqforward the time to fail over once.
+	outsideDeadline = 500 * time.Millisecond
+	// maxOutsideLookups bounds the lookups under way, which outlast their questions while
+	// upstreams are silent. It is half of seqforward's default max_concurrent.
+	maxOutsideLookups = 2048
+)
+
+// The outcomes of a shortcut. All but the first leave the client to search on.
+const (
+	shortcutAnswered = "answered"
+	shortcutFailed   = "failed"
+	shortcutTimeout  = "timeout"
+	shortcutBusy     = "busy"
+)
+
+var outsideLookups atomic.Int32
+
+// shortcut returns the reply that ends a pod's search at name, which does not exist, or nil.
+func (h *handler) shortcut(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, view answer.View, name *answer.Name) *dns.Msg {
+	to, found := view.FindShortcut(name, r.Question[0].Qtype)
+	// A lookup of our own is no search step, and could go round in circles. Where misses fall
+	// through, another plugin may have this step's name or the next one's.
+	if !found || ctx.Value(trailKey{}) != nil || to.Outside && h.fallsThrough(name) {
+		return nil
+	}
+
+	// A cluster name goes through the whole server too, so that acl and rewrite act on it.
+	lookUp := lookUpInside
+	if to.Outside {
+		lookUp = lookUpOutside
+	}
+	got, outcome := lookUp(ctx, request.Request{W: w, Req: r}, to.Target)
+	shortcutCount.WithLabelValues(metrics.WithServer(ctx), h.zone(), metrics.WithView(ctx), outcome).Inc()
+	if outcome != shortcutAnswered {
+		return nil
+	}
+
+	m := view.ShortcutReply(r, to.Target, h.copyOf(got.Answer))
+	m.Truncated = got.Truncated
+	for _, rr := range got.Ns {
+		// It tells caches that the target has no such records (RFC 2308, section 2.2).
+		if rr.Header().Rrtype == dns.TypeSOA {
+			m.Ns = append(m.Ns, dns.Copy(rr))
+		}
+	}
+	return m
+}
+
+func lookUpInside(ctx context.Context, state request.Request, target string) (got *dns.Msg, outcome string) {
+	ctx = context.WithValue(ctx, trailKey{}, &trail{hops: new(atomic.Int32)})
+	got, err := upstream.New().Lookup(ctx, state, target, state.QType())
+	if err != nil || got == nil || got.Rcode != dns.RcodeSuccess {
+		return nil, shortcutFailed
+	}
+	return got, shortcutAnswered
+}
+
+// lookUpOutside succeeds only if both address families do. A client asks for both, and if it got
+// NXDOMAIN for A and an empty answer for AAAA, it would end its search with no address.
+func lookUpOutside(ctx context.Context, state request.Request, target string) (got *dns.Msg, outcome string) {
+	families := [...]uint16{dns.TypeA, dns.TypeAAAA}
+	if outsideLookups.Add(int32(len(families))) > maxOutsideLookups {
+		outsideLookups.Add(-int32(len(families)))
+		return nil, shortcutBusy
+	}
+
+	type result struct {
+		qtype uint16
+		reply *dns.Msg
+	}
+	results := make(chan result, len(families))
+	for _, qtype := range families {
+		// A lookup that is late goes on, and fills the cache for the client's last step.
+		// So it shares nothing that plugins write to.
+		ctx, own := metadata.ContextWithMetadata(context.WithoutCancel(ctx)), state.NewWithQuestion(target, qtype)
+		go func() {
+			defer outsideLookups.Add(-1)
+			reply, _ := lookUpInside(ctx, own, target)
+			results <- result{qtype, reply}
+		}()
+	}
+
+	deadline := time.NewTimer(outsideDeadline)
+	defer deadline.Stop()
+	for range families {
+		select {
+		case <-deadline.C:
+			return nil, shortcutTimeout
+		case r := <-results:
+			if r.reply == nil {
+				return nil, shortcutFailed
+			}
+			if r.qtype == state.QType() {
+				got = r.reply
+			}
+		}
+	}
+	return got, shortcutAnswered
+}
