@@ -11,8 +11,9 @@ LINK_FLAGS := -s -w -X main.commit=$(COMMIT)
 TOOLS := $(CURDIR)/.cache
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
 FUZZTIME ?= 30s
+SOAKTIME ?= 10m
 
-.PHONY: coredns run image push dist test test-unit test-e2e test-release test-container fuzz lint generate clean help
+.PHONY: coredns run image push dist test test-unit test-e2e test-release test-container soak fuzz lint generate clean help
 # Targets share files in dist/, and the go command uses every core anyway.
 .NOTPARALLEL:
 
@@ -78,6 +79,10 @@ test-release: ## Test the image's contents, make push, make dist, go install, an
 test-container: coredns image ## Run the image as a kubelet would; needs root, skopeo, umoci and runc
 	@[ "$$(uname)" = Linux ] || { echo 'running the image needs Linux' >&2; exit 1; }
 	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -tags=$(TAGS),container -run=Container ./test
+
+soak: coredns ## Do all faults to one process at once, for SOAKTIME (10m); needs Linux
+	@[ "$$(uname)" = Linux ] || { echo 'the soak needs Linux' >&2; exit 1; }
+	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -v -timeout=0 -tags=$(TAGS),soak -run=TestSoak ./test -soak=$(SOAKTIME)
 
 fuzz: ## Run each fuzz test for FUZZTIME (30s)
 	go test -run='^$$' -fuzz=FuzzName -fuzztime=$(FUZZTIME) ./plugin/clusterrecords

@@ -66,9 +66,9 @@ func siteOf(t *testing.T, f *fleet.Fleet) *site {
 	return s
 }
 
-func ownAPIServer(t *testing.T) *kubeapi.Cluster {
+func ownAPIServer(t *testing.T, flags ...string) *kubeapi.Cluster {
 	t.Helper()
-	api, err := kubeapi.Start(filepath.Join(projectRoot, ".cache"))
+	api, err := kubeapi.Start(filepath.Join(projectRoot, ".cache"), flags...)
 	if err != nil {
 		t.Fatal(err)
 	}

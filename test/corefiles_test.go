@@ -149,7 +149,7 @@ var corefileExample = regexp.MustCompile("(?s)```corefile\n(.*?)```")
 func TestExamplesInTheDocs(t *testing.T) {
 	t.Parallel()
 	const webAddr = "10.96.0.20"
-	shop := namespace{t, "shop"}
+	shop := namespace{t, "shop", cluster}
 	cluster.MustCreate(t, &core.Namespace{ObjectMeta: meta.ObjectMeta{Name: shop.name, Labels: map[string]string{"dns": "public"}}})
 	shop.service("web", func(s *core.Service) { s.Spec.ClusterIP = webAddr })
 	user := cluster.NewUser(t, kubeapi.MulticlusterRole...)

@@ -7,19 +7,27 @@ import (
 	core "k8s.io/api/core/v1"
 	discovery "k8s.io/api/discovery/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/fleetdns/fleetdns/test/internal/kubeapi"
 )
 
 // namespace is one that a test has to itself.
 type namespace struct {
 	t    *testing.T
 	name string
+	api  *kubeapi.Cluster
 }
 
 func newNamespace(t *testing.T, labels map[string]string) namespace {
 	t.Helper()
+	return newNamespaceOn(t, cluster, labels)
+}
+
+func newNamespaceOn(t *testing.T, api *kubeapi.Cluster, labels map[string]string) namespace {
+	t.Helper()
 	object := &core.Namespace{ObjectMeta: meta.ObjectMeta{GenerateName: "ns-", Labels: labels}}
-	cluster.MustCreate(t, object)
-	return namespace{t, object.Name}
+	api.MustCreate(t, object)
+	return namespace{t, object.Name, api}
 }
 
 // fqdn returns the full name of what is below the namespace, such as "db-0.db".
@@ -36,7 +44,7 @@ func (n namespace) service(name string, edits ...func(*core.Service)) *core.Serv
 	for _, edit := range edits {
 		edit(service)
 	}
-	cluster.MustCreate(n.t, service)
+	n.api.MustCreate(n.t, service)
 	return service
 }
 
@@ -61,7 +69,7 @@ func (n namespace) slice(service string, endpoints ...discovery.Endpoint) *disco
 		Ports:       []discovery.EndpointPort{{Name: new("http"), Port: new(int32(8080))}},
 		Endpoints:   endpoints,
 	}
-	cluster.MustCreate(n.t, slice)
+	n.api.MustCreate(n.t, slice)
 	return slice
 }
 
@@ -79,10 +87,10 @@ func (n namespace) pod(name string, phase core.PodPhase, labels map[string]strin
 	n.t.Helper()
 	pod := &core.Pod{ObjectMeta: n.meta(name), Spec: core.PodSpec{Containers: []core.Container{{Name: "app", Image: "app"}}}}
 	pod.Labels = labels
-	cluster.MustCreate(n.t, pod)
+	n.api.MustCreate(n.t, pod)
 	pod.Status.Phase = phase
 	for _, addr := range addrs {
 		pod.Status.PodIPs = append(pod.Status.PodIPs, core.PodIP{IP: addr})
 	}
-	cluster.MustUpdateStatus(n.t, pod)
+	n.api.MustUpdateStatus(n.t, pod)
 }

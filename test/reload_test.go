@@ -44,7 +44,7 @@ func TestReloadListsNothingAgain(t *testing.T) {
 	added := ns.service("added")
 	dns.Await(ns.fqdn("added")+" A", added.Spec.ClusterIP)
 	for _, request := range api.Requests()[atStart:] {
-		if request.Resource != "pods" {
+		if request.Lists() && request.Resource != "pods" {
 			t.Errorf("a reload asked for %s again", request.Resource)
 		}
 	}

@@ -35,7 +35,7 @@ var outsideLookups atomic.Int32
 
 // shortcut returns the reply that ends a pod's search at name, which does not exist, or nil.
 func (h *handler) shortcut(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, view answer.View, name *answer.Name) *dns.Msg {
-	to, found := view.FindShortcut(name, r.Question[0].Qtype)
+	to, found := view.FindShortcut(name, &r.Question[0])
 	// A lookup of our own is no search step, and could go round in circles. Where misses fall
 	// through, another plugin may have this step's name or the next one's.
 	if !found || ctx.Value(trailKey{}) != nil || to.Outside && h.fallsThrough(name) {

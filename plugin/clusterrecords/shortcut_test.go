@@ -12,6 +12,8 @@ import (
 
 	"github.com/coredns/coredns/plugin/test"
 	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
 )
 
 // stranger has an address for every name, so that any lookup that should not be made shows as an answer.
@@ -107,6 +109,19 @@ func TestShortcutToAnOutsideName(t *testing.T) {
 		"no-a.example.org.shop@ AAAA": nxdomain, // the families agree
 		"no-aaaa.example.org.shop@ A": nxdomain,
 	})
+}
+
+// CoreDNS lets other classes through to a block that forwards.
+func TestShortcutIsForTheInternetClass(t *testing.T) {
+	s := newShortcutServer(t, allZones, "search_shortcut example.org")
+	query := newQuery("example.org.shop.svc.cluster.local. A")
+	query.Question[0].Qclass = dns.ClassCHAOS
+	var name answer.Name
+	s.cfg.answers.Parse(query.Question[0].Name, &name)
+	view, _ := s.view()
+	if to, found := view.FindShortcut(&name, &query.Question[0]); found {
+		t.Errorf("got %v", to)
+	}
 }
 
 // The suffixes are the worst that could be listed: each is also a name in the cluster.

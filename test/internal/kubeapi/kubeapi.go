@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"strings"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -39,7 +40,8 @@ type Cluster struct {
 }
 
 // Start starts a Cluster. The servers' binaries are kept in cache.
-func Start(cache string) (*Cluster, error) {
+// Flags, such as "watch-cache=false", are for kube-apiserver.
+func Start(cache string, flags ...string) (*Cluster, error) {
 	log.SetLogger(logr.Discard())
 	dir, err := assets(cache)
 	if err != nil {
@@ -62,6 +64,7 @@ func Start(cache string) (*Cluster, error) {
 		Set("advertise-address", "127.0.0.1").
 		// The reconciler refuses to publish a loopback address.
 		Set("endpoint-reconciler-type", "none")
+	setFlags(env.ControlPlane.GetAPIServer(), flags)
 	config, err := env.Start()
 	if err != nil {
 		return nil, errors.Join(err, env.Stop())
@@ -77,6 +80,13 @@ func Start(cache string) (*Cluster, error) {
 		return nil, errors.Join(err, env.Stop())
 	}
 	return &Cluster{Client: admin, env: env}, nil
+}
+
+func setFlags(server *envtest.APIServer, flags []string) {
+	for _, flag := range flags {
+		name, value, _ := strings.Cut(flag, "=")
+		server.Configure().Set(name, value)
+	}
 }
 
 // Stop stops the servers and removes their data.

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -22,12 +23,16 @@ type Proxy struct {
 	// URL is for the endpoint option.
 	URL string
 
-	server *httptest.Server
+	server    *httptest.Server
+	nextStall atomic.Pointer[stall]
+	// frozen is shared by the connections made since the last Freeze.
+	frozen atomic.Pointer[atomic.Bool]
 
 	mu       sync.Mutex // guards the fields below
 	requests []Request
 	waiting  int
-	gate     chan struct{} // requests wait until it is closed
+	gate     chan struct{} // the requests that are held wait until it is closed
+	held     func(Request) bool
 	cut      bool
 }
 
@@ -41,8 +46,18 @@ type Request struct {
 	Waiting int
 }
 
+// Lists reports whether the request is for a whole list, paged or streamed, and not a watch that goes on from an earlier one.
+func (r Request) Lists() bool {
+	return r.Query.Has("limit") || r.Query.Has("sendInitialEvents") || r.Query.Has("watch") && r.Query.Get("resourceVersion") == ""
+}
+
 // NewProxy starts a Proxy that acts as the user.
 func (u *User) NewProxy(t testing.TB) *Proxy {
+	t.Helper()
+	return u.newProxy(t, (*httptest.Server).Start)
+}
+
+func (u *User) newProxy(t testing.TB, start func(*httptest.Server)) *Proxy {
 	t.Helper()
 	target, err := url.Parse(u.Config.Host)
 	if err != nil {
@@ -55,21 +70,31 @@ func (u *User) NewProxy(t testing.TB) *Proxy {
 		t.Fatal(err)
 	}
 
-	p := &Proxy{gate: make(chan struct{})}
-	close(p.gate)
+	p := new(Proxy)
+	p.nextStall.Store(newStall())
+	p.frozen.Store(new(atomic.Bool))
 	forward.Transport = roundTripper(func(r *http.Request) (*http.Response, error) {
 		gate, cut := p.arrive(r)
 		defer p.leave()
 		if cut {
 			panic(http.ErrAbortHandler) // drops the connection with no response
 		}
-		select {
-		case <-gate:
-		case <-r.Context().Done():
+		if gate != nil {
+			select {
+			case <-gate:
+			case <-r.Context().Done():
+			}
 		}
-		return transport.RoundTrip(r)
+		stall := p.nextStall.Load()
+		response, err := transport.RoundTrip(r)
+		if err == nil && r.URL.Query().Has("watch") {
+			response.Body = stallingBody{response.Body, stall, r.Context()}
+		}
+		return response, err
 	})
-	p.server = httptest.NewServer(forward)
+	p.server = httptest.NewUnstartedServer(forward)
+	p.server.Listener, p.server.Config.ErrorLog = freezingListener{p.server.Listener, p}, forward.ErrorLog
+	start(p.server)
 	p.URL = p.server.URL
 	t.Cleanup(func() {
 		p.Cut()
@@ -88,7 +113,10 @@ func (p *Proxy) arrive(r *http.Request) (gate <-chan struct{}, cut bool) {
 	p.waiting++
 	resource := r.URL.Path[strings.LastIndex(r.URL.Path, "/")+1:]
 	p.requests = append(p.requests, Request{At: time.Now(), Resource: resource, Query: r.URL.Query(), Waiting: p.waiting})
-	return p.gate, p.cut
+	if p.held != nil && p.held(p.requests[len(p.requests)-1]) {
+		gate = p.gate
+	}
+	return gate, p.cut
 }
 
 func (p *Proxy) leave() {
@@ -105,11 +133,14 @@ func (p *Proxy) Requests() []Request {
 }
 
 // Hold makes new requests wait until release is called. Open watches go on.
-func (p *Proxy) Hold() (release func()) {
+func (p *Proxy) Hold() (release func()) { return p.HoldIf(func(Request) bool { return true }) }
+
+// HoldIf is Hold for some requests. It takes the place of an earlier hold, for those to come.
+func (p *Proxy) HoldIf(held func(Request) bool) (release func()) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	gate := make(chan struct{})
-	p.gate = gate
+	p.gate, p.held = gate, held
 	return func() { close(gate) }
 }
 

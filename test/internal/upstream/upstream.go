@@ -49,19 +49,24 @@ func Start(t testing.TB, behaviour Behaviour) *Server {
 	t.Helper()
 	s := &Server{Addr: "127.0.0.1:" + coredns.FreePort(t)}
 	s.Set(behaviour)
-	packets, udpErr := net.ListenPacket("udp", s.Addr)
-	stream, tcpErr := net.Listen("tcp", s.Addr)
+	serve(t, s, s.Addr)
+	return s
+}
+
+func serve(t testing.TB, handler dns.Handler, addr string) {
+	t.Helper()
+	packets, udpErr := net.ListenPacket("udp", addr)
+	stream, tcpErr := net.Listen("tcp", addr)
 	if err := errors.Join(udpErr, tcpErr); err != nil {
 		t.Fatal(err)
 	}
 	for _, server := range []*dns.Server{{PacketConn: packets}, {Listener: stream}} {
 		started := make(chan struct{})
-		server.Handler, server.NotifyStartedFunc = s, func() { close(started) }
+		server.Handler, server.NotifyStartedFunc = handler, func() { close(started) }
 		go func() { _ = server.ActivateAndServe() }()
 		<-started
 		t.Cleanup(func() { _ = server.Shutdown() })
 	}
-	return s
 }
 
 // Set changes the behaviour.

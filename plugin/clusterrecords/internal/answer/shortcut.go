@@ -34,9 +34,9 @@ func (o *Options) CheckSearchSuffix(suffix string) error {
 // FindShortcut takes a name that does not exist for the first search step, TARGET.NAMESPACE.svc.ZONE.
 // The same packet may be a later step or an absolute name, so it declines wherever
 // the asker could mean a name of the cluster, even one that is missing just now.
-func (v View) FindShortcut(name *Name, qtype uint16) (Shortcut, bool) {
+func (v View) FindShortcut(name *Name, q *dns.Question) (Shortcut, bool) {
 	// No kubelet puts a multicluster zone in a search path.
-	if !v.SearchShortcut || name.Tree != treeServices || name.Service == "" || name.Zone.Multicluster {
+	if !v.SearchShortcut || name.Tree != treeServices || name.Service == "" || name.Zone.Multicluster || q.Qclass != dns.ClassINET {
 		return Shortcut{}, false
 	}
 	secondStep, _ := cutLastLabel(name.lower[:len(name.lower)-len(suffixOf(name.Zone.Name))])
@@ -50,7 +50,7 @@ func (v View) FindShortcut(name *Name, qtype uint16) (Shortcut, bool) {
 		return Shortcut{Target: target}, v.Find(&inner).exists
 	}
 
-	listed := (qtype == dns.TypeA || qtype == dns.TypeAAAA) && v.SearchSuffixes.Contains(target) && v.exposed(name.Namespace)
+	listed := (q.Qtype == dns.TypeA || q.Qtype == dns.TypeAAAA) && v.SearchSuffixes.Contains(target) && v.exposed(name.Namespace)
 	return Shortcut{Target: target, Outside: true}, listed && !v.mayMeanAnother(name, secondStep)
 }
 

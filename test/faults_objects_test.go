@@ -1,0 +1,163 @@
+//go:build linux
+
+package test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/miekg/dns"
+	core "k8s.io/api/core/v1"
+	discovery "k8s.io/api/discovery/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/fleetdns/fleetdns/test/internal/coredns"
+)
+
+func TestFaultOddObjects(t *testing.T) {
+	t.Parallel()
+	// Stock CoreDNS watches the shared server in other tests, and is not held to these.
+	// With no watch cache lists are streamed, which they are in no other test.
+	d := newDrill(t, ownAPIServer(t, "watch-cache=false"))
+	d.addReplica()
+	d.start()
+	d.endure(d.serveOddObjects)
+}
+
+// oddities are objects that the API server accepts and no controller would write, in a namespace of their own.
+type oddities struct {
+	*drill
+	ns      namespace
+	objects []client.Object
+}
+
+func (d *drill) serveOddObjects() {
+	o := &oddities{drill: d, ns: newNamespaceOn(d.t, d.api, nil)}
+	o.aliases()
+	o.slices()
+	o.extremes()
+	o.changes()
+
+	// One record that cannot be sent would fail the whole of a transfer.
+	for _, r := range d.replicas {
+		r.betweenReloads(func(tcp coredns.Client) {
+			if !slices.ContainsFunc(tcp.Transfer("cluster.local."), func(rr dns.RR) bool { return rr.Header().Name == o.ns.fqdn("odd") }) {
+				d.t.Error("the transfer lacks the odd Service")
+			}
+		})
+	}
+	for _, object := range o.objects {
+		d.api.MustDelete(d.t, object)
+	}
+	o.expect("odd A", "NXDOMAIN")
+}
+
+func (o *oddities) service(name string, edits ...func(*core.Service)) *core.Service {
+	service := o.ns.service(name, edits...)
+	o.objects = append(o.objects, service)
+	return service
+}
+
+func (o *oddities) slice(service string, edit func(*discovery.EndpointSlice), endpoints ...discovery.Endpoint) *discovery.EndpointSlice {
+	slice := o.namedSlice(o.unique("slice"), service, endpoints...)
+	slice.Namespace = o.ns.name
+	if edit != nil {
+		edit(slice)
+	}
+	o.api.MustCreate(o.t, slice)
+	o.objects = append(o.objects, slice)
+	return slice
+}
+
+// expect takes a question below the namespace, such as "web A".
+func (o *oddities) expect(question string, want ...string) {
+	o.t.Helper()
+	name, qtype, _ := strings.Cut(question, " ")
+	for _, r := range o.replicas {
+		coredns.Eventually(o.t, func() (err error) {
+			r.betweenReloads(func(tcp coredns.Client) { err = tcp.Check(o.ns.fqdn(name)+" "+qtype, want...) })
+			return err
+		})
+	}
+}
+
+func (o *oddities) aliases() {
+	longest := strings.Repeat(strings.Repeat("a", 59)+".", 4) + "a.steady.test"
+	o.service("address", aliasOf("192.0.2.1"))
+	o.service("long-label", aliasOf(strings.Repeat("a", 64)+".steady.test"))
+	o.service("self", aliasOf(o.ns.fqdn("self")))
+	o.service("longest", aliasOf(longest))
+	o.expect("longest A", longest+".", secondSays)
+	o.expect("self A", o.ns.fqdn("self"))
+	o.expect("address A", "NXDOMAIN")
+	o.expect("long-label A", "NXDOMAIN")
+}
+
+func (o *oddities) slices() {
+	o.service("odd", headless, func(s *core.Service) { s.Spec.Ports = nil })
+	o.slice("odd", nil)
+	o.slice("odd", func(s *discovery.EndpointSlice) { s.AddressType = discovery.AddressTypeFQDN }, endpoint("a.example.org"))
+	o.slice("odd", func(s *discovery.EndpointSlice) { s.Labels = nil }, endpoint("10.63.9.1"))
+	o.slice("ODD", nil, endpoint("10.63.9.2"))
+	o.slice("no.such_service", nil, endpoint("10.63.9.3"))
+	o.slice("odd", func(s *discovery.EndpointSlice) {
+		s.Ports = []discovery.EndpointPort{{}, {Name: new("all")}, {Name: new("sig"), Protocol: new(core.ProtocolSCTP), Port: new(int32(65535))}}
+		s.Annotations = map[string]string{core.EndpointsLastChangeTriggerTime: "yesterday", "padding": strings.Repeat("x", 200_000)}
+	},
+		discovery.Endpoint{Addresses: []string{"10.63.0.1"}, TargetRef: &core.ObjectReference{Name: "Not..a\\name \x00"}, Zone: new("")},
+		discovery.Endpoint{Addresses: []string{"10.63.0.2"}, TargetRef: &core.ObjectReference{Name: strings.Repeat("p", 300)}, Zone: new("ü..\\")})
+	o.slice("odd", nil, endpoint("10.63.0.3 twin"), endpoint("10.63.0.4 twin"), discovery.Endpoint{Addresses: []string{"10.63.0.1", "10.63.0.1"}})
+	o.slice("odd", func(s *discovery.EndpointSlice) { s.AddressType = discovery.AddressTypeIPv6 }, endpoint("fd00:63::"))
+
+	o.expect("odd AAAA", "fd00:63::")
+	o.expect("odd A", "10.63.0.1", "10.63.0.2", "10.63.0.3", "10.63.0.4")
+	o.expect("twin.odd A", "10.63.0.3", "10.63.0.4")
+	o.expect("_sig._sctp.odd SRV", "0 50 65535 "+o.ns.fqdn("10-63-0-1.odd"), "0 50 65535 "+o.ns.fqdn("10-63-0-2.odd"))
+}
+
+func (o *oddities) extremes() {
+	// With its underscore, a port name of this length is too long for a label.
+	longest := strings.Repeat("z", 63)
+	service := o.service(longest, func(s *core.Service) {
+		s.Spec.Ports[0].Name = longest
+		for port := range int32(200) {
+			s.Spec.Ports = append(s.Spec.Ports, core.ServicePort{Name: fmt.Sprint("p", port), Port: 1000 + port})
+		}
+	})
+	o.slice(longest, nil, endpoint("10.63.1.1 "+longest))
+	o.expect(longest+" A", service.Spec.ClusterIP)
+	o.expect(longest+"."+longest+" A", "10.63.1.1")
+	o.expect("_p199._tcp."+longest+" SRV", "0 100 1199 "+o.ns.fqdn(longest))
+
+	var addrs []string
+	var endpoints []discovery.Endpoint
+	for i := range 1099 {
+		addrs = append(addrs, fmt.Sprintf("10.64.%d.%d", i/250, 1+i%250))
+		endpoints = append(endpoints, endpoint(addrs[i]))
+	}
+	o.service("full", headless)
+	o.slice("full", nil, append(endpoints[:999], discovery.Endpoint{Addresses: addrs[999:]})...)
+	o.expect("full A", addrs...)
+}
+
+func (o *oddities) changes() {
+	slice := o.slice("late", nil, endpoint("10.63.2.1"))
+	service := o.service("late", aliasOf("a.steady.test"))
+	o.expect("late A", "a.steady.test.", secondSays)
+	service.Spec = core.ServiceSpec{Type: core.ServiceTypeClusterIP, ClusterIP: core.ClusterIPNone}
+	o.api.MustUpdate(o.t, service)
+	o.expect("late A", "10.63.2.1")
+
+	o.service("heir", headless)
+	slice.Labels[discovery.LabelServiceName] = "heir"
+	o.api.MustUpdate(o.t, slice)
+	o.expect("heir A", "10.63.2.1")
+	o.expect("late A", "NXDOMAIN")
+
+	// With no controller to empty it, the namespace stays in its last phase.
+	o.api.MustDelete(o.t, &core.Namespace{ObjectMeta: o.ns.meta(o.ns.name)})
+	o.servedService()
+	o.expect("heir A", "10.63.2.1")
+}

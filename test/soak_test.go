@@ -1,0 +1,63 @@
+//go:build linux && soak
+
+package test
+
+import (
+	"flag"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/fleetdns/fleetdns/test/internal/fleet"
+)
+
+var soakTime = flag.Duration("soak", 10*time.Minute, "for how long the soak starts new faults")
+
+// TestSoak does all faults to one process at once, again and again.
+func TestSoak(t *testing.T) {
+	d := newDrill(t, ownAPIServer(t))
+	if err := fleet.Install(d.api, "v1beta2"); err != nil {
+		t.Fatal(err)
+	}
+	r, wide := d.addProxiedReplica(), d.wideService()
+	d.addAzuresync(r)
+	d.start()
+	d.awaitAzuresync(r)
+
+	// The faults of one lane act on the same thing, so they take turns.
+	var seed uint64
+	lanes := map[string][]func(){
+		"API server": {
+			func() { d.killAPIServer(withoutWatchCache) },
+			func() { d.compactHistory(r, wide) },
+			func() { d.stallWatches(map[*replica]func(){r: func() { r.proxy.Stall() }}) },
+			d.serveOddObjects,
+			func() { d.killAPIServer(withWatchCache) },
+			func() { d.stallWatches(map[*replica]func(){r: r.proxy.Freeze}) },
+		},
+		"reloads": {func() { d.reload(r, 50, func() {}) }},
+		"flood":   {func() { d.flood(r) }},
+		"packets": {
+			func() { d.garbleReplies(r) },
+			func() { d.sendBadQueries(r) },
+			func() { seed++; d.sendMutatedQueries(r, seed) },
+			func() { d.sendBadStreams(r) },
+		},
+	}
+	d.endure(func() {
+		end := time.Now().Add(*soakTime)
+		var running sync.WaitGroup
+		for name, faults := range lanes {
+			running.Go(func() {
+				done := 0
+				// However short the soak, each fault is done once.
+				for ; !t.Failed() && (done < len(faults) || time.Now().Before(end)); done++ {
+					faults[done%len(faults)]()
+				}
+				t.Logf("%s: %d rounds", name, done)
+			})
+		}
+		running.Wait()
+		d.awaitAzuresync(r)
+	})
+}
