@@ -3,6 +3,7 @@ package clusterrecords
 import (
 	"context"
 	"errors"
+	"fmt"
 	"net/netip"
 	"slices"
 	"strings"
@@ -125,6 +126,19 @@ func TestTransfer(t *testing.T) {
 	}
 	if _, err := s.Transfer("svc.cluster.local.", 0); !errors.Is(err, transfer.ErrNotAuthoritative) {
 		t.Errorf("a name that is no zone: got %v", err)
+	}
+}
+
+func TestLongestPortNameSpoilsNoTransfer(t *testing.T) {
+	fits, tooLong := strings.Repeat("a", 62), strings.Repeat("b", 63)
+	s := newTestServer(t, "cluster.local", "manifests "+writeFile(t, "web.yaml", `{kind: Service, metadata: {name: web},
+  spec: {clusterIP: 10.96.0.1, externalIPs: [192.0.2.1], ports: [{name: `+fits+`, port: 1}, {name: `+tooLong+`, port: 2}]}}`))
+	m := &dns.Msg{Answer: s.transferred(t, "cluster.local.", 0)}
+	if _, err := m.Pack(); err != nil || !strings.Contains(m.String(), "_"+fits) {
+		t.Errorf("got %v: %v", m, err)
+	}
+	if values, _ := s.ExternalServices("example.org.", false); strings.Contains(fmt.Sprint(values), tooLong) {
+		t.Errorf("k8s_external got %v", values)
 	}
 }
 

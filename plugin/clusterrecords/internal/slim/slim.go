@@ -128,6 +128,9 @@ func (c *converter) port(list string, i int, name string, protocol core.Protocol
 	if name != "" && !isLabel(name) {
 		c.unusable(fmt.Sprintf("%s.%d.name", list, i), name, notALabel)
 		port.Name = ""
+	} else if len(name) == maxLabelLen {
+		c.unusable(fmt.Sprintf("%s.%d.name", list, i), name, "is too long for an SRV name, which adds an underscore")
+		port.Name = ""
 	}
 
 	// Constants, so that no port holds a string of its own.
