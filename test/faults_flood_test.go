@@ -30,8 +30,9 @@ func (d *drill) flood(r *replica) {
 		leastTime = 7 * time.Second
 		// The goroutines are those of max_concurrent, of shortcuts, and of the sockets to upstreams.
 		maxGoroutines = 4096 + 2048 + 1024 + 500
-		maxResident   = 256 << 20
-		rejects       = "coredns_forward_max_concurrent_rejects_total"
+		// Each of those takes about 35 KiB, with its garbage.
+		maxResident = 384 << 20
+		rejects     = "coredns_forward_max_concurrent_rejects_total"
 	)
 	for _, server := range d.flooded {
 		server.Set(upstream.Silent)

@@ -1,4 +1,5 @@
-//go:build linux && soak
+// The tag container is here only so that make lint covers this file.
+//go:build linux && (soak || container)
 
 package test
 
