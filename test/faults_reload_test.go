@@ -17,14 +17,10 @@ import (
 	"github.com/fleetdns/fleetdns/test/internal/upstream"
 )
 
-const holdsLeaseMetric = "coredns_azuresync_leader"
-
 func TestFaultFiftyReloads(t *testing.T) {
 	t.Parallel()
-	if err := installCRDs(); err != nil {
-		t.Fatal(err)
-	}
-	d := newDrill(t, cluster)
+	// On the shared server, other tests' CRDs and Clusters would give azuresync reasons to list.
+	d := newDrill(t, ownAPIServer(t))
 	r := d.addProxiedReplica()
 	f, fleetProxy := d.addAzuresync(r)
 	d.start()
@@ -40,7 +36,7 @@ func TestFaultFiftyReloads(t *testing.T) {
 	d.endure(func() {
 		held, requests, fleetRequests, azureRequests := holder(), len(r.proxy.Requests()), len(fleetProxy.Requests()), len(f.Azure.Requests())
 		d.reload(r, 50, func() {
-			if r.metric(holdsLeaseMetric) != 1 {
+			if r.metric(leaderMetric) != 1 {
 				t.Error("the Lease is not held after a reload")
 			}
 		})
@@ -58,6 +54,9 @@ func TestFaultFiftyReloads(t *testing.T) {
 
 // addAzuresync gives the replica a fleet to keep, which it reaches through the proxy.
 func (d *drill) addAzuresync(r *replica) (*fleet.Fleet, *kubeapi.Proxy) {
+	if err := fleet.Install(d.api, "v1beta2"); err != nil {
+		d.t.Fatal(err)
+	}
 	f := fleet.New(d.t, d.api, "v1beta2", azure.Options{})
 	proxy, kubeconfig := d.api.NewUser(d.t, fleet.WriterRole...).NewSecureProxy(d.t)
 	r.Env, r.azuresync = f.Env(), f.Stanza(kubeconfig, "serve")
@@ -65,7 +64,7 @@ func (d *drill) addAzuresync(r *replica) (*fleet.Fleet, *kubeapi.Proxy) {
 }
 
 func (d *drill) awaitAzuresync(r *replica) {
-	r.AwaitMetric(positive, holdsLeaseMetric)
+	r.AwaitMetric(positive, leaderMetric)
 	r.AwaitMetric(positive, "coredns_azuresync_cluster_ready")
 	r.Await("api.mc."+fleet.Base+" A", fleet.ManagementAddr)
 }

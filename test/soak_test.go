@@ -8,8 +8,6 @@ import (
 	"sync"
 	"testing"
 	"time"
-
-	"github.com/fleetdns/fleetdns/test/internal/fleet"
 )
 
 var soakTime = flag.Duration("soak", 10*time.Minute, "for how long the soak starts new faults")
@@ -17,9 +15,6 @@ var soakTime = flag.Duration("soak", 10*time.Minute, "for how long the soak star
 // TestSoak does all faults to one process at once, again and again.
 func TestSoak(t *testing.T) {
 	d := newDrill(t, ownAPIServer(t))
-	if err := fleet.Install(d.api, "v1beta2"); err != nil {
-		t.Fatal(err)
-	}
 	r, wide := d.addProxiedReplica(), d.wideService()
 	d.addAzuresync(r)
 	d.start()
