@@ -140,7 +140,7 @@ func (d *drill) askSteadily(r *replica, over <-chan struct{}) {
 			r.Check(d.ns.fqdn("db")+" A", dbAddrs...),
 			r.Check(d.ns.fqdn("absent")+" A", "NXDOMAIN"),
 			r.Check(d.unique("n")+".steady.test A", secondSays))
-		// CoreDNS itself hangs up on a connection that its old listener accepts as a reload ends.
+		// CoreDNS, stock too, resets a connection that its old listener accepts as a reload ends.
 		if r.reloading.TryRLock() {
 			if err = errors.Join(err, tcp.Check(d.ns.fqdn("db")+" A", dbAddrs...)); !r.Ready() {
 				err = errors.Join(err, errors.New("not ready"))

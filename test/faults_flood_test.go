@@ -64,7 +64,7 @@ func (d *drill) flood(r *replica) {
 		}
 	}
 	rejected := r.metric(rejects) - rejectedBefore
-	d.t.Logf("%d names, %.0f refused: at most %.0f goroutines and %.0f MiB", names, rejected, goroutines, resident/(1<<20))
+	d.t.Logf("%d names, %.0f lookups refused: at most %.0f goroutines and %.0f MiB", names, rejected, goroutines, resident/(1<<20))
 	if goroutines > maxGoroutines || resident > maxResident {
 		d.t.Errorf("the bounds are %d goroutines and %d MiB", maxGoroutines, maxResident>>20)
 	}

@@ -30,6 +30,7 @@ func TestBadConfiguration(t *testing.T) {
 		"search_shortcut a.test .":         `Testfile:2 - search_shortcut: "." has under two labels`,
 		"search_shortcut *.a.test":         `Testfile:2 - search_shortcut: "*.a.test" is not a zone; a zone covers all names below it`,
 		"search_shortcut shop.SVC":         `Testfile:2 - search_shortcut: "shop.SVC" ends like a short cluster name`,
+		"search_shortcut 10.0.0.1":         `Testfile:2 - search_shortcut: "10.0.0.1" is an address, not a domain`,
 		"search_shortcut shop.pod":         `Testfile:2 - search_shortcut: "shop.pod" ends like a short cluster name`,
 		"search_shortcut cluster.local":    `Testfile:2 - search_shortcut: "cluster.local" is in this plugin's zone cluster.local.`,
 		"search_shortcut 10.0.0.0/8":       `Testfile:2 - search_shortcut: "10.0.0.0/8" is a reverse zone`,

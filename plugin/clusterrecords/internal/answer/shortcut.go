@@ -2,6 +2,7 @@ package answer
 
 import (
 	"errors"
+	"strings"
 
 	"github.com/coredns/coredns/plugin/pkg/dnsutil"
 	"github.com/miekg/dns"
@@ -23,6 +24,8 @@ func (o *Options) CheckSearchSuffix(suffix string) error {
 		return errors.New("is a reverse zone, whose names are never searched for")
 	case dns.CountLabel(suffix) < 2:
 		return errors.New("has under two labels, so it would take in short cluster names; write a domain such as example.com")
+	case strings.Trim(last, "0123456789") == "":
+		return errors.New("is an address, not a domain")
 	case last == treeServices || last == treePods:
 		return errors.New("ends like a short cluster name, and those are never expanded")
 	case o.Parse(suffix, &name):
