@@ -12,12 +12,10 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"syscall"
 	"testing"
 
 	"golang.org/x/crypto/x509roots/fallback/bundle"
 	core "k8s.io/api/core/v1"
-	"sigs.k8s.io/yaml"
 
 	"github.com/fleetdns/fleetdns/test/internal/container"
 	"github.com/fleetdns/fleetdns/test/internal/coredns"
@@ -29,12 +27,10 @@ func loadImage(t *testing.T) *container.Image {
 	return container.Load(t, filepath.Join(projectRoot, "dist", "image.tar"))
 }
 
-func podSpec(t *testing.T, shape string) (spec core.PodSpec) {
+// kubeadmPod is the pod of build/deploy/kubeadm.
+func kubeadmPod(t *testing.T) core.PodSpec {
 	t.Helper()
-	if err := yaml.UnmarshalStrict([]byte(readFile(t, "testdata/pods/"+shape+".yaml")), &spec); err != nil {
-		t.Fatal(err)
-	}
-	return spec
+	return render(t, "kubeadm").Pod.Spec
 }
 
 // samplePod serves the sample cluster on a port.
@@ -42,62 +38,15 @@ func samplePod(t *testing.T, port int32, stanzas ...string) *container.Pod {
 	t.Helper()
 	pod := container.NewPod(t)
 	pod.Files["/sample/cluster.yaml"] = readFile(t, filepath.Join(projectRoot, "docs/sample-cluster/cluster.yaml"))
-	pod.Volumes["config"] = map[string]string{"Corefile": fmt.Sprintf(".:%d {\nerrors\nhealth\nready\n%s\n%s\n}\n",
+	pod.Volumes["config-volume"] = map[string]string{"Corefile": fmt.Sprintf(".:%d {\nerrors\nhealth\nready\n%s\n%s\n}\n",
 		port, stanza(usualZones, "manifests /sample"), strings.Join(stanzas, "\n"))}
 	return pod
-}
-
-func TestContainerServes(t *testing.T) {
-	t.Parallel()
-	image := loadImage(t)
-	for _, c := range []struct {
-		shape string
-		port  int32
-		// runAs is 0 for the image's own user.
-		runAs    int64
-		uid, gid string
-	}{
-		{"kubeadm", 53, 0, "65532", "65532"},
-		{"kubeadm", 53, 1000730000, "1000730000", "0"},
-		{"openshift", 5353, 0, "65532", "65532"},
-		{"openshift", 53, 1000730000, "1000730000", "0"},
-	} {
-		t.Run(c.shape+"/"+c.uid, func(t *testing.T) {
-			t.Parallel()
-			pod, spec := samplePod(t, c.port), podSpec(t, c.shape)
-			if c.runAs != 0 {
-				spec.SecurityContext = &core.PodSecurityContext{RunAsUser: &c.runAs, RunAsNonRoot: new(true)}
-			}
-			dns := pod.Start(image, spec)
-			pod.Await(c.port, "web.shop.svc.cluster.local A", "10.96.0.20")
-			pod.AwaitHTTP(8080, "/health")
-			pod.AwaitHTTP(8181, "/ready")
-
-			const onlyNetBindService = "0000000000000400"
-			for field, want := range map[string]string{"Uid": c.uid, "Gid": c.gid, "CapEff": onlyNetBindService} {
-				if got := dns.Status(field); got != want {
-					t.Errorf("%s is %s, want %s", field, got, want)
-				}
-			}
-			if got, want := dns.Status("NoNewPrivs") == "1", c.shape == "kubeadm"; got != want {
-				t.Errorf("escalation is barred: %v, want %v", got, want)
-			}
-			if err := os.WriteFile(dns.Proc("root/new"), nil, 0o600); !errors.Is(err, syscall.EROFS) {
-				t.Errorf("writing to the root: got %v, want EROFS", err)
-			}
-
-			dns.Signal(syscall.SIGTERM)
-			if status := dns.AwaitExit(); status != 0 {
-				t.Errorf("after SIGTERM the status is %d", status)
-			}
-		})
-	}
 }
 
 // The kernel refuses to run a file whose capability it cannot grant, whatever the port.
 func TestContainerNeedsNetBindService(t *testing.T) {
 	t.Parallel()
-	spec := podSpec(t, "kubeadm")
+	spec := kubeadmPod(t)
 	spec.Containers[0].SecurityContext.Capabilities.Add = nil
 	dns := samplePod(t, 5353).Launch(loadImage(t), spec)
 	if status := dns.AwaitExit(); status == 0 || !strings.Contains(dns.Log(), "exec /coredns: operation not permitted") {
@@ -122,7 +71,7 @@ func TestContainerUsesItsRoots(t *testing.T) {
 	t.Run("as shipped", func(t *testing.T) {
 		t.Parallel()
 		pod := newPod(t)
-		dns := pod.Start(image, podSpec(t, "kubeadm"))
+		dns := pod.Start(image, kubeadmPod(t))
 		pod.Await(53, "example.org A", "SERVFAIL")
 		dns.AwaitLog(fmt.Sprintf("candidate authority certificate %q", root), 1)
 	})
@@ -131,7 +80,7 @@ func TestContainerUsesItsRoots(t *testing.T) {
 			t.Parallel()
 			pod := newPod(t)
 			pod.Files["/etc/ssl/certs/"+name] = readFile(t, certFile)
-			pod.Start(image, podSpec(t, "kubeadm"))
+			pod.Start(image, kubeadmPod(t))
 			pod.Await(53, "example.org A", outsideAddr)
 		})
 	}

@@ -39,7 +39,10 @@ type Cluster struct {
 }
 
 // Start starts a Cluster. The servers' binaries are kept in cache.
-func Start(cache string) (*Cluster, error) {
+func Start(cache string) (*Cluster, error) { return start(cache, nil) }
+
+// start gives the API server more flags.
+func start(cache string, flags map[string]string) (*Cluster, error) {
 	log.SetLogger(logr.Discard())
 	dir, err := assets(cache)
 	if err != nil {
@@ -62,6 +65,9 @@ func Start(cache string) (*Cluster, error) {
 		Set("advertise-address", "127.0.0.1").
 		// The reconciler refuses to publish a loopback address.
 		Set("endpoint-reconciler-type", "none")
+	for name, value := range flags {
+		env.ControlPlane.GetAPIServer().Configure().Set(name, value)
+	}
 	config, err := env.Start()
 	if err != nil {
 		return nil, errors.Join(err, env.Stop())
