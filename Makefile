@@ -12,7 +12,7 @@ TOOLS := $(CURDIR)/.cache
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
 FUZZTIME ?= 30s
 
-.PHONY: coredns run demo image push dist test test-unit test-e2e test-release test-container bench fuzz lint generate clean help
+.PHONY: coredns run demo image push dist test test-unit test-e2e test-release test-container test-alerts bench fuzz lint generate clean help
 # Targets share files in dist/, and the go command uses every core anyway.
 .NOTPARALLEL:
 
@@ -82,6 +82,10 @@ test-release: ## Test the image's contents, make push, make dist, go install, an
 test-container: coredns image ## Run the image as a kubelet would; needs root, skopeo, umoci and runc
 	@[ "$$(uname)" = Linux ] || { echo 'running the image needs Linux' >&2; exit 1; }
 	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -tags=$(TAGS),container -run=Container ./test
+
+test-alerts: ## Check the alert rules, and run their cases; needs promtool
+	promtool check rules --lint-fatal build/deploy/alerts/rules.yaml
+	promtool test rules test/testdata/alerts.yaml
 
 bench: coredns ## Measure the binary beside its peers; BENCH=-h lists the flags
 	@go run ./test/bench $(BENCH)
