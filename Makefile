@@ -13,7 +13,7 @@ GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
 FUZZTIME ?= 30s
 SOAKTIME ?= 10m
 
-.PHONY: coredns run demo image push dist test test-unit test-e2e test-release test-container bench soak fuzz lint generate clean help
+.PHONY: coredns run demo image push dist test test-unit test-e2e test-release test-container test-alerts bench soak fuzz lint generate clean help
 # Targets share files in dist/, and the go command uses every core anyway.
 .NOTPARALLEL:
 
@@ -83,6 +83,10 @@ test-release: ## Test the image's contents, make push, make dist, go install, an
 test-container: coredns image ## Run the image as a kubelet would; needs root, skopeo, umoci and runc
 	@[ "$$(uname)" = Linux ] || { echo 'running the image needs Linux' >&2; exit 1; }
 	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -tags=$(TAGS),container -run=Container ./test
+
+test-alerts: ## Check the alert rules, and run their cases; needs promtool
+	promtool check rules --lint-fatal build/deploy/alerts/rules.yaml
+	promtool test rules test/testdata/alerts.yaml
 
 soak: coredns ## Do all faults to one process at once, for SOAKTIME (10m); needs Linux
 	@[ "$$(uname)" = Linux ] || { echo 'the soak needs Linux' >&2; exit 1; }
