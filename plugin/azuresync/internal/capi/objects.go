@@ -21,12 +21,12 @@ const (
 	OperatorFinalizer = "dns-operator-azure.giantswarm.io/azurecluster"
 	// ConditionType is the condition on an infrastructure object.
 	ConditionType = "GSDNSZoneReady"
-	// AddressesAnnotation, on an AzureCluster, holds what Azure last gave as the API's public
+	// AddressesAnnotation holds, on an AzureCluster, what Azure last gave as the API's public
 	// addresses. It lets replicas that do not ask Azure, or cannot, answer for them.
 	AddressesAnnotation = "fleetdns.io/api-addresses"
-	// NameTakenAnnotation, on a Cluster, tells those replicas that its name is someone else's.
+	// NameTakenAnnotation tells those replicas that a Cluster's name is someone else's.
 	NameTakenAnnotation = "fleetdns.io/name-taken"
-	// ZoneAnnotation, on a Cluster that is being deleted, holds its zone's id once the delegation no longer does.
+	// ZoneAnnotation holds, on a Cluster that is being deleted, its zone's id once the delegation no longer does.
 	// It is set only if the objects do not say where the zone is.
 	ZoneAnnotation = "fleetdns.io/zone"
 

@@ -79,7 +79,7 @@ func (c *Controller) removeFinalizers(ctx context.Context, objects []capi.Object
 		switch {
 		case len(present) == 0:
 		case c.cfg.DryRun:
-			c.logOnce("dry_run: - finalizer " + strings.Join(present, " ") + " on " + object.Ref.String())
+			c.logOnce("dry_run: - finalizer " + strings.Join(present, " ") + " on " + object.String())
 		case c.leading() != nil:
 			return capi.ErrOvertaken
 		default:
