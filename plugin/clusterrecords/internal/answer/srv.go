@@ -3,6 +3,7 @@ package answer
 import (
 	"slices"
 	"strings"
+	"sync"
 
 	"github.com/miekg/dns"
 
@@ -19,11 +20,19 @@ const (
 // srvWeight shares 100 among the pairs of address and port, counted before duplicates go, as in stock.
 func srvWeight(pairs int) uint16 { return uint16(max(1, 100/max(1, pairs))) }
 
+// srvSets are too large for a goroutine's first stack, and growing that costs a tenth of the answer.
+var srvSets = sync.Pool{New: func() any { return new(srvSet) }}
+
 func (v View) addSRV(m *dns.Msg, name *Name, node *Node, room space) {
-	set := srvSet{name: *name, ttl: v.TTL, room: room}
+	set := srvSets.Get().(*srvSet)
+	defer func() {
+		*set = srvSet{} // its records now belong to the reply
+		srvSets.Put(set)
+	}()
+	set.name, set.ttl, set.room = *name, v.TTL, room
 	switch {
 	case len(node.endpoints) > 0:
-		v.collectEndpoints(&set, node.endpoints)
+		v.collectEndpoints(set, node.endpoints)
 	case node.service != nil:
 		addrs, ports := node.service.ClusterIPs, node.service.Ports
 		set.weight = srvWeight(len(addrs) * name.countMatching(ports))
@@ -66,7 +75,8 @@ func (v View) collectEndpoints(set *srvSet, runs []index.Run) {
 			return
 		}
 	}
-	*set = srvSet{name: set.name, ttl: set.ttl, weight: set.weight, room: room}
+	set.room = room
+	set.srvRecords = srvRecords{}
 	set.reserve(mostThatFit)
 	v.addTargets(set, runs, randomStart(endpoints), service)
 }
@@ -94,7 +104,10 @@ type srvSet struct {
 	ttl    uint32
 	weight uint16
 	room   space
+	srvRecords
+}
 
+type srvRecords struct {
 	answer    []dns.RR
 	truncated bool
 	glue      []dns.RR

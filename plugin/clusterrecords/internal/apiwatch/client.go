@@ -25,7 +25,7 @@ import (
 
 const (
 	// pageSize bounds how many whole objects a list holds at once.
-	pageSize = 500
+	pageSize = 250
 	// pageTimeout is a little over the API server's own limit for a request.
 	pageTimeout = 70 * time.Second
 )

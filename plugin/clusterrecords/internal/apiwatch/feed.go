@@ -74,7 +74,7 @@ func (f *feed) list(ctx context.Context) (runtime.Object, error) {
 	list := new(metainternal.List)
 	var err error
 	list.ResourceVersion, err = f.client.list(ctx, func(object runtime.Object) error {
-		item, err := f.store.slim(object)
+		item, err := f.store.listed(object)
 		list.Items = append(list.Items, item)
 		return err
 	})

@@ -159,7 +159,7 @@ func TestStreamedListThenPagedRelist(t *testing.T) {
 
 	watch.event("ERROR", historyGone)
 	s.next(streamedList).refuse(http.StatusUnprocessableEntity)
-	s.next("limit=500").page("more", service("d"))
+	s.next("limit=250").page("more", service("d"))
 	lastPage := s.next("continue=more")
 	s.await("b (stale)")
 	lastPage.page("", service("e"))
@@ -172,7 +172,7 @@ func TestStreamedListThenPagedRelist(t *testing.T) {
 func TestFailedListIsNotPublished(t *testing.T) {
 	s := newScript(t, Limits{}, index.Services)
 	s.next(streamedList).refuse(http.StatusUnprocessableEntity)
-	s.next("limit=500").page("more", service("a"))
+	s.next("limit=250").page("more", service("a"))
 	s.next("continue=more").refuse(http.StatusInternalServerError)
 
 	retry := s.next(streamedList)

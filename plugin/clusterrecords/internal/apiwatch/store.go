@@ -45,9 +45,18 @@ func (s *store) slim(object any) (*listItem, error) {
 	return &listItem{slimmed}, nil
 }
 
+// listed is slim for an object that is held until its list is complete.
+func (s *store) listed(object any) (*listItem, error) {
+	item, err := s.slim(object)
+	if err == nil && item.object != nil {
+		item.object = s.index.Reuse(s.kind, item.object)
+	}
+	return item, err
+}
+
 // Transformer has the reflector slim each object of a streamed list as it arrives.
 func (s *store) Transformer() cache.TransformFunc {
-	return func(object any) (any, error) { return s.slim(object) }
+	return func(object any) (any, error) { return s.listed(object) }
 }
 
 // update checks for the feed's end under the index's lock, so that no late event

@@ -22,7 +22,7 @@ func TestStalledWatchIsResumedWithoutAList(t *testing.T) {
 	t.Parallel()
 	s := newTimedScript(t, hasty, Limits{}, index.Services)
 	s.next(streamedList).refuse(http.StatusUnprocessableEntity)
-	s.next("limit=500").page("", service("a"))
+	s.next("limit=250").page("", service("a"))
 	stalled := s.next("resourceVersion=7&timeoutSeconds=1&")
 	stalled.event("ADDED", service("b"))
 	stalled.send(`{"type": "DELETED", "obj`)
@@ -60,7 +60,7 @@ func TestSilenceBeforeTheListIsWhole(t *testing.T) {
 	s.next(streamedList).event("ADDED", service("a"))
 	s.next(streamedList) // gets no response at all
 	s.await("unsynced")
-	s.next("limit=500").page("", service("b"))
+	s.next("limit=250").page("", service("b"))
 	s.next("resourceVersion=7").send("")
 	s.await("b")
 }

@@ -45,6 +45,17 @@ func (x *Index) Update(edit func(*Draft)) {
 	}
 }
 
+// Reuse returns the index's own object if that is equal to the one given, and else the one given.
+// A relist that keeps only what it returns holds no second copy of what has not changed.
+func (x *Index) Reuse(kind Kind, object Object) Object {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	if own, exists := x.draft.objects[kind][object.ObjectKey()]; exists && object.equal(own.object) {
+		return own.object
+	}
+	return object
+}
+
 // WaitSynced blocks until the kinds are synced, and reports false if ctx ends first.
 func (x *Index) WaitSynced(ctx context.Context, kinds Kinds) bool {
 	for {

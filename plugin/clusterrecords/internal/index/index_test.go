@@ -303,3 +303,12 @@ func TestSyncAndForget(t *testing.T) {
 		}
 	})
 }
+
+func TestReuseReturnsTheStoredObjectOnlyIfItIsEqual(t *testing.T) {
+	x, key := New(), Key{Namespace: "shop", Name: "web"}
+	stored, changed := &Service{Key: key}, &Service{Key: key, Headless: true}
+	x.Update(func(d *Draft) { d.Put(Services, stored) })
+	if x.Reuse(Services, &Service{Key: key}) != Object(stored) || x.Reuse(Services, changed) != Object(changed) {
+		t.Error("got the wrong one")
+	}
+}

@@ -12,9 +12,10 @@ var seed = maphash.MakeSeed()
 
 // newTree returns a copy-on-write tree without locks: a writer has its own copy, and
 // the copies that readers see never change. An update copies one node a level, so nodes
-// are half the default size.
+// are about half the default size. A split leaves a node 17 items, and append then makes room for
+// just the 35 that it can reach. With a power of two it would be one short, and double again.
 func newTree[T any](less func(a, b T) bool) *btree.BTreeG[T] {
-	return btree.NewBTreeGOptions(less, btree.Options{NoLocks: true, Degree: 16})
+	return btree.NewBTreeGOptions(less, btree.Options{NoLocks: true, Degree: 18})
 }
 
 // keyed is a tree item that is found by Key. Sorting by hash first lets a search pass

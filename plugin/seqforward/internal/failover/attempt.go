@@ -111,10 +111,12 @@ func (a *attempt) send(s status, tcp bool, now time.Time) {
 		// A stream loses nothing, so a resend is only for a connection that has died unnoticed.
 		a.resendAt = now.Add(s.silence * time.Duration(a.sends*a.sends))
 	}
-	link.Send(exchange.Request{
-		Query: a.query, TCP: sideline, Fresh: a.sends > 1,
-		Receiver: &send{attempt: a, query: a.query, at: now, sideline: sideline},
-	})
+	receiver := &a.question.room.send
+	if receiver.attempt != nil {
+		receiver = new(send)
+	}
+	*receiver = send{attempt: a, query: a.query, at: now, sideline: sideline}
+	link.Send(exchange.Request{Query: a.query, TCP: sideline, Fresh: a.sends > 1, Receiver: receiver})
 }
 
 // pursue waits on the upstream: it asks, has it probed, and asks again. It returns the upstream's state.

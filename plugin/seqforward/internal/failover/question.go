@@ -27,6 +27,13 @@ type question struct {
 	mu       sync.Mutex // guards the fields below
 	inbox    []arrival
 	finished bool
+
+	// These spare the usual question three allocations.
+	room struct {
+		attempts [1]attempt
+		send     send
+		inbox    [1]arrival
+	}
 }
 
 // Resolve asks the upstreams, of which there must be at least one, and returns within Deadline.
@@ -36,9 +43,10 @@ func (p *Policy) Resolve(upstreams []*Upstream, asked Question) Outcome {
 	if asked.Pinned {
 		upstreams = upstreams[:1]
 	}
-	q.attempts = make([]attempt, len(upstreams))
+	q.attempts, q.inbox = slices.Grow(q.room.attempts[:0], len(upstreams))[:len(upstreams)], q.room.inbox[:0]
 	for i, upstream := range upstreams {
-		q.attempts[i] = attempt{question: q, upstream: upstream, query: asked.Query}
+		a := &q.attempts[i]
+		a.question, a.upstream, a.query = q, upstream, asked.Query
 	}
 	q.hurried = q.allInOutage(now)
 
