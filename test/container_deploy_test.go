@@ -4,6 +4,7 @@ package test
 
 import (
 	"errors"
+	"fmt"
 	"net/url"
 	"os"
 	"slices"
@@ -50,7 +51,10 @@ func TestContainerRunsEachManifest(t *testing.T) {
 				for _, probe := range []*core.Probe{c.LivenessProbe, c.ReadinessProbe} {
 					pod.AwaitHTTP(probe.HTTPGet.Port.IntVal, probe.HTTPGet.Path)
 				}
-				pod.AwaitHTTP(9153, "/metrics")
+				limit := fmt.Sprintln("\ngo_gc_gomemlimit_bytes", float64(c.Resources.Limits.Memory().Value()*8/10))
+				if !strings.Contains(pod.AwaitHTTP(9153, "/metrics"), limit) {
+					t.Errorf("Go's memory limit is not taken from the container's: want%s", limit)
+				}
 
 				const onlyNetBindService = "0000000000000400"
 				for field, want := range map[string]string{"Uid": user.uid, "Gid": user.gid, "CapEff": onlyNetBindService, "NoNewPrivs": "1"} {

@@ -11,6 +11,7 @@ import (
 	"github.com/coredns/coredns/coremain"
 
 	"github.com/fleetdns/fleetdns/build/internal/cli"
+	"github.com/fleetdns/fleetdns/build/internal/heap"
 )
 
 const version = "0.1.0"
@@ -31,6 +32,9 @@ func main() {
 	}
 	if status, ran := cli.Run(); ran {
 		os.Exit(status)
+	}
+	if err := heap.Tune(); err != nil {
+		log.Printf("[WARNING] No memory limit is taken from the container: %v", err)
 	}
 	coremain.Run()
 }

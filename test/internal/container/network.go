@@ -75,7 +75,7 @@ func (p *Pod) Await(port int32, question string, want ...string) {
 }
 
 // AwaitHTTP waits until a port of the pod passes an HTTP probe.
-func (p *Pod) AwaitHTTP(port int32, path string) {
+func (p *Pod) AwaitHTTP(port int32, path string) (body string) {
 	p.t.Helper()
 	dial := func(_ context.Context, network, addr string) (conn net.Conn, err error) {
 		err = p.Inside(func() (err error) {
@@ -94,8 +94,11 @@ func (p *Pod) AwaitHTTP(port int32, path string) {
 		if response.StatusCode != http.StatusOK {
 			return errors.New(path + ": " + response.Status)
 		}
-		return nil
+		text, err := io.ReadAll(response.Body)
+		body = string(text)
+		return err
 	})
+	return body
 }
 
 // Reach lets the pod reach a TCP server on the test's loopback, such as the API server, at the same address.
