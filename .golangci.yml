@@ -27,6 +27,11 @@ linters:
           deny:
             - {pkg: k8s.io, desc: the index and the answering code know nothing of Kubernetes}
             - {pkg: sigs.k8s.io, desc: the index and the answering code know nothing of Kubernetes}
+        pure-planner:
+          files: ["**/azuresync/internal/plan/*"]
+          deny:
+            - {pkg: github.com/Azure, desc: the planner knows neither the SDK nor Kubernetes}
+            - {pkg: k8s.io, desc: the planner knows neither the SDK nor Kubernetes}
         no-sockets:
           files: ["**/internal/failover/*"]
           deny:

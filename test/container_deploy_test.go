@@ -3,8 +3,10 @@
 package test
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
+	"math"
 	"net/url"
 	"os"
 	"slices"
@@ -51,7 +53,7 @@ func TestContainerRunsEachManifest(t *testing.T) {
 				for _, probe := range []*core.Probe{c.LivenessProbe, c.ReadinessProbe} {
 					pod.AwaitHTTP(probe.HTTPGet.Port.IntVal, probe.HTTPGet.Path)
 				}
-				limit := fmt.Sprintln("\ngo_gc_gomemlimit_bytes", float64(c.Resources.Limits.Memory().Value()*8/10))
+				limit := fmt.Sprintln("\ngo_gc_gomemlimit_bytes", float64(cmp.Or(c.Resources.Limits.Memory().Value()*8/10, math.MaxInt64)))
 				if !strings.Contains(pod.AwaitHTTP(9153, "/metrics"), limit) {
 					t.Errorf("Go's memory limit is not taken from the container's: want%s", limit)
 				}

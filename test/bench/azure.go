@@ -13,6 +13,7 @@ import (
 
 const (
 	fullFleet      = 200
+	changes        = 40
 	clusterVersion = "v1beta2"
 	limitsName     = "the limits allow"
 )
@@ -26,10 +27,12 @@ func (b *bench) azure(t *scope) []result {
 
 	count := b.scaled(fullFleet)
 	r := result{title: fmt.Sprintf("%d new clusters in Azure", count), unit: "s"}
+	change := result{title: "From a Cluster's change to Azure, the slowest", unit: "ms"}
 	for _, x := range b.ours {
 		t.within(func(t *scope) {
-			took, requests := b.syncFleet(t, x, api, count)
+			took, slowest, requests := b.syncFleet(t, x, api, count)
 			r.add(x.name, took.Seconds())
+			change.add(x.name, float64(slowest.Milliseconds()))
 			if x.name != oursName {
 				return
 			}
@@ -42,11 +45,12 @@ func (b *bench) azure(t *scope) []result {
 			r.add(limitsName, least.Seconds())
 		})
 	}
-	return []result{r.comparing(within(limitsName, 1.25))}
+	return []result{r.comparing(within(limitsName, 1.25)), change.comparing(atMost(2000))}
 }
 
 // syncFleet times a running leader, from the first new Cluster until all are ready, and returns the requests of that time.
-func (b *bench) syncFleet(t *scope, x build, api *kubeapi.Cluster, count int) (time.Duration, []azure.Request) {
+// Then it times single changes in that fleet.
+func (b *bench) syncFleet(t *scope, x build, api *kubeapi.Cluster, count int) (took, slowestChange time.Duration, requests []azure.Request) {
 	f := fleet.New(t, api, clusterVersion, azure.Options{RateLimits: true})
 	x.env = slices.Concat(x.env, f.Env())
 	s := b.launchCoreDNS(t, x, "prometheus 127.0.0.1:{metrics}", f.Stanza(api.NewUser(t, fleet.WriterRole...).Kubeconfig))
@@ -68,11 +72,26 @@ func (b *bench) syncFleet(t *scope, x build, api *kubeapi.Cluster, count int) (t
 		clusters = append(clusters, createCluster(f, i))
 	}
 	awaitReady(1 + count)
-	took, requests := time.Since(started), f.Azure.Requests()[earlier:]
+	took, requests = time.Since(started), f.Azure.Requests()[earlier:]
 	for _, c := range clusters {
 		t.must(c.verify(f))
 	}
-	return took, requests
+	for _, c := range clusters[:min(changes, count)] {
+		slowestChange = max(slowestChange, c.timeChange(t, f))
+	}
+	return took, slowestChange, requests
+}
+
+func (c newCluster) timeChange(t *scope, f *fleet.Fleet) time.Duration {
+	started := time.Now()
+	c.Patch(fleet.Annotation("network.giantswarm.io/wildcard-cname-target", "gateway"))
+	t.await(time.Millisecond, patience, func() error {
+		if got, _ := f.Azure.Record(c.Zone, "*", "CNAME"); !slices.Equal(got.Values, []string{"gateway." + c.Zone.Name}) {
+			return fmt.Errorf("the wildcard of %s is still %q", c.Name, got.Values)
+		}
+		return nil
+	})
+	return time.Since(started)
 }
 
 // newCluster is a Cluster with the addresses that its name "api" should get, if any.
