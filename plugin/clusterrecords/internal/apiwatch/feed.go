@@ -27,14 +27,15 @@ type feed struct {
 	stop   context.CancelFunc
 
 	// These are for the attempt under way.
-	listed, unreachable atomic.Bool
+	listedAt    atomic.Pointer[time.Time]
+	unreachable atomic.Bool
 }
 
 func startFeed(ctx context.Context, x *index.Index, client *client) *feed {
 	ctx, stop := context.WithCancel(ctx)
 	f := &feed{client: client, health: newHealth(client.resource), stop: stop}
 	f.store = &store{index: x, kind: client.kind, stopped: ctx.Done(), replaced: func() {
-		f.listed.Store(true)
+		f.listedAt.Store(new(time.Now()))
 		f.health.listed()
 	}}
 	go f.run(ctx)
@@ -60,7 +61,11 @@ func (f *feed) run(ctx context.Context) {
 	for {
 		started := time.Now()
 		err := reflector.ListAndWatchWithContext(ctx)
-		delay := retry.after(attempt{took: time.Since(started), err: err, listed: f.listed.Swap(false), unreachable: f.unreachable.Swap(false)})
+		last := attempt{took: time.Since(started), err: err, unreachable: f.unreachable.Swap(false)}
+		if at := f.listedAt.Swap(nil); at != nil {
+			last.listed, last.watched = true, time.Since(*at)
+		}
+		delay := retry.after(last)
 		select {
 		case <-ctx.Done():
 			return

@@ -18,8 +18,10 @@ const (
 	// warmUp is how long a server that is starting may refuse what it will allow: it
 	// listens before it has read its roles.
 	warmUp = time.Minute
-	// stableAfter is how long an attempt must last for the back-off to start over.
+	// stableAfter is how long an attempt must last for the back-off to start over. After a whole list,
+	// stableWatch is enough: what ends it then is a new fault, and must not pay for the earlier ones.
 	stableAfter = 30 * time.Second
+	stableWatch = 5 * time.Second
 	retryJitter = 0.5
 )
 
@@ -29,30 +31,34 @@ type attempt struct {
 	err  error
 	// listed is set if the server gave a whole list, and unreachable if some request did not get to it.
 	listed, unreachable bool
+	// watched is the part of took that came after the list.
+	watched time.Duration
 }
 
 // backoff spaces a feed's attempts.
 type backoff struct {
-	delay time.Duration
+	// quick and slow grow apart, so that an outage does not lengthen the wait for the list after it.
+	quick, slow time.Duration
 	// refusedFor is how long the server has been there without serving a lasting watch.
 	refusedFor time.Duration
 }
 
 func (b *backoff) after(a attempt) time.Duration {
-	if a.took > stableAfter {
-		*b = backoff{delay: firstRetry}
-		return b.delay
+	if a.took > stableAfter || a.watched > stableWatch {
+		*b = backoff{}
+		return firstRetry
 	}
-	b.refusedFor += b.delay + a.took
+	b.refusedFor += a.took
 	if a.unreachable {
 		b.refusedFor = 0
 	}
-	limit := slowRetry
+	delay, limit := &b.slow, slowRetry
 	if a.unreachable || !a.listed && b.refusedFor < warmUp && (apierrors.IsForbidden(a.err) || apierrors.IsUnauthorized(a.err)) {
-		limit = quickRetry
+		delay, limit = &b.quick, quickRetry
 	}
-	b.delay = min(2*max(b.delay, firstRetry), limit)
-	return b.delay
+	*delay = min(2*max(*delay, firstRetry), limit)
+	b.refusedFor += *delay
+	return *delay
 }
 
 // isUnreachable reports whether no working API server saw the request. A proxy may say so in its place.

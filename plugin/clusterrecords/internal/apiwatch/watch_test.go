@@ -106,12 +106,15 @@ func TestBackoff(t *testing.T) {
 		want    time.Duration
 	}{
 		{"a list with no right to watch", attempt{err: forbidden, listed: true}, 8, slowRetry},
-		{"a restart soon after", attempt{listed: true, unreachable: true}, 1, quickRetry},
+		{"a restart soon after", attempt{listed: true, unreachable: true}, 1, 2 * firstRetry},
 		{"a long outage", attempt{err: errNoConnection, unreachable: true}, 100, quickRetry},
 		{"a server that has yet to read its roles", attempt{err: forbidden}, 20, quickRetry},
 		{"a role that is really missing", attempt{err: forbidden}, 20, slowRetry},
 		{"a watch that lasted", attempt{took: time.Hour, listed: true}, 1, firstRetry},
 		{"lists that the server gives up", attempt{err: apierrors.NewTimeoutError("", 0)}, 8, slowRetry},
+		{"faults that follow each other closely", attempt{took: 7 * time.Second, listed: true, watched: 6 * time.Second}, 8, firstRetry},
+		{"another outage", attempt{err: errNoConnection, unreachable: true}, 8, quickRetry},
+		{"a watch that expires just after it", attempt{listed: true}, 1, 2 * firstRetry},
 	} {
 		var got time.Duration
 		for range step.times {
