@@ -3,6 +3,7 @@
 package test
 
 import (
+	"fmt"
 	"net"
 	"sync"
 	"testing"
@@ -77,9 +78,17 @@ func (d *drill) flood(r *replica) {
 	}
 	coredns.Eventually(d.t, func() error { return r.Check(d.unique("n")+".flood.test A", firstSays) })
 	for _, server := range d.flooded {
-		r.awaitMetric(positive, stateMetric, to(server), `state="up"`)
+		coredns.EventuallyAfter(d.t, longestHoldDown, func() error {
+			if r.metric(stateMetric, to(server), `state="up"`) == 0 {
+				return fmt.Errorf("%s is not back in use", server.Addr)
+			}
+			return nil
+		})
 	}
 }
+
+// longestHoldDown is what an upstream comes to that fails again and again, as in the soak.
+const longestHoldDown = time.Minute
 
 // expectOnlyFailures reads the flood's replies until conn is closed. A dead upstream is no reason to deny an outside name.
 func (d *drill) expectOnlyFailures(conn *dns.Conn) {

@@ -111,5 +111,5 @@ func (d *drill) reload(r *replica, count int, check func()) {
 	}
 
 	d.flaky.Set(upstream.Answering(firstSays))
-	coredns.Eventually(d.t, func() error { return r.Check(d.unique("n")+".flaky.test A", firstSays) })
+	coredns.EventuallyAfter(d.t, longestHoldDown, func() error { return r.Check(d.unique("n")+".flaky.test A", firstSays) })
 }

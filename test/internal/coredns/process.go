@@ -22,7 +22,13 @@ const patience = time.Minute
 // Eventually waits until check returns nil, and otherwise fails with its last error.
 func Eventually(t testing.TB, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); ; time.Sleep(10 * time.Millisecond) {
+	EventuallyAfter(t, 0, check)
+}
+
+// EventuallyAfter is Eventually for what the product may put off for so long by design.
+func EventuallyAfter(t testing.TB, delay time.Duration, check func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(delay + patience); ; time.Sleep(10 * time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
