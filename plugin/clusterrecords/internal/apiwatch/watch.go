@@ -4,6 +4,7 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/watch"
 )
@@ -76,7 +77,7 @@ func (w *timedWatch) relay() {
 			}
 			return
 		case event, open := <-w.source.ResultChan():
-			if !open {
+			if !open || isBrokenStream(event) {
 				w.closedByServer(listing, due)
 				return
 			}
@@ -102,6 +103,12 @@ func (w *timedWatch) closedByServer(listing bool, due time.Time) {
 	}
 	w.health.heard()
 	w.health.renewing()
+}
+
+// isBrokenStream reports an error that client-go made of a connection's end, such as when another kind's
+// stall has closed the one that they share. Passed on, it would cause a list where a new watch will do.
+func isBrokenStream(event watch.Event) bool {
+	return event.Type == watch.Error && apierrors.HasStatusCause(apierrors.FromObject(event.Object), "ClientWatchDecoding")
 }
 
 func endsList(event watch.Event) bool {
