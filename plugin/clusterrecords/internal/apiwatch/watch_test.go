@@ -40,7 +40,10 @@ func TestStalledWatchIsResumedWithoutAList(t *testing.T) {
 
 func TestStreamedListOutlastsATermAndIsThenRenewed(t *testing.T) {
 	t.Parallel()
-	s := newTimedScript(t, hasty, Limits{}, index.Services)
+	// The reflector lists again after a watch of under a second with no event.
+	timing := hasty
+	timing.term, timing.probation = 2*time.Second, 5*time.Second
+	s := newTimedScript(t, timing, Limits{}, index.Services)
 	list := s.next(streamedList)
 	if seconds := list.URL.Query().Get("timeoutSeconds"); len(seconds) < len("300") {
 		t.Errorf("a list of any size is given %s s", seconds)
@@ -48,7 +51,7 @@ func TestStreamedListOutlastsATermAndIsThenRenewed(t *testing.T) {
 	list.event("ADDED", service("a"))
 	list.event("BOOKMARK", endOfList)
 	// The usual term shows that this end was not taken for a stall.
-	s.next("resourceVersion=9&timeoutSeconds=1&").event("ADDED", service("b"))
+	s.next("resourceVersion=9&timeoutSeconds=2&").event("ADDED", service("b"))
 	s.await("a b")
 }
 
