@@ -82,15 +82,15 @@ test-release: ## Test the image's contents, make push, make dist, go install, an
 
 test-container: coredns image ## Run the image as a kubelet would; needs root, skopeo, umoci and runc
 	@[ "$$(uname)" = Linux ] || { echo 'running the image needs Linux' >&2; exit 1; }
-	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -tags=$(TAGS),container -run=Container ./test
+	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -tags=$(TAGS),container ./test/container
 
 test-alerts: ## Check the alert rules, and run their cases; needs promtool
 	promtool check rules --lint-fatal build/deploy/alerts/rules.yaml
-	promtool test rules test/testdata/alerts.yaml
+	promtool test rules test/deploy/testdata/alerts.yaml
 
 soak: coredns ## Do all faults to one process at once, for SOAKTIME (10m); needs Linux
 	@[ "$$(uname)" = Linux ] || { echo 'the soak needs Linux' >&2; exit 1; }
-	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -v -timeout=0 -tags=$(TAGS),soak -run=TestSoak ./test -soak=$(SOAKTIME)
+	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -v -timeout=0 -tags=$(TAGS),soak -run=TestSoak ./test/faults -soak=$(SOAKTIME)
 
 bench: coredns ## Measure the binary beside its peers; BENCH=-h lists the flags
 	@go run ./test/bench $(BENCH)

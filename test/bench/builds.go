@@ -8,6 +8,8 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+
+	"github.com/fleetdns/fleetdns/test/internal/command"
 )
 
 const (
@@ -60,7 +62,7 @@ func (b *bench) findBuilds(ctx context.Context) (err error) {
 }
 
 func (x *build) readVersion(ctx context.Context) error {
-	text, err := output(exec.CommandContext(ctx, x.path, "-version"))
+	text, err := command.Output(exec.CommandContext(ctx, x.path, "-version"))
 	x.version = strings.TrimSuffix(strings.Join(strings.Fields(text), " "), ",")
 	return err
 }
@@ -75,19 +77,11 @@ func installStock(ctx context.Context, dir string) (string, error) {
 	progress("Building stock CoreDNS %s into %s", stockVersion, dir)
 	cmd := exec.CommandContext(ctx, "go", "install", "-pgo=off", "-tags=grpcnotrace", "-ldflags=-s -w", "github.com/coredns/coredns@"+stockVersion)
 	cmd.Env = append(os.Environ(), "GOBIN="+dir, "CGO_ENABLED=0", "GOFLAGS=-trimpath", "GOEXPERIMENT=", "GOAMD64=", "GOARM64=")
-	_, err := output(cmd)
+	_, err := command.Output(cmd)
 	return path, err
 }
 
 // output runs a command to its end. An error holds all that it printed.
-func output(cmd *exec.Cmd) (string, error) {
-	text, err := cmd.CombinedOutput()
-	if err != nil {
-		return "", fmt.Errorf("%s: %w\n%s", cmd, err, text)
-	}
-	return string(text), nil
-}
-
 var debianPackages = map[string]string{
 	"taskset": "util-linux", "dnsperf": "dnsperf", "nsd": "nsd", "dnsmasq": "dnsmasq-base", "dnsdist": "dnsdist",
 }

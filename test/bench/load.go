@@ -12,6 +12,8 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/test/internal/command"
 )
 
 // checkInterval keeps the checks from taking the load's core away from dnsperf.
@@ -62,7 +64,7 @@ func (l load) apply(t *scope, s *server, d time.Duration) (answers int) {
 	if l.rate > 0 {
 		args = append(args, "-Q", strconv.Itoa(l.rate))
 	}
-	report, err := output(exec.CommandContext(ctx, program("dnsperf"), args...))
+	report, err := command.Output(exec.CommandContext(ctx, program("dnsperf"), args...))
 	t.must(err)
 	stop()
 	t.must(<-checks)

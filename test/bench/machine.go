@@ -11,6 +11,8 @@ import (
 	"runtime"
 	"strconv"
 	"strings"
+
+	"github.com/fleetdns/fleetdns/test/internal/command"
 )
 
 type machine struct {
@@ -81,6 +83,6 @@ func memoryLimitMiB(root, cgroups string) (least float64) {
 }
 
 func pinSelf(core int) error {
-	_, err := output(exec.Command(program("taskset"), "--all-tasks", "--cpu-list", "--pid", strconv.Itoa(core), strconv.Itoa(os.Getpid())))
+	_, err := command.Output(exec.Command(program("taskset"), "--all-tasks", "--cpu-list", "--pid", strconv.Itoa(core), strconv.Itoa(os.Getpid())))
 	return err
 }

@@ -9,6 +9,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"time"
+
+	"github.com/fleetdns/fleetdns/test/internal/command"
 )
 
 // minProfile gives 500 samples of a busy core.
@@ -58,6 +60,6 @@ func (b *bench) mergeProfiles(ctx context.Context) error {
 	merged := filepath.Join(b.profileDir, "default.pgo")
 	progress("Merging %d profiles into %s", len(b.profiles), merged)
 	args := append([]string{"tool", "pprof", "-proto", "-symbolize=none", "-output", merged}, b.profiles...)
-	_, err := output(exec.CommandContext(ctx, "go", args...))
+	_, err := command.Output(exec.CommandContext(ctx, "go", args...))
 	return err
 }

@@ -10,24 +10,32 @@ import (
 )
 
 // Ports come from below the ephemeral range, so that no client's socket takes one between its
-// choice and its use. None is given twice: CoreDNS sets SO_REUSEPORT, and would share it in silence.
-const firstPort, portCount = 12000, 20000
+// choice and its use. None may be given twice: CoreDNS sets SO_REUSEPORT, and would share it in silence.
+const firstPort, portCount = 12000, 10000
 
-var portsGiven atomic.Int32
+var portsTried atomic.Int32
 
-// FreePort returns a port that is free on 127.0.0.1 for both UDP and TCP.
+// FreePort returns a port that is free on 127.0.0.1 for both UDP and TCP, and is the test's own until it ends.
 func FreePort(t testing.TB) string {
 	t.Helper()
-	for n := portsGiven.Add(1); n < portCount; n = portsGiven.Add(1) {
-		// Test runs that overlap start far apart.
-		port := strconv.Itoa(firstPort + (os.Getpid()*1009+int(n))%portCount)
-		if isFree("127.0.0.1:" + port) {
-			return port
+	for range portCount {
+		port := firstPort + (os.Getpid()*1009+int(portsTried.Add(1)))%portCount
+		// Test packages run side by side, so each reserves a port by listening on the one portCount above it.
+		reservation, err := net.Listen("tcp", loopback(port+portCount))
+		if err != nil {
+			continue
 		}
+		if isFree(loopback(port)) {
+			t.Cleanup(func() { reservation.Close() })
+			return strconv.Itoa(port)
+		}
+		reservation.Close()
 	}
 	t.Fatal("no free port")
 	return ""
 }
+
+func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
 
 func isFree(addr string) bool {
 	stream, err := net.Listen("tcp", addr)

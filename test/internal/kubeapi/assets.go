@@ -6,6 +6,8 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+
+	"github.com/fleetdns/fleetdns/test/internal/filelock"
 )
 
 const (
@@ -26,16 +28,18 @@ func assets(cache string) (string, error) {
 	if _, err := exec.LookPath("micromamba"); err == nil {
 		prefix := filepath.Join(cache, "kubernetes-"+kubernetesVersion+"-etcd-"+etcdVersion)
 		dir := filepath.Join(prefix, "bin")
-		if hasServers(dir) {
-			return dir, nil
-		}
-		// micromamba will not reuse the folder of an attempt that was interrupted.
-		if err := os.RemoveAll(prefix); err != nil {
-			return "", err
-		}
-		_, err := fetch("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge",
-			"kubernetes-server="+kubernetesVersion, "etcd="+etcdVersion)
-		return dir, err
+		return dir, filelock.Do(cache, "kubernetes", func() error {
+			if hasServers(dir) {
+				return nil
+			}
+			// micromamba will not reuse the folder of an attempt that was interrupted.
+			if err := os.RemoveAll(prefix); err != nil {
+				return err
+			}
+			_, err := fetch("micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--override-channels", "--channel", "conda-forge",
+				"kubernetes-server="+kubernetesVersion, "etcd="+etcdVersion)
+			return err
+		})
 	}
 
 	minor := kubernetesVersion[:strings.LastIndex(kubernetesVersion, ".")]

@@ -1,0 +1,62 @@
+package clusterrecords
+
+import (
+	"encoding/json"
+	"testing"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/yaml"
+
+	"github.com/fleetdns/fleetdns/test/internal/coredns"
+	"github.com/fleetdns/fleetdns/test/internal/e2e"
+)
+
+func TestManifestEditsAreFollowed(t *testing.T) {
+	t.Parallel()
+	const web, broken = "web.default.svc.cluster.local A", "coredns_clusterrecords_broken_manifests"
+	service := func(addr string) string { return "kind: Service\nmetadata: {name: web}\nspec:\n  clusterIP: " + addr }
+
+	dns := coredns.New(t)
+	dns.WriteFile("data/cluster/web.yaml", service("10.96.0.1"))
+	dns.Start(e2e.Binary, e2e.ServerBlock("root data", e2e.ClusterRecords(e2e.UsualZones, "manifests cluster"), "cache 600"))
+	dns.Expect(web, "10.96.0.1")
+
+	dns.WriteFile("data/cluster/web.yaml", service("10.96.0"))
+	dns.AwaitLog(`data/cluster/web.yaml:4: Service default/web: spec.clusterIP "10.96.0" is not an IP address`, 1)
+	dns.AwaitMetric(e2e.Positive, broken)
+	dns.Expect(web, "10.96.0.1")
+
+	dns.WriteFile("data/cluster/web.yaml", service("10.96.0.2"))
+	dns.Await(web, "10.96.0.2")
+	dns.AwaitMetric(e2e.Zero, broken)
+}
+
+// dumpCluster returns all objects as "kubectl get ... -A" prints them: one List, as JSON and as YAML.
+func dumpCluster(t *testing.T) (asJSON, asYAML string) {
+	t.Helper()
+	var items []any
+	for _, kind := range []schema.GroupVersionKind{
+		{Version: "v1", Kind: "NamespaceList"}, {Version: "v1", Kind: "ServiceList"}, {Version: "v1", Kind: "PodList"},
+		{Group: "discovery.k8s.io", Version: "v1", Kind: "EndpointSliceList"},
+		{Group: "multicluster.x-k8s.io", Version: "v1alpha1", Kind: "ServiceImportList"},
+	} {
+		list := new(unstructured.UnstructuredList)
+		list.SetGroupVersionKind(kind)
+		if err := e2e.API.List(t.Context(), list); err != nil {
+			t.Fatal(err)
+		}
+		for _, item := range list.Items {
+			items = append(items, item.Object)
+		}
+	}
+	text, err := json.MarshalIndent(map[string]any{"apiVersion": "v1", "kind": "List", "items": items}, "", "    ")
+	if err != nil {
+		t.Fatal(err)
+	}
+	converted, err := yaml.JSONToYAML(text)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return string(text), string(converted)
+}
