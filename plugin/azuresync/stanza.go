@@ -15,12 +15,13 @@ import (
 
 // Each of these outlives a reload that leaves its own options alone. So removing adopt keeps the watches and the Lease.
 var (
-	fleets   shared[*capi.Fleet]
-	electors shared[*leader.Elector]
-	writers  shared[*writer]
-
-	stanzas lifecycle.Registry[*stanza]
+	fleets   lifecycle.Registry[string, *capi.Fleet]
+	electors lifecycle.Registry[string, *leader.Elector]
+	writers  lifecycle.Registry[string, *writer]
 )
+
+// stanzas are those that are running, under the Lease that they compete for, if any.
+var stanzas lifecycle.Registry[capi.Key, *stanza]
 
 // stanza is one use of the directive. Set-up makes its parts, and start swaps them for those that already run.
 type stanza struct {
@@ -83,30 +84,32 @@ func (s *stanza) connect(scope capi.Scope) error {
 
 func (s *stanza) start() (stop func()) {
 	var stops []func()
+	var leases []capi.Key
 	var releaseFleet, releaseElector, releaseWriter func() bool
 
-	s.fleet, releaseFleet = fleets.hold(s.fleetKey, s.fleet)
+	s.fleet, releaseFleet = fleets.Share(s.fleetKey, s.fleet, (*capi.Fleet).Run)
 	stops = append(stops, func() { releaseFleet() })
 	if s.elector != nil {
-		s.elector, releaseElector = electors.hold(s.electorKey, s.elector)
+		leases = append(leases, s.cfg.lease)
+		s.elector, releaseElector = electors.Share(s.electorKey, s.elector, (*leader.Elector).Run)
 		stops = append(stops, func() {
+			stopped := releaseElector()
 			// After an edit of the kubeconfig, another elector of this process may have the same Lease.
-			sameLease := func(other *stanza) bool { return other.elector != nil && other.cfg.lease == s.cfg.lease }
-			if releaseElector() && !slices.ContainsFunc(stanzas.All(), sameLease) {
+			if _, inUse := stanzas.Find(s.cfg.lease); stopped && !inUse {
 				s.elector.Release()
 			}
 		})
 	}
 	if s.writer != nil {
 		s.writer.fleet, s.writer.elector = s.fleet, s.elector
-		s.writer, releaseWriter = writers.hold(s.writerKey, s.writer)
+		s.writer, releaseWriter = writers.Share(s.writerKey, s.writer, (*writer).Run)
 		stops = append(stops, func() { releaseWriter() })
 	}
 	if s.cfg.serve {
 		s.served.Store(s.namesIn(s.fleet.Snapshot()))
-		stops = append(stops, background(s.followNames))
+		stops = append(stops, lifecycle.Go(s.followNames))
 	}
-	stops = append(stops, stanzas.Add(s))
+	stops = append(stops, stanzas.Add(s, leases...))
 
 	return func() {
 		for _, stop := range slices.Backward(stops) {

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"github.com/coredns/caddy"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 )
 
 // readiness is the stanzas of one Corefile whose server blocks have the ready plugin.
@@ -15,11 +17,8 @@ type readiness struct {
 type readinessKey struct{}
 
 func (s *stanza) joinReadiness(c *caddy.Controller) {
-	if shared, found := c.Get(readinessKey{}).(*readiness); found {
-		s.readiness = shared
-		shared.stanzas = append(shared.stanzas, s)
-	}
-	c.Set(readinessKey{}, s.readiness)
+	s.readiness = lifecycle.PerInstance(c, readinessKey{}, func() *readiness { return new(readiness) })
+	s.readiness.stanzas = append(s.readiness.stanzas, s)
 }
 
 // Ready implements ready.Readiness. Once true it stays so: old answers are better than none.

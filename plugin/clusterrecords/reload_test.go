@@ -93,10 +93,8 @@ func (i *instance) mustReload(blocks ...string) {
 
 func (i *instance) expectStores(want int) {
 	i.Helper()
-	stores.mu.Lock()
-	defer stores.mu.Unlock()
-	if len(stores.byKey) != want {
-		i.Errorf("%d stores are running, want %d", len(stores.byKey), want)
+	if running := len(stores.All()); running != want {
+		i.Errorf("%d stores are running, want %d", running, want)
 	}
 }
 

@@ -3,7 +3,6 @@ package clusterrecords
 import (
 	"cmp"
 	"context"
-	"slices"
 	"sync/atomic"
 	"time"
 
@@ -38,8 +37,8 @@ type serving struct {
 	since time.Time
 }
 
-// stanzas are those that are running, oldest first. During a reload that is two Corefiles' worth.
-var stanzas lifecycle.Registry[*stanza]
+// stanzas are those that are running, under each of their forward zones.
+var stanzas lifecycle.Registry[string, *stanza]
 
 func newStanza(cfg *config, store *store, audience audience) *stanza {
 	s := &stanza{
@@ -65,20 +64,18 @@ func (s *stanza) view() (view answer.View, synced bool) {
 
 // start holds the stanza's store.
 func (s *stanza) start() (stop func()) {
-	own := s.own.store.hold(s.own.needs)
-	standIn := s.takeStandIn()
-	unregister := stanzas.Add(s)
-
-	ctx, cancel := context.WithCancel(context.Background())
-	go func() {
+	releaseOwn := s.own.store.hold(s.own.needs)
+	releaseStandIn := s.takeStandIn()
+	unregister := stanzas.Add(s, s.forwardZones()...)
+	stopWaiting := lifecycle.Go(func(ctx context.Context) {
 		defer close(s.settled)
-		s.awaitSync(ctx, standIn)
-	}()
+		defer releaseStandIn()
+		s.awaitSync(ctx)
+	})
 	return func() {
 		unregister()
-		cancel()
-		<-s.settled
-		own.release()
+		stopWaiting()
+		releaseOwn()
 	}
 }
 
@@ -93,10 +90,9 @@ func (s *stanza) awaitStart() {
 	}
 }
 
-func (s *stanza) awaitSync(ctx context.Context, standIn *hold) {
+func (s *stanza) awaitSync(ctx context.Context) {
 	started := time.Now()
-	if standIn != nil {
-		defer standIn.release()
+	if s.current.Load() != s.own {
 		log.Infof("The new configuration of %s needs data that has not synced yet: answering from the old index meanwhile", s.zone())
 	} else if s.own.store.index.Snapshot().Synced(s.own.needs) {
 		return
@@ -113,23 +109,24 @@ func (s *stanza) awaitSync(ctx context.Context, standIn *hold) {
 func (s *stanza) zone() string { return s.cfg.answers.PrimaryZone().Name }
 
 // takeStandIn acts if s has no data yet and takes over from a stanza that has.
-// It makes that data current, and returns its hold on it.
-func (s *stanza) takeStandIn() *hold {
+// It makes that data current, and holds it until release is called.
+func (s *stanza) takeStandIn() (release func()) {
 	if _, synced := s.view(); synced {
-		return nil
+		return func() {}
 	}
-	for _, predecessor := range slices.Backward(stanzas.All()) {
-		if _, synced := predecessor.view(); synced && s.succeeds(predecessor) {
+	for _, zone := range s.forwardZones() {
+		if predecessor, found := stanzas.FindFunc(zone, s.canBorrowFrom); found {
 			borrowed := s.own.borrow(predecessor.current.Load())
 			s.current.Store(borrowed)
 			return borrowed.store.hold(borrowed.needs)
 		}
 	}
-	return nil
+	return func() {}
 }
 
-func (s *stanza) succeeds(earlier *stanza) bool {
-	return s.audience.succeeds(earlier.audience) && overlap(s.forwardZones(), earlier.forwardZones())
+func (s *stanza) canBorrowFrom(earlier *stanza) bool {
+	_, synced := earlier.view()
+	return synced && s.audience.succeeds(earlier.audience)
 }
 
 func (s *stanza) forwardZones() (names zones.List) {

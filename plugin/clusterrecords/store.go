@@ -1,6 +1,7 @@
 package clusterrecords
 
 import (
+	"context"
 	"errors"
 	"fmt"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/manifests"
 	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 )
 
 // source fills an index.
@@ -27,16 +29,16 @@ type store struct {
 	key    storeKey
 	index  *index.Index
 	source source
-	holds  map[*hold]struct{} // guarded by stores.mu
+
+	mu sync.Mutex // guards holds
+	// holds counts the holders of each set of kinds.
+	holds map[index.Kinds]int
 }
 
 type storeKey string
 
 // stores are those that are running.
-var stores = struct {
-	mu    sync.Mutex
-	byKey map[storeKey]*store
-}{byKey: map[storeKey]*store{}}
+var stores lifecycle.Registry[storeKey, *store]
 
 func (cfg *config) storeKey() storeKey {
 	if len(cfg.manifests) > 0 {
@@ -49,20 +51,16 @@ func (cfg *config) storeKey() storeKey {
 // files but started nothing. So what is wrong with them stops a reload before it has any effect.
 func prepareStore(c *caddy.Controller, cfg *config) (*store, error) {
 	key := cfg.storeKey()
-	stores.mu.Lock()
-	running := stores.byKey[key]
-	stores.mu.Unlock()
-	if running != nil {
-		return running, nil
-	}
 	if ofAnotherBlock, found := c.Get(key).(*store); found {
 		return ofAnotherBlock, nil
 	}
-
-	s := &store{key: key, index: index.New(), holds: map[*hold]struct{}{}}
-	var err error
-	if s.source, err = cfg.newSource(s.index); err != nil {
-		return nil, err
+	s, running := stores.Find(key)
+	if !running {
+		s = &store{key: key, index: index.New(), holds: map[index.Kinds]int{}}
+		var err error
+		if s.source, err = cfg.newSource(s.index); err != nil {
+			return nil, err
+		}
 	}
 	c.Set(key, s)
 	return s, nil
@@ -96,46 +94,36 @@ func (cfg *config) newSource(x *index.Index) (source, error) {
 	}
 }
 
-// hold keeps some kinds of a store up to date until it is released.
-type hold struct {
-	store *store
-	kinds index.Kinds
+// hold keeps some kinds up to date until release is called. It starts the store if that is not running.
+func (s *store) hold(kinds index.Kinds) (release func()) {
+	_, releaseStore := stores.Share(s.key, s, (*store).run)
+	s.countHolds(kinds, +1)
+	return func() {
+		s.countHolds(kinds, -1)
+		releaseStore()
+	}
 }
 
-// hold starts the store if it is not running.
-func (s *store) hold(kinds index.Kinds) *hold {
-	stores.mu.Lock()
-	defer stores.mu.Unlock()
-
-	h := &hold{store: s, kinds: kinds}
-	s.holds[h] = struct{}{}
-	stores.byKey[s.key] = s
-	s.follow()
-	return h
-}
-
-// release may be called more than once.
-func (h *hold) release() {
-	stores.mu.Lock()
-	defer stores.mu.Unlock()
-
-	s := h.store
-	if _, held := s.holds[h]; !held {
-		return
-	}
-	delete(s.holds, h)
-	if len(s.holds) > 0 {
-		s.follow()
-		return
-	}
-	delete(stores.byKey, s.key)
+// run lasts from the first hold to the last release.
+func (s *store) run(ctx context.Context) {
+	<-ctx.Done()
 	s.source.Stop()
 }
 
-func (s *store) follow() {
-	var kinds index.Kinds
-	for h := range s.holds {
-		kinds |= h.kinds
+// countHolds has the source follow the kinds that are held after the change.
+func (s *store) countHolds(kinds index.Kinds, change int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	s.holds[kinds] += change
+	var held index.Kinds
+	for kinds, count := range s.holds {
+		if count > 0 {
+			held |= kinds
+		}
 	}
-	s.source.Follow(kinds)
+	// After the last release the index keeps its data, for queries that are still under way.
+	if held != 0 {
+		s.source.Follow(held)
+	}
 }

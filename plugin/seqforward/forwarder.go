@@ -12,7 +12,6 @@ import (
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin/dnstap"
 
-	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/targets"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/transport"
@@ -23,9 +22,11 @@ const rereadInterval = time.Second
 
 // forwarder is one stanza of a running Corefile.
 type forwarder struct {
-	cfg      *config
-	instance caddy.Context
-	server   *dnsserver.Config
+	cfg    *config
+	server *dnsserver.Config
+	// predecessors are the same upstreams, by name, in the Corefile that a reload is replacing. start drops them.
+	predecessors map[string]*failover.Upstream
+	unregister   func()
 
 	list     atomic.Pointer[upstreamList]
 	flights  flights
@@ -40,11 +41,9 @@ type upstreamList struct {
 	observers []*observer
 }
 
-// forwarders are those that are running, oldest first. During a reload that is two Corefiles' worth.
-var forwarders lifecycle.Registry[*forwarder]
-
 func newForwarder(c *caddy.Controller, cfg *config) *forwarder {
-	f := &forwarder{cfg: cfg, instance: c.Context(), server: dnsserver.GetConfig(c)}
+	f := &forwarder{cfg: cfg, server: dnsserver.GetConfig(c), unregister: func() {}}
+	f.predecessors = f.findPredecessors()
 	f.list.Store(new(upstreamList))
 	return f
 }
@@ -54,7 +53,7 @@ func (f *forwarder) zone() string { return f.cfg.from[0] }
 func (f *forwarder) start() (stop func()) {
 	f.started, f.taps = time.Now(), tapsOf(f.server)
 	f.setTargets(targets.List(f.cfg.sources))
-	unregister := forwarders.Add(f)
+	f.predecessors = nil
 
 	ctx, cancel := context.WithCancel(context.Background())
 	var background sync.WaitGroup
@@ -62,9 +61,9 @@ func (f *forwarder) start() (stop func()) {
 		background.Go(func() { f.followFiles(ctx, &background) })
 	}
 	return func() {
-		unregister()
 		cancel()
 		background.Wait()
+		f.unregister()
 		closeAll(f.list.Load().upstreams)
 	}
 }
@@ -118,42 +117,18 @@ func (f *forwarder) setTargets(wanted []targets.Target) (dropped []*failover.Ups
 			watcher = newObserver(f.zone(), target)
 			link := f.cfg.linkTo(target)
 			link.Connection = watcher.connection
-			upstream = failover.NewUpstream(transport.New(link), watcher, f.cfg.health, f.predecessor(target))
+			upstream = failover.NewUpstream(transport.New(link), watcher, f.cfg.health, f.predecessors[watcher.name])
 		}
 		list.upstreams, list.observers = append(list.upstreams, upstream), append(list.observers, watcher)
 	}
 	f.list.Store(list)
+	f.register()
 	return slices.DeleteFunc(slices.Clone(old.upstreams), func(u *failover.Upstream) bool { return slices.Contains(list.upstreams, u) })
 }
 
-// predecessor returns the same upstream in the Corefile that a reload is replacing, or nil.
-// Only its health is taken over, so a reload that fails leaves the old one untouched.
-func (f *forwarder) predecessor(target targets.Target) (found *failover.Upstream) {
-	best := 0
-	for _, old := range forwarders.All() {
-		list := old.list.Load()
-		i := list.position(target)
-		if old.instance == f.instance || i < 0 {
-			continue
-		}
-		likeness := 1
-		switch {
-		case old.zone() == f.zone() && old.server.Zone == f.server.Zone && lifecycle.ServerLabel(old.server) == lifecycle.ServerLabel(f.server):
-			likeness = 3
-		case old.zone() == f.zone() && old.server.Zone == f.server.Zone:
-			likeness = 2
-		case list.upstreams[i].State() == failover.Demoted:
-			continue // that verdict is about other names
-		}
-		if likeness >= best {
-			found, best = list.upstreams[i], likeness
-		}
-	}
-	return found
-}
-
 func (l *upstreamList) position(target targets.Target) int {
-	return slices.IndexFunc(l.observers, func(o *observer) bool { return o.name == target.String() })
+	name := target.String()
+	return slices.IndexFunc(l.observers, func(o *observer) bool { return o.name == name })
 }
 
 func (l *upstreamList) String() string {

@@ -1,28 +1,86 @@
 // Package lifecycle ties a plugin's goroutines and shared state to the CoreDNS instance
 // that uses them, through reloads that succeed and reloads that fail.
+//
+// Run says when a stanza starts and stops. A Registry is how anything outlives a reload: CoreDNS starts
+// the new instance before it stops the old one, so a stanza can find there what its predecessor runs.
+//
+// A Corefile may have thousands of stanzas, so no call's cost grows with their number.
 package lifecycle
 
 import (
-	"bytes"
-	"cmp"
+	"context"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"github.com/coredns/caddy"
-	"github.com/coredns/caddy/caddyfile"
-
-	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
 )
 
 // Run calls start when c's instance starts, and the function that it returns exactly once:
 // after a successor has taken over, when the instance is discarded by a reload that failed,
 // or at the end of the process. What can fail belongs in set-up, before any plugin has started.
 func Run(c *caddy.Controller, start func() (stop func())) {
-	stop := func() {}
+	running := PerInstance(c, stanzasKey{}, func() *stanzas { return newStanzas(c) })
 	c.OnStartup(func() error {
-		stop = sync.OnceFunc(start())
-		onDiscard(c, stop)
+		running.add(start())
+		return nil
+	})
+}
+
+// Go starts run in a goroutine. stop ends its context, and waits for it to return.
+func Go(run func(context.Context)) (stop func()) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var done sync.WaitGroup
+	done.Go(func() { run(ctx) })
+	return func() {
+		cancel()
+		done.Wait()
+	}
+}
+
+// AfterAll calls wait once every stanza of the directive, in all server blocks, has been started by Run.
+// So one that waits for something delays no other, and their waits overlap.
+func AfterAll(c *caddy.Controller, directive string, wait func()) {
+	waits := PerInstance(c, waitsKey(directive), func() *[]func() { return new([]func()) })
+	*waits = append(*waits, wait)
+	position := len(*waits)
+	c.OnStartup(func() error {
+		if isLast := position == len(*waits); isLast {
+			var waiting sync.WaitGroup
+			for _, wait := range *waits {
+				waiting.Go(wait)
+			}
+			waiting.Wait()
+		}
+		return nil
+	})
+}
+
+// PerInstance returns the value that all stanzas of c's Corefile share under a key. The first to ask creates it.
+func PerInstance[K comparable, V any](c *caddy.Controller, key K, create func() V) V {
+	value, found := c.Get(key).(V)
+	if !found {
+		value = create()
+		c.Set(key, value)
+	}
+	return value
+}
+
+type (
+	stanzasKey struct{}
+	waitsKey   string
+)
+
+// stanzas are those of one instance that have started and not yet stopped.
+type stanzas struct {
+	mu    sync.Mutex // guards stops
+	stops []func()
+}
+
+func newStanzas(c *caddy.Controller) *stanzas {
+	s := new(stanzas)
+	c.OnStartup(func() error {
+		onDiscard(c, s.stop)
 		return nil
 	})
 
@@ -33,11 +91,27 @@ func Run(c *caddy.Controller, start func() (stop func())) {
 	c.OnRestartFailed(func() error { reloading.Store(false); return nil })
 	c.OnShutdown(func() error {
 		if reloading.Load() {
-			stop()
+			s.stop()
 		}
 		return nil
 	})
-	c.OnFinalShutdown(func() error { stop(); return nil })
+	c.OnFinalShutdown(func() error { s.stop(); return nil })
+	return s
+}
+
+func (s *stanzas) add(stop func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.stops = append(s.stops, stop)
+}
+
+func (s *stanzas) stop() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, stop := range s.stops {
+		stop()
+	}
+	s.stops = nil
 }
 
 // onDiscard calls stop if the reload that is starting c's instance fails. Only the running
@@ -75,45 +149,4 @@ func instanceOf(c *caddy.Controller) *caddy.Instance {
 		}
 	}
 	return nil
-}
-
-// AfterAll calls wait once every stanza of the directive, in all server blocks, has been started by Run.
-// So one that waits for something delays no other, and their waits overlap.
-func AfterAll(c *caddy.Controller, directive string, wait func()) {
-	key := waitsKey(directive)
-	waits, _ := c.Get(key).([]func())
-	waits = append(waits, wait)
-	c.Set(key, waits)
-	c.OnStartup(func() error {
-		if all := c.Get(key).([]func()); len(all) == len(waits) {
-			var waiting sync.WaitGroup
-			for _, wait := range all {
-				waiting.Go(wait)
-			}
-			waiting.Wait()
-		}
-		return nil
-	})
-}
-
-type waitsKey string
-
-// Sibling returns the place of another directive in c's server block, if it is there.
-// Unlike the list of handlers, this is known during set-up, when an error has no side effects yet.
-func Sibling(c *caddy.Controller, directive string) (corefile.Place, bool) {
-	if check, checking := Checking(c); checking {
-		file, line, found := check.Sibling(directive)
-		return corefile.Place{File: file, Line: line}, found
-	}
-	instance := instanceOf(c)
-	if instance == nil {
-		return corefile.Place{}, false
-	}
-	input := instance.Caddyfile()
-	blocks, err := caddyfile.Parse(input.Path(), bytes.NewReader(input.Body()), nil)
-	if err != nil || c.ServerBlockIndex >= len(blocks) || len(blocks[c.ServerBlockIndex].Tokens[directive]) == 0 {
-		return corefile.Place{}, false
-	}
-	token := blocks[c.ServerBlockIndex].Tokens[directive][0]
-	return corefile.Place{File: cmp.Or(token.File, input.Path()), Line: token.Line}, true
 }
