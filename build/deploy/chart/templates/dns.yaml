@@ -1,0 +1,93 @@
+{{- define "fleetdns.dnsRules" -}}
+- apiGroups: [""]
+  resources: [namespaces, services]
+  verbs: [list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+{{- end }}
+
+{{- if .Values.dns.enabled }}
+{{- $_ := required "corefile is empty: give a Corefile, or leave the value out for the chart's own" .Values.corefile }}
+{{- $dns := dict "root" . "app" "fleetdns" "name" (include "fleetdns.fullname" .) "values" .Values }}
+{{- $_ := set $dns "rules" (include "fleetdns.dnsRules" . | fromYamlArray) }}
+{{- if .Values.dns.joinKubeDNS }}
+{{- /* Only the pods get this label. kubeadm's upgrade stops if a second Deployment has it. */}}
+{{- $_ := set $dns "labels" (dict "k8s-app" "kube-dns") }}
+{{- end }}
+{{ include "fleetdns.supportingObjects" $dns }}
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  {{- include "fleetdns.metadata" $dns | nindent 2 }}
+spec:
+  {{- include "fleetdns.deploymentSpec" $dns | nindent 2 }}
+  # No pod goes until its successor has been ready for a while.
+  minReadySeconds: 10
+  template:
+    metadata:
+      {{- include "fleetdns.podMetadata" $dns | nindent 6 }}
+    spec:
+      {{- include "fleetdns.podSpec" $dns | nindent 6 }}
+      # /etc/resolv.conf is then the node's, and does not lead back here.
+      dnsPolicy: Default
+      {{- if not .Values.affinity }}
+      affinity:
+        podAntiAffinity:
+          preferredDuringSchedulingIgnoredDuringExecution:
+            - weight: 100
+              podAffinityTerm:
+                topologyKey: kubernetes.io/hostname
+                labelSelector:
+                  matchLabels:
+                    {{- include "fleetdns.selectorLabels" $dns | nindent 20 }}
+      {{- end }}
+      containers:
+        - name: coredns
+          {{- include "fleetdns.container" $dns | nindent 10 }}
+          {{- with .Values.extraEnv }}
+          env:
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          ports:
+            - {name: dns, containerPort: 53, protocol: UDP}
+            - {name: dns-tcp, containerPort: 53, protocol: TCP}
+            - {name: metrics, containerPort: 9153, protocol: TCP}
+          volumeMounts:
+            - {name: config-volume, mountPath: /etc/coredns, readOnly: true}
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config-volume
+          configMap:
+            name: {{ include "fleetdns.configMapName" $dns }}
+            items: [{key: Corefile, path: Corefile}]
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+{{- if .Values.service.enabled }}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "fleetdns.metadata" (merge (dict "name" (.Values.service.name | default $dns.name)) $dns) | nindent 2 }}
+  {{- with .Values.service.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  {{- with .Values.service.clusterIP }}
+  clusterIP: {{ quote . }}
+  {{- end }}
+  selector:
+    {{- include "fleetdns.selectorLabels" $dns | nindent 4 }}
+  ports:
+    - {name: dns, port: 53, protocol: UDP, targetPort: dns}
+    - {name: dns-tcp, port: 53, protocol: TCP, targetPort: dns-tcp}
+    - {name: metrics, port: 9153, protocol: TCP, targetPort: metrics}
+{{- end }}
+{{- else if .Values.service.enabled }}
+{{- fail "service.enabled needs dns.enabled, since the Service selects the DNS pods" }}
+{{- end }}

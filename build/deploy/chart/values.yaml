@@ -1,0 +1,131 @@
+# docs/install-helm.md says how to install this chart.
+
+image:
+  # Required. The name that you gave to "make push", such as registry.example.com/coredns.
+  repository: ""
+  # The default is the chart's appVersion.
+  tag: ""
+  # Such as sha256:1f0c... Set it, since the commits between two versions share a tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+# Such as [{name: registry-login}].
+imagePullSecrets: []
+
+# Replaces the name that the objects take from the release.
+fullnameOverride: ""
+
+dns:
+  # Turn this off for a release that runs only azuresync.
+  enabled: true
+  # Gives the pods the label k8s-app: kube-dns. In kube-system, the cluster's own Service kube-dns then sends them queries.
+  joinKubeDNS: true
+
+# The values from here to "service" are for the DNS pods.
+
+# A change is a rollout. Keep port 53, "health", "ready" and "prometheus :9153", which the pod counts on.
+corefile: |
+  .:53 {
+      errors
+      health {
+          lameduck 5s
+      }
+      ready
+      prometheus :9153
+      clusterrecords cluster.local in-addr.arpa ip6.arpa {
+          pods insecure
+          fallthrough in-addr.arpa ip6.arpa
+          ttl 30
+      }
+      seqforward . /etc/resolv.conf {
+          # As kubeadm has it. The default's worth of waiting questions may not fit in 170Mi.
+          max_concurrent 1000
+      }
+      cache 30
+      loop
+      loadbalance
+  }
+
+# Set it to null if an autoscaler sets the number.
+replicaCount: 2
+resources:
+  requests: {cpu: 100m, memory: 70Mi}
+  limits: {memory: 170Mi}
+
+priorityClassName: system-cluster-critical
+nodeSelector: {kubernetes.io/os: linux}
+tolerations:
+  - {key: CriticalAddonsOnly, operator: Exists}
+  - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+# While this is empty, the pods prefer different nodes.
+affinity: {}
+topologySpreadConstraints: []
+
+podLabels: {}
+podAnnotations: {}
+extraEnv: []
+extraVolumes: []
+# Mount them outside /etc/coredns, which is read-only.
+extraVolumeMounts: []
+
+serviceAccount:
+  annotations: {}
+rbac:
+  # Further rules for the ClusterRole. "pods verified" needs [{apiGroups: [""], resources: [pods], verbs: [list, watch]}].
+  extraRules: []
+podDisruptionBudget:
+  # Turn this off if another budget selects the pods. Kubernetes refuses to evict a pod that has two.
+  enabled: true
+
+# A Service that selects only this release's DNS pods.
+service:
+  enabled: false
+  # The default is the name of the Deployment.
+  name: ""
+  # To be the cluster's DNS, this must be the kubelets' clusterDNS. It cannot be changed later.
+  clusterIP: ""
+  annotations: {}
+
+# A Deployment of its own that writes Cluster API clusters' records to Azure DNS.
+azuresync:
+  enabled: false
+  # Required when enabled. Start from build/deploy/azuresync/Corefile.
+  corefile: ""
+  # The Secret with AZURE_SUBSCRIPTION_ID and, as the credential needs them, AZURE_TENANT_ID, AZURE_CLIENT_ID
+  # and AZURE_CLIENT_SECRET. Set it to "" to give the variables in extraEnv.
+  existingSecret: azuresync
+  # The audience of the pod's token. It must be that of the federated credential in Microsoft Entra.
+  tokenAudience: api://AzureADTokenExchange
+
+  # The rest mean the same as for the DNS pods.
+  replicaCount: 2
+  resources:
+    requests: {cpu: 50m, memory: 100Mi}
+    limits: {memory: 512Mi}
+  priorityClassName: ""
+  nodeSelector: {kubernetes.io/os: linux}
+  tolerations:
+    - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+  affinity: {}
+  # While this is empty, the pods prefer different nodes.
+  topologySpreadConstraints: []
+  podLabels: {}
+  podAnnotations: {prometheus.io/scrape: "true", prometheus.io/port: "9153"}
+  extraEnv: []
+  extraVolumes: []
+  extraVolumeMounts: []
+  serviceAccount:
+    annotations: {}
+  rbac:
+    extraRules: []
+  podDisruptionBudget:
+    enabled: true
+
+# These two need the Prometheus Operator's CRDs. Give them the labels by which your Prometheus selects such objects.
+podMonitor:
+  enabled: false
+  labels: {}
+  # The alerts need a minute or less.
+  interval: 30s
+prometheusRule:
+  enabled: false
+  labels: {}
