@@ -15,7 +15,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/steady"
+	"github.com/fleetdns/fleetdns/plugin/internal/errtext"
 )
 
 // Credential is a way to sign in. Equal ones share their tokens, and a changed secret is a new one.
@@ -162,5 +162,5 @@ func (s *session) GetToken(ctx context.Context, options policy.TokenRequestOptio
 	if s.credential.Secret != "" {
 		cause = strings.ReplaceAll(cause, s.credential.Secret, "***")
 	}
-	return token, &Error{Kind: kind, text: fmt.Sprintf("signing in as %s: %s", s.credential, steady.Text(cause))}
+	return token, &Error{Kind: kind, text: fmt.Sprintf("signing in as %s: %s", s.credential, errtext.Stable(cause))}
 }

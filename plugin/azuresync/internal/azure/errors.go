@@ -13,7 +13,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/steady"
+	"github.com/fleetdns/fleetdns/plugin/internal/errtext"
 )
 
 // Kind says what an Error calls for.
@@ -80,7 +80,7 @@ func failure(subject string, err error) error {
 		if errors.Is(err, context.DeadlineExceeded) {
 			err = errors.New("timed out")
 		}
-		return &Error{Kind: Unreachable, text: subject + ": " + steady.Text(err.Error())}
+		return &Error{Kind: Unreachable, text: subject + ": " + errtext.Stable(err.Error())}
 	}
 
 	// A failed operation is reported with status 200, and private DNS's 429 has no code.
@@ -100,7 +100,7 @@ func failure(subject string, err error) error {
 	case isPending(code, message):
 		kind = Transient
 	}
-	cause := strings.Join(strings.Fields(fmt.Sprint(status, " ", code, " ", steady.Text(message))), " ")
+	cause := strings.Join(strings.Fields(fmt.Sprint(status, " ", code, " ", errtext.Stable(message))), " ")
 	return &Error{Kind: kind, text: subject + ": " + strings.TrimPrefix(cause, "200 ")}
 }
 

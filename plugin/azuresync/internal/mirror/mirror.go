@@ -24,7 +24,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/steady"
+	"github.com/fleetdns/fleetdns/plugin/internal/errtext"
 )
 
 const (
@@ -112,10 +112,10 @@ func Steady(err error) error {
 	if transport, ok := errors.AsType[*url.Error](err); ok {
 		err = transport.Err
 	}
-	if err == nil || steady.Text(err.Error()) == err.Error() {
+	if err == nil || errtext.Stable(err.Error()) == err.Error() {
 		return err
 	}
-	return errors.New(steady.Text(err.Error()))
+	return errors.New(errtext.Stable(err.Error()))
 }
 
 // Follow lists and watches until that fails or ctx ends.

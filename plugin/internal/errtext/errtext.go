@@ -1,6 +1,6 @@
-// Package steady shortens other programs' error messages to what stays the same from one attempt
+// Package errtext shortens other programs' error messages to what stays the same from one attempt
 // to the next, so that a lasting failure rewrites no condition and repeats no log line.
-package steady
+package errtext
 
 import (
 	"regexp"
@@ -16,8 +16,8 @@ var (
 	varying = regexp.MustCompile(`\S+:\d+->|\?[^\s"]+|Operation group .*|current time \S+ `)
 )
 
-// Text returns one line of bounded length.
-func Text(message string) string {
+// Stable returns one line of bounded length.
+func Stable(message string) string {
 	message = varying.ReplaceAllString(trailer.ReplaceAllString(message, ""), "")
 	if len(message) > maxLength {
 		message = message[:maxLength] + "..."
