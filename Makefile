@@ -13,7 +13,7 @@ GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
 FUZZTIME ?= 30s
 SOAKTIME ?= 10m
 
-.PHONY: coredns run demo image push dist test test-unit test-e2e test-release test-container test-alerts bench soak fuzz lint generate clean help
+.PHONY: coredns run demo image push dist test test-unit test-e2e test-release test-arm64 test-container test-alerts bench soak fuzz lint generate clean help
 # Targets share files in dist/, and the go command uses every core anyway.
 .NOTPARALLEL:
 
@@ -49,17 +49,18 @@ image push dist: export GOARM64 := v8.0
 image push dist: export GOFIPS140 := off
 image push dist: export GOEXPERIMENT :=
 ARCH = $(shell go env GOHOSTARCH)
+ARCHES = amd64 arm64
 COREDNS_VERSION = $(patsubst v%,%,$(shell awk '$$1 == "github.com/coredns/coredns" { print $$2 }' go.mod))
 FLEETDNS_VERSION = $(shell sed -n 's/^const version = "\(.*\)"/\1/p' build/coredns/*.go)
 # Without git the date is the start of 2000, since tar warns of 1970.
 COMMIT_TIME = $(shell git log -1 --no-show-signature --format=%ct 2>/dev/null || echo 946684800)
 RELEASE = go run ./build/release -version=$(COREDNS_VERSION)-fleetdns-$(FLEETDNS_VERSION) \
-	-commit=$(COMMIT) -created=$(COMMIT_TIME) -ldflags='$(LINK_FLAGS)' -arch='$(ARCH)' -image='$(IMAGE)'
+	-commit=$(COMMIT) -created=$(COMMIT_TIME) -ldflags='$(LINK_FLAGS)' -arch='$(ARCH)' -arches='$(ARCHES)' -image='$(IMAGE)'
 
 image: generate ## Write the OCI archive dist/image.tar; IMAGE= names it, ARCH= replaces this machine's
 	@$(RELEASE) image
 
-push: generate ## Publish linux/amd64 and linux/arm64 as IMAGE=REGISTRY/coredns[:TAG]
+push: generate ## Publish linux/amd64 and linux/arm64 as IMAGE=REGISTRY/coredns[:TAG]; ARCHES= names fewer
 	@$(RELEASE) push
 
 dist: generate ## Write an archive of the binary, and its checksum, to dist/
@@ -79,6 +80,10 @@ test-e2e: coredns ## Run the built binary against a real API server
 # These keep every core busy, so they do not run beside tests in which a stall counts as an outage.
 test-release: ## Test the image's contents, make push, make dist, go install, and the plugins in stock CoreDNS
 	go test -vet=off -count=1 -timeout=20m ./test/release
+
+# The second architecture is a cold build of CoreDNS, so neither make test nor CI runs this.
+test-arm64: ## Test make push with both amd64 and arm64
+	go test -vet=off -count=1 -timeout=20m -run='^TestPush$$' ./test/release -both-arches
 
 test-container: coredns image ## Run the image as a kubelet would; needs root, skopeo, umoci and runc
 	@[ "$$(uname)" = Linux ] || { echo 'running the image needs Linux' >&2; exit 1; }
