@@ -19,13 +19,17 @@ import (
 // defaultName has a host, so that a node which lacks the image does not pull a stranger's.
 const defaultName = "localhost/fleetdns/coredns"
 
-// saveBinary writes an archive of the binary, and its checksum in the form that sha256sum reads.
+// saveBinary writes an archive of the binary and its licences, and a checksum in the form that sha256sum reads.
 func (r release) saveBinary(goos, arch string) error {
+	texts, err := licences(goos, arch)
+	if err != nil {
+		return err
+	}
 	program, err := r.compile(goos, arch)
 	if err != nil {
 		return err
 	}
-	archive, err := gzippedTarOf(r.created, file("coredns", 0o755, program))
+	archive, err := gzippedTarOf(r.created, append([]entry{file("coredns", 0o755, program)}, texts...)...)
 	if err != nil {
 		return err
 	}

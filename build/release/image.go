@@ -17,6 +17,10 @@ import (
 
 // image builds the image for an architecture. Its settings are those of CoreDNS's own.
 func (r release) image(arch string) (v1.Image, error) {
+	texts, err := licences("linux", arch)
+	if err != nil {
+		return nil, err
+	}
 	program, err := r.compile("linux", arch)
 	if err != nil {
 		return nil, err
@@ -44,6 +48,9 @@ func (r release) image(arch string) (v1.Image, error) {
 		return nil, err
 	}
 	if image, err = r.addLayer(image, "CA roots and users", systemFiles()); err != nil {
+		return nil, err
+	}
+	if image, err = r.addLayer(image, "licences", texts); err != nil {
 		return nil, err
 	}
 	return r.addLayer(image, "coredns", programFiles(program))

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"strings"
 	"time"
 )
 
@@ -26,6 +27,8 @@ type release struct {
 	dir     string
 }
 
+const mainPackage = "./build/coredns"
+
 var versionForm = regexp.MustCompile(`^\d+\.\d+\.\d+\S*-fleetdns-\d\S*$`)
 
 func main() {
@@ -37,6 +40,7 @@ func main() {
 	flag.StringVar(&r.dir, "dir", "dist", "the folder to write to")
 	created := flag.Int64("created", 0, "the time of the commit, in Unix seconds")
 	arch := flag.String("arch", runtime.GOARCH, "the architecture, for image and dist")
+	arches := flag.String("arches", "amd64 arm64", "the architectures, for push")
 	image := flag.String("image", "", "the image's name, for image and push")
 	flag.Parse()
 	r.created = time.Unix(*created, 0).UTC()
@@ -48,7 +52,7 @@ func main() {
 	case flag.NArg() == 1 && flag.Arg(0) == "image":
 		err = r.saveImage(*image, *arch)
 	case flag.NArg() == 1 && flag.Arg(0) == "push":
-		err = r.push(*image)
+		err = r.push(*image, strings.Fields(*arches))
 	case flag.NArg() == 1 && flag.Arg(0) == "dist":
 		err = r.saveBinary(runtime.GOOS, *arch)
 	default:
@@ -63,13 +67,18 @@ func main() {
 func (r release) compile(goos, arch string) ([]byte, error) {
 	path := filepath.Join(r.dir, goos+"_"+arch, "coredns")
 	log.Printf("Building for %s/%s, which takes some minutes the first time", goos, arch)
-	cmd := exec.Command("go", "build", "-ldflags="+r.ldflags, "-o", path, "./build/coredns")
-	cmd.Env = append(os.Environ(), "GOOS="+goos, "GOARCH="+arch)
-	cmd.Stderr = os.Stderr
-	if err := cmd.Run(); err != nil {
+	if err := goCommand(goos, arch, "build", "-ldflags="+r.ldflags, "-o", path, mainPackage).Run(); err != nil {
 		return nil, fmt.Errorf("building for %s/%s: %w", goos, arch, err)
 	}
 	return os.ReadFile(path)
+}
+
+// goCommand returns the go command for a platform, which reports its errors on our standard error.
+func goCommand(goos, arch string, args ...string) *exec.Cmd {
+	cmd := exec.Command("go", args...)
+	cmd.Env = append(os.Environ(), "GOOS="+goos, "GOARCH="+arch)
+	cmd.Stderr = os.Stderr
+	return cmd
 }
 
 // writeFile replaces a file in one step, so that an interrupted build leaves no half of one.

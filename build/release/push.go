@@ -15,10 +15,13 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
-// push publishes both architectures under one tag.
-func (r release) push(imageName string) error {
+// push publishes the architectures under one tag.
+func (r release) push(imageName string, arches []string) error {
 	if imageName == "" {
 		return errors.New("say where to push: make push IMAGE=REGISTRY/coredns[:TAG]")
+	}
+	if len(arches) == 0 {
+		return errors.New("ARCHES is empty: name amd64, arm64 or both")
 	}
 	tag, err := r.parseName(imageName)
 	if err != nil {
@@ -30,7 +33,7 @@ func (r release) push(imageName string) error {
 	}
 
 	index := mutate.IndexMediaType(empty.Index, types.OCIImageIndex)
-	for _, arch := range []string{"amd64", "arm64"} {
+	for _, arch := range arches {
 		image, err := r.image(arch)
 		if err != nil {
 			return err

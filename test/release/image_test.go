@@ -22,6 +22,8 @@ import (
 	"github.com/google/go-containerregistry/pkg/v1/mutate"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/google/go-containerregistry/pkg/v1/validate"
+
+	"github.com/fleetdns/fleetdns/test/internal/e2e"
 )
 
 // savedImage returns the one image of the checkout's dist/image.tar.
@@ -88,7 +90,7 @@ func TestSameCommitSameBytes(t *testing.T) {
 		t.Errorf("want the image, an archive and its checksum, got %s", archives)
 	}
 	for _, archive := range archives {
-		if readFile(t, archive) != readFile(t, other, "dist", filepath.Base(archive)) {
+		if e2e.ReadFile(t, archive) != e2e.ReadFile(t, filepath.Join(other, "dist", filepath.Base(archive))) {
 			t.Errorf("%s differs", filepath.Base(archive))
 		}
 	}
@@ -105,7 +107,7 @@ func expectLikeStock(t *testing.T, image v1.Image, arch string) {
 		t.Errorf("it is for %s and dated %s, want linux/%s and %s", file.Platform(), file.Created, arch, committed)
 	}
 
-	headers, contents := filesOf(t, image)
+	headers, contents := filesOf(t, mutate.Extract(image))
 	// This is what setcap writes for cap_net_bind_service=+ep.
 	capability := "\x01\x00\x00\x02\x00\x04" + strings.Repeat("\x00", 14)
 	if h := headers["coredns"]; h.Mode != 0o755 || h.Uid != 0 || h.PAXRecords["SCHILY.xattr.security.capability"] != capability {
@@ -115,6 +117,7 @@ func expectLikeStock(t *testing.T, image v1.Image, arch string) {
 		t.Errorf("/usr/bin/coredns leads to %q", link)
 	}
 	expectProgram(t, contents["coredns"], arch)
+	expectLicences(t, contents)
 
 	var roots []string
 	for block, rest := pem.Decode(contents["etc/ssl/certs/ca-certificates.crt"]); block != nil; block, rest = pem.Decode(rest) {
@@ -145,12 +148,12 @@ func expectProgram(t *testing.T, program []byte, arch string) {
 	}
 }
 
-func filesOf(t *testing.T, image v1.Image) (headers map[string]tar.Header, contents map[string][]byte) {
+// filesOf reads a tar archive, and closes it.
+func filesOf(t *testing.T, archive io.ReadCloser) (headers map[string]tar.Header, contents map[string][]byte) {
 	t.Helper()
 	headers, contents = map[string]tar.Header{}, map[string][]byte{}
-	flat := mutate.Extract(image)
-	defer flat.Close()
-	for files := tar.NewReader(flat); ; {
+	defer archive.Close()
+	for files := tar.NewReader(archive); ; {
 		header, err := files.Next()
 		if errors.Is(err, io.EOF) {
 			return headers, contents

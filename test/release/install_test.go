@@ -1,6 +1,7 @@
 package release
 
 import (
+	"compress/gzip"
 	"crypto/sha256"
 	"fmt"
 	"os"
@@ -8,6 +9,8 @@ import (
 	"runtime"
 	"strings"
 	"testing"
+
+	"github.com/fleetdns/fleetdns/test/internal/e2e"
 )
 
 // elsewhere returns an environment in which the go command fetches this module from the local
@@ -78,10 +81,15 @@ func TestDist(t *testing.T) {
 		t.Fatalf("want one checksum, got %s", sums)
 	}
 	archive := strings.TrimSuffix(sums[0], ".sha256")
-	want := fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte(readFile(t, archive))), filepath.Base(archive))
-	if got := readFile(t, sums[0]); got != want {
+	want := fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte(e2e.ReadFile(t, archive))), filepath.Base(archive))
+	if got := e2e.ReadFile(t, sums[0]); got != want {
 		t.Errorf("the checksum is %q, want %q", got, want)
 	}
+
+	unzipped, err := gzip.NewReader(strings.NewReader(e2e.ReadFile(t, archive)))
+	check(t, err)
+	_, files := filesOf(t, unzipped)
+	expectLicences(t, files)
 
 	dir := t.TempDir()
 	run(t, dir, nil, "tar", "-xzf", archive)

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/fleetdns/fleetdns/test/internal/coredns"
+	"github.com/fleetdns/fleetdns/test/internal/e2e"
 	"github.com/fleetdns/fleetdns/test/internal/upstream"
 )
 
@@ -104,13 +105,6 @@ func check(t *testing.T, err error) {
 	}
 }
 
-func readFile(t *testing.T, path ...string) string {
-	t.Helper()
-	text, err := os.ReadFile(filepath.Join(path...))
-	check(t, err)
-	return string(text)
-}
-
 // versionOf returns the versions that a binary reports, in the form of the default tag.
 func versionOf(t *testing.T, binary string) string {
 	t.Helper()
@@ -129,7 +123,7 @@ func expectToServe(t *testing.T, binary string) {
 		".:1053", ".:{dns}",
 		"docs/sample-cluster", filepath.Join(checkout, "docs/sample-cluster"),
 		"/etc/resolv.conf", upstream.Start(t, upstream.Answering("192.0.2.1")).Addr,
-	).Replace(readFile(t, checkout, "Corefile")))
+	).Replace(e2e.ReadFile(t, filepath.Join(checkout, "Corefile"))))
 	dns.Expect("web.shop.svc.cluster.local A", "10.96.0.20")
 	dns.Expect("example.org A", "192.0.2.1")
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/fleetdns/fleetdns/test/internal/azure"
 	"github.com/fleetdns/fleetdns/test/internal/coredns"
+	"github.com/fleetdns/fleetdns/test/internal/e2e"
 	"github.com/fleetdns/fleetdns/test/internal/fleet"
 	"github.com/fleetdns/fleetdns/test/internal/kubeapi"
 	"github.com/fleetdns/fleetdns/test/internal/upstream"
@@ -58,7 +59,7 @@ func followReadme(t *testing.T, readme, config string) string {
 		t.Fatalf("the README has nothing that matches %s", instruction)
 	}
 	side, neighbour, remark, line := match[1], match[2], match[3], match[4]
-	if !slices.Contains(strings.Fields(readFile(t, checkout, "plugin.cfg")), line) {
+	if !slices.Contains(strings.Fields(e2e.ReadFile(t, filepath.Join(checkout, "plugin.cfg"))), line) {
 		t.Errorf("our own plugin.cfg lacks the line %s", line)
 	}
 	lines := strings.Split(config, "\n")
@@ -92,12 +93,12 @@ func TestPluginInStockCoreDNS(t *testing.T) {
 			}
 			dir := t.TempDir()
 			check(t, os.CopyFS(dir, os.DirFS(stock)))
-			config := followReadme(t, readFile(t, readme), readFile(t, stock, "plugin.cfg"))
+			config := followReadme(t, e2e.ReadFile(t, readme), e2e.ReadFile(t, filepath.Join(stock, "plugin.cfg")))
 			check(t, os.WriteFile(filepath.Join(dir, "plugin.cfg"), []byte(config), 0o600))
 
 			// CoreDNS's go.mod needs a few modules that ours does not. Our sums spare look-ups for the rest.
 			env := append(elsewhere(t), "GOPROXY="+cacheAsProxy(t)+","+goEnv(t, "GOPROXY"))
-			sums := readFile(t, stock, "go.sum") + readFile(t, checkout, "go.sum")
+			sums := e2e.ReadFile(t, filepath.Join(stock, "go.sum")) + e2e.ReadFile(t, filepath.Join(checkout, "go.sum"))
 			check(t, os.WriteFile(filepath.Join(dir, "go.sum"), []byte(sums), 0o600))
 			run(t, dir, env, "go", "run", "directives_generate.go")
 			run(t, dir, env, "go", "get")

@@ -2,6 +2,7 @@ package release
 
 import (
 	"encoding/base64"
+	"flag"
 	"fmt"
 	"io"
 	"log"
@@ -9,6 +10,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -45,9 +47,15 @@ func logIn(t *testing.T, host, password string) []string {
 	return []string{"DOCKER_CONFIG=" + dir}
 }
 
+var bothArches = flag.Bool("both-arches", false, "push amd64 and arm64, one of which is a cold build")
+
 func TestPush(t *testing.T) {
 	host := startRegistry(t)
-	printed := run(t, checkout, logIn(t, host, account.Password), "make", "push", "IMAGE="+host+"/dns/coredns")
+	push, want := []string{"make", "push", "IMAGE=" + host + "/dns/coredns"}, []string{"linux/amd64", "linux/arm64"}
+	if !*bothArches {
+		push, want = append(push, "ARCHES="+runtime.GOARCH), []string{"linux/" + runtime.GOARCH}
+	}
+	printed := run(t, checkout, logIn(t, host, account.Password), push...)
 
 	tag, err := name.NewTag(host + "/dns/coredns:" + defaultTag(t))
 	check(t, err)
@@ -68,14 +76,15 @@ func TestPush(t *testing.T) {
 		check(t, err)
 		expectLikeStock(t, image, pushed.Platform.Architecture)
 	}
-	if !slices.Equal(platforms, []string{"linux/amd64", "linux/arm64"}) {
-		t.Fatalf("the platforms are %s", platforms)
+	if !slices.Equal(platforms, want) {
+		t.Fatalf("the platforms are %s, want %s", platforms, want)
 	}
 
 	// What can be tried from the archive is what is published, whatever its name.
-	run(t, checkout, nil, "make", "image", "ARCH=arm64", "IMAGE="+host+"/other:1")
+	pushed := manifest.Manifests[len(want)-1]
+	run(t, checkout, nil, "make", "image", "ARCH="+pushed.Platform.Architecture, "IMAGE="+host+"/other:1")
 	saved, _ := savedImage(t)
-	if pushed := manifest.Manifests[1]; saved.Digest != pushed.Digest || saved.Annotations["io.containerd.image.name"] != host+"/other:1" {
+	if saved.Digest != pushed.Digest || saved.Annotations["io.containerd.image.name"] != host+"/other:1" {
 		t.Errorf("saved %+v, pushed %+v", saved, pushed)
 	}
 }
