@@ -18,6 +18,9 @@ spec:
     spec:
       serviceAccountName: azuresync
       nodeSelector: {kubernetes.io/os: linux}
+      # A management cluster may have no other nodes.
+      tolerations:
+        - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
       topologySpreadConstraints:
         - maxSkew: 1
           topologyKey: kubernetes.io/hostname
@@ -43,6 +46,9 @@ spec:
             - name: AZURE_CLIENT_SECRET
               valueFrom:
                 secretKeyRef: {name: azuresync, key: AZURE_CLIENT_SECRET, optional: true}
+            # A client secret, a certificate and managed_identity each come before this token.
+            - name: AZURE_FEDERATED_TOKEN_FILE
+              value: /var/run/secrets/azure/tokens/azure-identity-token
           ports:
             - {name: metrics, containerPort: 9153, protocol: TCP}
           livenessProbe:
@@ -66,9 +72,15 @@ spec:
             capabilities: {drop: [ALL], add: [NET_BIND_SERVICE]}
           volumeMounts:
             - {name: config-volume, mountPath: /etc/coredns, readOnly: true}
+            - {name: azure-identity-token, mountPath: /var/run/secrets/azure/tokens, readOnly: true}
       volumes:
         - name: config-volume
           configMap: {name: corefile}
+        # This is what Azure's workload identity webhook would add, under the same names, so no webhook is needed.
+        - name: azure-identity-token
+          projected:
+            sources:
+              - serviceAccountToken: {audience: "api://AzureADTokenExchange", expirationSeconds: 3600, path: azure-identity-token}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget
