@@ -16,10 +16,10 @@ func Helm(t testing.TB, cache string) string {
 	return tool(t, cache, "helm", "kubernetes-helm", "4.2.0")
 }
 
-// Promtool returns the path of promtool: the one on PATH, or else conda-forge's, which it fetches into cache.
-func Promtool(t testing.TB, cache string) string {
+// Prometheus returns the path of the server: the one on PATH, or else conda-forge's, which it fetches into cache.
+func Prometheus(t testing.TB, cache string) string {
 	t.Helper()
-	return tool(t, cache, "promtool", "prometheus", "2.34.0")
+	return tool(t, cache, "prometheus", "prometheus", "2.34.0")
 }
 
 func tool(t testing.TB, cache, program, pkg, version string) string {
