@@ -45,8 +45,8 @@ var options = corefile.Options[*config]{
 	"adopt":            withArgs("[OLD_OWNER...]", 0, corefile.Many, (*config).setAdopt),
 	"serve":            withArgs("[only]", 0, 1, (*config).setServe),
 
-	"dry_run": {Set: func(cfg *config, _ []string) error { cfg.DryRun = true; return nil }},
-	"release": {Set: func(cfg *config, _ []string) error { cfg.Release = true; return nil }},
+	"dry_run": corefile.FlagOption(func(cfg *config) *bool { return &cfg.DryRun }),
+	"release": corefile.FlagOption(func(cfg *config) *bool { return &cfg.Release }),
 }
 
 // withArgs refuses an empty argument. From a variable that is not set, it would
@@ -78,15 +78,13 @@ func object(field func(*config) *capi.Key) option {
 	})
 }
 
+// maxDuration keeps sums of durations from overflowing.
+const maxDuration = 365 * 24 * time.Hour
+
 func duration(field func(*config) *time.Duration) option {
-	return withArgs("DURATION", 1, 1, func(cfg *config, args []string) error {
-		// The upper bound keeps sums of durations from overflowing.
-		d, err := time.ParseDuration(args[0])
-		if err != nil || d < time.Second || d > 365*24*time.Hour {
-			return fmt.Errorf("%q is not a duration from 1s to a year, such as 90s or 5m", args[0])
-		}
-		*field(cfg) = d
-		return nil
+	return withArgs("DURATION", 1, 1, func(cfg *config, args []string) (err error) {
+		*field(cfg), err = corefile.Duration(args[0], time.Second, maxDuration)
+		return err
 	})
 }
 

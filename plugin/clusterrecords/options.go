@@ -18,53 +18,66 @@ import (
 
 const maxTTL = 3600
 
-var options = corefile.Options[*config]{
-	"endpoint":   {Usage: "URL", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).setEndpoint},
-	"tls":        {Usage: "CERT KEY CA", MinArgs: 3, MaxArgs: 3, Set: (*config).setTLS},
-	"kubeconfig": {Usage: "FILE [CONTEXT]", MinArgs: 1, MaxArgs: 2, Set: (*config).setKubeconfig},
-	"manifests":  {Usage: "PATH...", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).addManifests},
+type option = corefile.Option[*config]
 
-	"apiserver_qps": {Usage: "NUMBER", MinArgs: 1, MaxArgs: 1, Set: (*config).setQPS},
-	"apiserver_burst": {Usage: "COUNT", MinArgs: 1, MaxArgs: 1, Set: func(cfg *config, args []string) (err error) {
-		cfg.limits.Burst, err = corefile.Count(args[0], math.MaxInt32)
-		return err
-	}},
-	"apiserver_max_inflight": {Usage: "COUNT", MinArgs: 1, MaxArgs: 1, Set: func(cfg *config, args []string) (err error) {
-		cfg.limits.MaxInflight, err = corefile.Count(args[0], math.MaxInt32)
-		return err
-	}},
-	"startup_timeout": {Usage: "DURATION", MinArgs: 1, MaxArgs: 1, Set: (*config).setStartupTimeout},
+// Each entry ends with what -convert and -revert do with the option. The rules are in conversion.go.
+var options = corefile.Convertible[*config]{
+	"endpoint":   option{Usage: "URL", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).setEndpoint}.Unchanged(),
+	"tls":        option{Usage: "CERT KEY CA", MinArgs: 3, MaxArgs: 3, Set: (*config).setTLS}.Unchanged(),
+	"kubeconfig": option{Usage: "FILE [CONTEXT]", MinArgs: 1, MaxArgs: 2, Set: (*config).setKubeconfig}.Unchanged(),
+	"manifests": option{Usage: "PATH...", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).addManifests}.
+		Rewritten(corefile.Keep, revertManifests),
 
-	"namespaces": {Usage: "NAMESPACE...", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).addNamespaces},
-	"namespace_labels": {Usage: "SELECTOR", MinArgs: 1, MaxArgs: corefile.Many, Set: func(cfg *config, args []string) (err error) {
-		cfg.selectors.Namespaces, err = kubeclient.ParseSelector(args)
-		return err
-	}},
-	"labels": {Usage: "SELECTOR", MinArgs: 1, MaxArgs: corefile.Many, Set: func(cfg *config, args []string) (err error) {
-		cfg.selectors.Objects, err = kubeclient.ParseSelector(args)
-		return err
-	}},
+	"apiserver_qps": option{Usage: "NUMBER", MinArgs: 1, MaxArgs: 1, Set: (*config).setQPS}.
+		Rewritten(warnOfLimit, warnOfNoLimit),
+	"apiserver_burst": corefile.CountOption(func(cfg *config) *int { return &cfg.limits.Burst }).
+		Rewritten(warnOfLimit, warnOfNoLimit),
+	"apiserver_max_inflight": corefile.CountOption(func(cfg *config) *int { return &cfg.limits.MaxInflight }).
+		Rewritten(warnOfLimit, warnOfNoLimit),
+	"startup_timeout": option{Usage: "DURATION", MinArgs: 1, MaxArgs: 1, Set: (*config).setStartupTimeout}.
+		Rewritten(dropSurplusArgs, revertStartupTimeout),
 
-	"pods":               {Usage: "disabled|insecure|verified", MinArgs: 1, MaxArgs: 1, Set: (*config).setPods},
-	"ttl":                {Usage: "SECONDS", MinArgs: 1, MaxArgs: 1, Set: (*config).setTTL},
-	"fallthrough":        {Usage: "[ZONES...]", MaxArgs: corefile.Many, Set: (*config).setFallthrough},
-	"ignore":             {Usage: "empty_service", MaxArgs: 1, Set: (*config).setIgnore},
-	"multicluster":       {Usage: "ZONES...", MaxArgs: corefile.Many, Set: (*config).setMulticluster},
-	"search_shortcut":    {Usage: "[SUFFIX...]", MaxArgs: corefile.Many, Set: (*config).addSearchShortcut},
-	"endpoint_pod_names": {Set: func(cfg *config, _ []string) error { cfg.answers.EndpointPodNames = true; return nil }},
-	"noendpoints":        {Set: func(cfg *config, _ []string) error { cfg.answers.NoEndpoints = true; return nil }},
-	"zonal":              {Set: func(cfg *config, _ []string) error { cfg.answers.Zonal = true; return nil }},
+	"namespaces": option{Usage: "NAMESPACE...", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).addNamespaces}.Unchanged(),
+	"namespace_labels": option{Usage: "SELECTOR", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).setNamespaceLabels}.
+		Rewritten(corefile.Keep, revertSelector),
+	"labels": option{Usage: "SELECTOR", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).setLabels}.
+		Rewritten(corefile.Keep, revertSelector),
+
+	"pods":         option{Usage: "disabled|insecure|verified", MinArgs: 1, MaxArgs: 1, Set: (*config).setPods}.Unchanged(),
+	"fallthrough":  option{Usage: "[ZONES...]", MaxArgs: corefile.Many, Set: (*config).setFallthrough}.Unchanged(),
+	"multicluster": option{Usage: "ZONES...", MaxArgs: corefile.Many, Set: (*config).setMulticluster}.Unchanged(),
+	"ttl": option{Usage: "SECONDS", MinArgs: 1, MaxArgs: 1, Set: (*config).setTTL}.
+		Rewritten(dropSurplusArgs, corefile.Keep),
+	"ignore": option{Usage: "empty_service", MaxArgs: 1, Set: (*config).setIgnore}.
+		Rewritten(dropSurplusArgs, corefile.Keep),
+	"search_shortcut": option{Usage: "[SUFFIX...]", MaxArgs: corefile.Many, Set: (*config).addSearchShortcut}.
+		DroppedByRevert(stockName + " has no such option, so pods walk their whole search path again"),
+
+	"endpoint_pod_names": corefile.FlagOption(func(cfg *config) *bool { return &cfg.answers.EndpointPodNames }).Unchanged(),
+	"noendpoints":        corefile.FlagOption(func(cfg *config) *bool { return &cfg.answers.NoEndpoints }).Unchanged(),
+	"zonal":              corefile.FlagOption(func(cfg *config) *bool { return &cfg.answers.Zonal }).Unchanged(),
 
 	"upstream":     obsolete("upstream"),
 	"resyncperiod": obsolete("resyncperiod"),
 }
 
-// obsolete is an option that is accepted only so that old Corefiles start.
-func obsolete(word string) corefile.Option[*config] {
-	return corefile.Option[*config]{MaxArgs: corefile.Many, Unlisted: true, Set: func(cfg *config, _ []string) error {
+// obsolete is an option that stock refuses since 1.7.0. It is accepted only so that old Corefiles start.
+func obsolete(word string) corefile.ConvertibleOption[*config] {
+	drop := corefile.Drop("it has no effect, and stock CoreDNS refuses it")
+	return option{MaxArgs: corefile.Many, Unlisted: true, Set: func(cfg *config, _ []string) error {
 		cfg.warn(word, word+" is obsolete and has no effect; remove it")
 		return nil
-	}}
+	}}.Rewritten(drop, drop)
+}
+
+func (cfg *config) setNamespaceLabels(args []string) (err error) {
+	cfg.selectors.Namespaces, err = kubeclient.ParseSelector(args)
+	return err
+}
+
+func (cfg *config) setLabels(args []string) (err error) {
+	cfg.selectors.Objects, err = kubeclient.ParseSelector(args)
+	return err
 }
 
 func (cfg *config) setEndpoint(args []string) error {
@@ -119,7 +132,7 @@ func (cfg *config) setQPS(args []string) error {
 }
 
 func (cfg *config) setStartupTimeout(args []string) (err error) {
-	cfg.startupTimeout, err = corefile.Duration(args[0], 0)
+	cfg.startupTimeout, err = corefile.Duration(args[0], 0, corefile.Forever)
 	return err
 }
 

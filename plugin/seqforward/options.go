@@ -27,30 +27,38 @@ type option = corefile.Option[*config]
 // minInterval keeps probes from becoming a busy loop.
 const minInterval = 10 * time.Millisecond
 
-var options = corefile.Options[*config]{
-	"patience":     patienceOption("patience"),
-	"read_timeout": patienceOption("read_timeout"),
-	"silence":      durationOption(minInterval, func(cfg *config) *time.Duration { return &cfg.health.Silence }),
-	"failover":     {Usage: "RCODE...|none", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).addFailover},
-	"fallback_ttl": {Usage: "SECONDS", MinArgs: 1, MaxArgs: 1, Set: (*config).setFallbackTTL},
-	"pin":          zonesOption(func(cfg *config) *zones.List { return &cfg.pinned }),
-	"except":       zonesOption(func(cfg *config) *zones.List { return &cfg.except }),
-	"policy":       {Usage: "sequential", MinArgs: 1, MaxArgs: 1, Set: checkPolicy},
+// Each entry ends with what -convert and -revert do with the option. The rules are in conversion.go.
+var options = corefile.Convertible[*config]{
+	"patience":     patienceOption("patience").Rewritten(corefile.Keep, revertPatience),
+	"read_timeout": patienceOption("read_timeout").Rewritten(convertReadTimeout, corefile.Keep),
+	"silence": durationOption(minInterval, func(cfg *config) *time.Duration { return &cfg.health.Silence }).
+		DroppedByRevert("forward gives each question its read_timeout, 2s by default, before it asks the next upstream"),
+	"failover": option{Usage: "RCODE...|none", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).addFailover}.
+		Rewritten(convertFailover, revertFailover),
+	"fallback_ttl": option{Usage: "SECONDS", MinArgs: 1, MaxArgs: 1, Set: (*config).setFallbackTTL}.
+		DroppedByRevert("forward leaves the TTLs of later upstreams as they are"),
+	"pin": zonesOption(func(cfg *config) *zones.List { return &cfg.pinned }).
+		DroppedByRevert("these names can now reach a later upstream; to prevent that, " +
+			"give each zone a forward of its own, above this one, with only the first upstream"),
+	"except": zonesOption(func(cfg *config) *zones.List { return &cfg.except }).Unchanged(),
+	// The policy matters only with several upstreams, so convertUpstreams and revertUpstreams see to it.
+	"policy": option{Usage: "sequential", MinArgs: 1, MaxArgs: 1, Set: checkPolicy}.Unchanged(),
 
-	"max_concurrent": countOption(func(cfg *config) *int { return &cfg.maxConcurrent }),
-	"max_fails":      countOption(func(cfg *config) *int { return &cfg.health.MaxFails }),
-	"health_check":   {Usage: "DURATION [no_rec] [domain NAME]", MinArgs: 1, MaxArgs: 4, Set: (*config).setHealthCheck},
+	"max_concurrent": corefile.CountOption(func(cfg *config) *int { return &cfg.maxConcurrent }).
+		Rewritten(convertMaxConcurrent, corefile.Keep),
+	"max_fails":    corefile.CountOption(func(cfg *config) *int { return &cfg.health.MaxFails }).Unchanged(),
+	"health_check": option{Usage: "DURATION [no_rec] [domain NAME]", MinArgs: 1, MaxArgs: 4, Set: (*config).setHealthCheck}.Unchanged(),
 
-	"force_tcp":      {Set: func(cfg *config, _ []string) error { cfg.link.ForceTCP = true; return nil }},
-	"prefer_udp":     {Set: func(cfg *config, _ []string) error { cfg.preferUDP = true; return nil }},
-	"expire":         durationOption(0, func(cfg *config) *time.Duration { return &cfg.link.Expire }),
-	"max_age":        durationOption(0, func(cfg *config) *time.Duration { return &cfg.link.MaxAge }),
-	"max_idle_conns": countOption(func(cfg *config) *int { return &cfg.link.MaxIdle }),
-	"tls":            {Usage: "[CERT KEY] [CA]", MaxArgs: 3, Set: (*config).setTLS},
-	"tls_servername": {Usage: "NAME", MinArgs: 1, MaxArgs: 1, Set: func(cfg *config, args []string) error { cfg.serverName = args[0]; return nil }},
-	"doh_method":     {Usage: "GET|POST", MinArgs: 1, MaxArgs: 1, Set: (*config).setDoHMethod},
-	"source_address": {Usage: "IP", MinArgs: 1, MaxArgs: 1, Set: (*config).setSource},
-	"resolver":       {Usage: "IP[:PORT]...", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).setResolvers},
+	"force_tcp":      corefile.FlagOption(func(cfg *config) *bool { return &cfg.link.ForceTCP }).Unchanged(),
+	"prefer_udp":     corefile.FlagOption(func(cfg *config) *bool { return &cfg.preferUDP }).Unchanged(),
+	"expire":         durationOption(0, func(cfg *config) *time.Duration { return &cfg.link.Expire }).Unchanged(),
+	"max_age":        durationOption(0, func(cfg *config) *time.Duration { return &cfg.link.MaxAge }).Unchanged(),
+	"max_idle_conns": corefile.CountOption(func(cfg *config) *int { return &cfg.link.MaxIdle }).Unchanged(),
+	"tls":            option{Usage: "[CERT KEY] [CA]", MaxArgs: 3, Set: (*config).setTLS}.Unchanged(),
+	"tls_servername": option{Usage: "NAME", MinArgs: 1, MaxArgs: 1, Set: (*config).setServerName}.Unchanged(),
+	"doh_method":     option{Usage: "GET|POST", MinArgs: 1, MaxArgs: 1, Set: (*config).setDoHMethod}.Unchanged(),
+	"source_address": option{Usage: "IP", MinArgs: 1, MaxArgs: 1, Set: (*config).setSource}.Unchanged(),
+	"resolver":       option{Usage: "IP[:PORT]...", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).setResolvers}.Unchanged(),
 
 	"next":                             refused("list those upstreams in this stanza, and the rcodes after failover"),
 	"next_on_nodata":                   refused("an empty NOERROR is final here; use forward for that"),
@@ -58,23 +66,16 @@ var options = corefile.Options[*config]{
 	"failfast_all_unhealthy_upstreams": refused("remove it, since questions fail fast anyway once all upstreams have been silent for 3s"),
 }
 
-// refused is an option of stock forward that has no meaning here.
-func refused(instead string) option {
+// refused is an option of stock forward that has no meaning here. So -convert keeps a stanza that has it.
+func refused(instead string) corefile.ConvertibleOption[*config] {
 	return option{MaxArgs: corefile.Many, Unlisted: true, Set: func(*config, []string) error {
 		return errors.New("not supported by " + pluginName + ": " + instead)
-	}}
+	}}.Unchanged()
 }
 
 func durationOption(least time.Duration, field func(*config) *time.Duration) option {
 	return option{Usage: "DURATION", MinArgs: 1, MaxArgs: 1, Set: func(cfg *config, args []string) (err error) {
-		*field(cfg), err = corefile.Duration(args[0], least)
-		return err
-	}}
-}
-
-func countOption(field func(*config) *int) option {
-	return option{Usage: "COUNT", MinArgs: 1, MaxArgs: 1, Set: func(cfg *config, args []string) (err error) {
-		*field(cfg), err = corefile.Count(args[0], math.MaxInt32)
+		*field(cfg), err = corefile.Duration(args[0], least, corefile.Forever)
 		return err
 	}}
 }
@@ -92,7 +93,8 @@ func patienceOption(word string) option {
 		if cfg.at.Has("patience") && cfg.at.Has("read_timeout") {
 			return errors.New("patience and read_timeout are the same option; remove one")
 		}
-		if cfg.policy.Patience, err = corefile.Duration(args[0], time.Millisecond); cfg.policy.Patience >= failover.Deadline {
+		cfg.policy.Patience, err = corefile.Duration(args[0], time.Millisecond, corefile.Forever)
+		if cfg.policy.Patience >= failover.Deadline {
 			cfg.warn(word, fmt.Sprintf("every question ends after %s, so with %s %s none leaves a living upstream for being slow", failover.Deadline, word, args[0]))
 		}
 		return err
@@ -140,7 +142,7 @@ func (cfg *config) setFallbackTTL(args []string) error {
 }
 
 func (cfg *config) setHealthCheck(args []string) error {
-	interval, err := corefile.Duration(args[0], 0)
+	interval, err := corefile.Duration(args[0], 0, corefile.Forever)
 	if err != nil {
 		return err
 	}
@@ -174,6 +176,11 @@ func (cfg *config) setTLS(paths []string) (err error) {
 	}
 	cfg.link.TLS, err = coretls.NewTLSConfigFromArgs(paths...)
 	return err
+}
+
+func (cfg *config) setServerName(args []string) error {
+	cfg.serverName = args[0]
+	return nil
 }
 
 func (cfg *config) setDoHMethod(args []string) error {

@@ -49,7 +49,15 @@ func (s Stanza) Args() []Word {
 	return s[1:]
 }
 
-func (s Stanza) open() int { return slices.IndexFunc(s, func(w Word) bool { return w.Text == "{" }) }
+// open returns the index of the opening brace, or -1. A brace in the directive's place opens nothing.
+func (s Stanza) open() int {
+	for i, w := range s {
+		if i > 0 && w.Text == "{" {
+			return i
+		}
+	}
+	return -1
+}
 
 func (s Stanza) close() int {
 	for i, w := range slices.Backward(s) {

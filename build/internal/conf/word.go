@@ -11,6 +11,8 @@ type Word struct {
 	Place
 	// Text is what a plugin sees: without quotes, and with the values of environment variables.
 	Text string
+	// Raw is the word as it is written.
+	Raw string
 	// Variable is whether the word names an environment variable, and Unset is the first that has no value here.
 	Variable bool
 	Unset    string
@@ -81,6 +83,7 @@ func scan(file, text string) (words []Word) {
 		}
 		line, counted = line+strings.Count(text[counted:w.start], "\n"), w.start
 		w.Place, w.lastLine = Place{file, line}, line+strings.Count(w.Text, "\n")
+		w.Raw = text[w.start:w.end]
 		w.fillPlaceholders()
 		words = append(words, w)
 	}

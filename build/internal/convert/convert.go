@@ -1,5 +1,8 @@
 // Package convert rewrites a Corefile from the stock plugins to ours, and back.
 // It changes single words and lines, so comments and layout stay.
+//
+// What becomes of a stanza's options is for its plugin to say. This package sees to what
+// no plugin can: variables, imports, and the other stanzas of the server block.
 package convert
 
 import (
@@ -7,6 +10,7 @@ import (
 
 	"github.com/fleetdns/fleetdns/build/internal/conf"
 	"github.com/fleetdns/fleetdns/build/internal/validate"
+	"github.com/fleetdns/fleetdns/plugin/conversion"
 )
 
 const (
@@ -34,11 +38,10 @@ func ToOurs(f *conf.File) (string, conf.Notes) {
 	// A stanza in a snippet changes in every block that imports it, or in none.
 	stays := reasons{}
 	for _, b := range r.blocks {
-		for _, s := range b.Named(stockRecords) {
-			stays.add(s, r.whyRecordsStay(b, s))
-		}
-		for _, s := range b.Named(stockForward) {
-			stays.add(s, r.whyForwardStays(b, s))
+		for _, s := range b.Stanzas {
+			if p, found := planOf(s, conversion.Convert); found {
+				stays.add(s, r.whyStays(b, p))
+			}
 		}
 	}
 	for settled := -1; settled != len(stays); {
@@ -49,18 +52,26 @@ func ToOurs(f *conf.File) (string, conf.Notes) {
 	}
 
 	for _, b := range r.blocks {
-		for _, s := range b.Named(stockRecords, stockForward) {
-			switch reason, kept := stays[s[0].ID()]; {
-			case kept:
+		for _, s := range b.Stanzas {
+			if reason, kept := stays[s[0].ID()]; kept {
 				r.notes.Add(s[0].Place, conf.Kept, "%s stays: %s", s.Name(), reason)
-			case s.Name() == stockRecords:
-				r.convertRecords(b, s)
-			default:
-				r.convertForward(s)
+			} else if p, found := planOf(s, conversion.Convert); found {
+				r.convert(b, p)
 			}
 		}
 	}
 	return r.editor.String(), r.notes
+}
+
+func (r *rewrite) convert(b *conf.Block, p plan) {
+	r.apply(p)
+	if p.changesLines() {
+		r.editor.Finish(p.stanza, p.addedOptions()...)
+	}
+	if p.stanza.Name() == stockRecords {
+		r.warnOfUnsetZones(p.stanza)
+		r.noteCacheBypass(b, p)
+	}
 }
 
 // reasons holds why stanzas stay as they are.
@@ -74,9 +85,25 @@ func (rs reasons) add(s conf.Stanza, reason string) {
 	}
 }
 
-// whyNot returns what stops a stanza from becoming one of ours without the surplus words, or "".
-// Our plugin's own set-up decides, so that no Corefile is turned into one that we refuse.
-func (r *rewrite) whyNot(b *conf.Block, s conf.Stanza, ours string, surplus []conf.Word) string {
+// whyStays returns what stops a stanza from becoming one of ours, or "".
+func (r *rewrite) whyStays(b *conf.Block, p plan) string {
+	reason := p.Obstacle
+	switch {
+	case reason != "":
+	case p.stanza.Name() == stockRecords:
+		reason = whyRecordsStay(p.stanza)
+	case p.stanza.Name() == stockForward:
+		reason = r.whyForwardStays(b, p.stanza)
+	}
+	if reason != "" {
+		return reason
+	}
+	return r.whyRefused(b, p)
+}
+
+// whyRefused asks our plugin's own set-up, so that no Corefile is turned into one that we refuse.
+func (r *rewrite) whyRefused(b *conf.Block, p plan) string {
+	s, ours, surplus := p.stanza, p.Directive, p.droppedWords()
 	switch {
 	case !r.editable(s...):
 		return "it is in an imported file, and only " + r.file.Name + " is rewritten"
@@ -110,28 +137,9 @@ func within(s conf.Stanza, w conf.Word) bool {
 	return w.Beside(s[0]) && s[0].Line <= w.Line && w.Line <= s[len(s)-1].Line
 }
 
-func (r *rewrite) rename(s conf.Stanza, to, effect string) {
-	r.editor.Replace(to, s[0])
-	r.notes.Add(s[0].Place, conf.Changed, "%s becomes %s: %s", s.Name(), to, effect)
-}
-
 // editable reports whether words begin and end in one stretch of the text that is printed.
 func (r *rewrite) editable(words ...conf.Word) bool {
 	return words[0].File == r.file.Name && words[0].Beside(words[len(words)-1])
-}
-
-func (r *rewrite) drop(words []conf.Word, reason string) {
-	if r.editable(words...) {
-		r.editor.Remove(words)
-		r.notes.Add(words[0].Place, conf.Dropped, "%s: %s", r.file.Written(words), reason)
-	}
-}
-
-func (r *rewrite) replace(words []conf.Word, text, reason string) {
-	if r.editable(words...) {
-		r.editor.Replace(text, words...)
-		r.notes.Add(words[0].Place, conf.Changed, "%s becomes %s: %s", r.file.Written(words), text, reason)
-	}
 }
 
 func variable(words []conf.Word) bool {

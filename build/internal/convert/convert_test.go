@@ -13,6 +13,7 @@ import (
 	_ "github.com/coredns/coredns/core/plugin"
 
 	"github.com/fleetdns/fleetdns/build/internal/conf"
+	_ "github.com/fleetdns/fleetdns/plugin/azuresync"
 	_ "github.com/fleetdns/fleetdns/plugin/clusterrecords"
 	_ "github.com/fleetdns/fleetdns/plugin/seqforward"
 )

@@ -7,54 +7,6 @@ import (
 	"github.com/fleetdns/fleetdns/build/internal/conf"
 )
 
-// lostOptions are those of seqforward that forward lacks.
-var lostOptions = map[string]string{
-	"pin": "these names can now reach a later upstream; to prevent that, give each zone a forward of its own, " +
-		"above this one, with only the first upstream",
-	"silence":      "forward gives each question its read_timeout, 2s by default, before it asks the next upstream",
-	"fallback_ttl": "forward leaves the TTLs of later upstreams as they are",
-}
-
-func (r *rewrite) revertForward(s conf.Stanza) {
-	r.rename(s, stockForward, "a question waits for read_timeout, 2s by default, whether an upstream is silent or slow")
-	for _, option := range s.Options() {
-		if reason, lost := lostOptions[option.Name()]; lost {
-			r.drop(option, reason)
-		}
-	}
-	for _, option := range s.Options("patience") {
-		r.replace(option[:1], "read_timeout", "a silent upstream now costs that long too")
-	}
-
-	failovers := s.Options("failover")
-	for i, option := range slices.Backward(failovers) {
-		if strings.EqualFold(conf.Join(option[1:]), "none") {
-			for _, cancelled := range failovers[:i] {
-				r.drop(cancelled, "a later failover none cancels it")
-			}
-			r.drop(option, "nothing is lost, since that is what forward does by default")
-			break
-		}
-	}
-
-	var added []string
-	if !hasOneAddress(s) {
-		if _, found := s.Last("policy"); !found {
-			added = append(added, "policy sequential")
-		}
-		if len(failovers) == 0 {
-			added = append(added, "failover "+defaultFailover)
-		}
-	}
-	for _, option := range added {
-		r.notes.Add(s[0].Place, conf.Changed, "%s is added, since that is what %s does by default", option, ourForward)
-	}
-	r.editor.Finish(s, added...)
-	if len(s.Args()) > 0 {
-		r.warnOfCertificateNames(s)
-	}
-}
-
 // closeForwards mends a forward that takes its closing brace for an argument, which works only while no other follows.
 func (r *rewrite) closeForwards(b *conf.Block) {
 	for _, s := range b.Named(stockForward) {

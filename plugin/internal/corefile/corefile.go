@@ -1,5 +1,6 @@
 // Package corefile reads a stanza's options from a table, so that every error
 // names the file, the line, the offending word and what is allowed.
+// The same table says what -convert and -revert do with each option.
 package corefile
 
 import (
@@ -93,6 +94,22 @@ func (options Options[C]) set(config C, word string, args []string) error {
 	return nil
 }
 
+// FlagOption returns an option without arguments, which turns something on.
+func FlagOption[C any](field func(C) *bool) Option[C] {
+	return Option[C]{Set: func(config C, _ []string) error {
+		*field(config) = true
+		return nil
+	}}
+}
+
+// CountOption returns an option that takes a whole number of 0 or more.
+func CountOption[C any](field func(C) *int) Option[C] {
+	return Option[C]{Usage: "COUNT", MinArgs: 1, MaxArgs: 1, Set: func(config C, args []string) (err error) {
+		*field(config), err = Count(args[0], math.MaxInt32)
+		return err
+	}}
+}
+
 // ErrEmpty is for an argument that is the empty string.
 var ErrEmpty error = emptyError{}
 
@@ -131,11 +148,18 @@ func Count(text string, most int) (int, error) {
 	return n, nil
 }
 
-// Duration reads a duration of at least least.
-func Duration(text string, least time.Duration) (time.Duration, error) {
+// Forever is the upper bound of a duration that has none.
+const Forever time.Duration = math.MaxInt64
+
+// Duration reads a duration from least to most.
+func Duration(text string, least, most time.Duration) (time.Duration, error) {
 	d, err := time.ParseDuration(text)
-	if err != nil || d < least {
+	switch {
+	case err == nil && least <= d && d <= most:
+		return d, nil
+	case most == Forever:
 		return 0, fmt.Errorf("%q is not a duration of %s or more, such as 500ms or 2s", text, least)
+	default:
+		return 0, fmt.Errorf("%q is not a duration from %s to %s, such as 90s or 5m", text, least, strings.Replace(most.String(), "h0m0s", "h", 1))
 	}
-	return d, nil
 }
