@@ -1,38 +1,51 @@
 package failover
 
 import (
-	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 )
 
-const (
-	minResend = 50 * time.Millisecond
-	// maxSilence bounds the allowance for a slow link, so that the next upstream still has time.
-	maxSilence = 2500 * time.Millisecond
+// State says whether an upstream is in use, and if not, why.
+//
+//	Up, HeldDown, Demoted -> Down      hasBeenSilentTooLong, or a hard error
+//	Down                  -> HeldDown  any reply
+//	HeldDown              -> Up        hasServedHoldDown
+//	Up                    -> Demoted   deservesDemotion
+//	Demoted               -> Up        deservesPromotion, or isDueForRetrial
+type State uint8
 
-	// firstHold only asks for a second sign of life. A relapse costs flapHold, and each further one twice as much.
-	firstHold = 100 * time.Millisecond
-	flapHold  = 1500 * time.Millisecond
-	maxHold   = time.Minute
-	// stableAfter is how long an upstream must have been back for its next failure to be no relapse.
-	stableAfter = 30 * time.Second
+// The states.
+const (
+	Up State = iota
+	// Down is silent or unreachable.
+	Down
+	// HeldDown has replied since it was Down, and has yet to show that this lasts.
+	HeldDown
+	// Demoted replies, but fails names that a later upstream resolves.
+	Demoted
 )
+
+// States lists every State.
+var States = []State{Up, Down, HeldDown, Demoted}
+
+func (s State) String() string { return [...]string{"up", "down", "held_down", "demoted"}[s] }
 
 // health is what has been learnt about an upstream. It passes from one Upstream to its successor.
 type health struct {
+	settings Settings
+
 	state State
-	// leftAt and returnedAt are when it last went out of use, and came back.
-	leftAt, returnedAt time.Time
-	relapses           int
-	// heldSince is when the present HeldDown or Demoted state began.
-	heldSince time.Time
+	// enteredAt is when the state began. leftAt and returnedAt are when it last went out of use, and came back.
+	enteredAt, leftAt, returnedAt time.Time
+	relapses                      int
 
 	// rtt is the link's delay, which is not that of a recursion. It is 0 until there has been a reply.
-	rtt      time.Duration
-	surveyed bool
-	heardAt  time.Time
+	rtt     time.Duration
+	survey  surveyState
+	heardAt time.Time
 	// silentSince is since when a reply has been awaited and none has come, or zero.
 	silentSince time.Time
 	// errorAt is the time of the last hard error since heardAt, or zero.
@@ -42,105 +55,134 @@ type health struct {
 	// unanswered counts the probes since heardAt.
 	unanswered   int
 	answersProbe bool
-	// resolvesRoot is whether ". NS" was last answered, and not refused.
-	resolvesRoot bool
+	// isResolver is whether ". NS" was last answered, and not refused.
+	isResolver bool
 	// recentQuery was answered, so it can serve as a probe. Until there is one, skippedQuery does, once.
 	recentQuery, skippedQuery *exchange.Query
 
-	evidence
+	evidence evidence
 }
 
+// inherited returns a copy for a successor with other settings.
+func (h *health) inherited(settings Settings) health {
+	next := *h
+	next.settings = settings
+	next.evidence.domains, next.evidence.queries = maps.Clone(h.evidence.domains), slices.Clone(h.evidence.queries)
+	if next.survey == surveying {
+		next.survey = surveyed
+	}
+	if !next.mayBeMarkedDown() && next.state != Demoted {
+		next.state = Up
+	}
+	return next
+}
+
+func (h *health) enter(state State, now time.Time) {
+	switch {
+	case state == Up:
+		h.returnedAt, h.evidence = now, evidence{}
+	case h.state == Up && h.isRelapse(now):
+		h.leftAt = now
+		h.relapses++
+	case h.state == Up:
+		h.leftAt, h.relapses = now, 0
+	}
+	h.state, h.enteredAt = state, now
+}
+
+func (h *health) beginSilence(now time.Time) {
+	if !h.isSilent() {
+		h.silentSince = now
+	}
+}
+
+func (h *health) forgetSilence() { h.silentSince, h.unanswered = time.Time{}, 0 }
+
+func (h *health) hasEverReplied() bool { return !h.heardAt.IsZero() }
+
+func (h *health) isSilent() bool { return !h.silentSince.IsZero() }
+
+func (h *health) mayBeMarkedDown() bool { return h.settings.MaxFails > 0 }
+
+// hasBeenSilentTooLong is asked when the last probe has had its time.
+func (h *health) hasBeenSilentTooLong(now time.Time) bool {
+	return h.unanswered > h.settings.MaxFails && now.Sub(h.silentSince) >= h.timing().silence
+}
+
+func (h *health) shouldBeMarkedDown(now time.Time) bool {
+	return h.mayBeMarkedDown() && h.state != Down && h.survey != surveying && h.hasBeenSilentTooLong(now)
+}
+
+// hasStalled reports whether a silence is long or hard enough to have lost every question in it.
+func (h *health) hasStalled(now time.Time) bool {
+	return now.Sub(h.silentSince) >= h.timing().silence || !h.errorAt.IsZero()
+}
+
+// isSuspect reports whether to probe. A silence is followed to its verdict even if its questions have left.
+func (h *health) isSuspect(questionsOverdue bool) bool {
+	return questionsOverdue || h.survey == surveying || h.state == HeldDown || h.mayBeMarkedDown() && h.isSilent()
+}
+
+// silenceWillGetNoVerdict reports whether to forget a silence, so that it does not count against a later question.
+func (h *health) silenceWillGetNoVerdict(questionsOverdue bool) bool {
+	return !h.isSuspect(questionsOverdue) && h.state != Down && h.errorAt.IsZero()
+}
+
+func (h *health) isRelapse(now time.Time) bool {
+	return !h.returnedAt.IsZero() && now.Sub(h.returnedAt) < stableAfter+h.holdDown()
+}
+
+func (h *health) holdDown() time.Duration {
+	if h.relapses == 0 {
+		return firstHold
+	}
+	const maxDoublings = 10 // past maxHold, and far from an overflow
+	return min(relapseHold<<min(h.relapses-1, maxDoublings), maxHold)
+}
+
+func (h *health) holdDownEnds() time.Time { return h.enteredAt.Add(h.holdDown()) }
+
+// hasServedHoldDown is asked for a reply to what was sent at sentAt.
+func (h *health) hasServedHoldDown(sentAt time.Time) bool {
+	return h.state == HeldDown && !sentAt.Before(h.holdDownEnds())
+}
+
+// timing is how long to wait before a resend, and before an upstream is taken for dead.
 type timing struct {
 	resend, silence time.Duration
 }
 
-// timing allows eight round trips of silence: enough for a TLS handshake and three probes.
-func (u *Upstream) timing() timing {
-	silence := max(u.settings.Silence, min(8*u.rtt, maxSilence))
-	if u.rtt == 0 && !u.surveyed {
+func (h *health) timing() timing {
+	silence := max(h.settings.Silence, min(silenceRoundTrips*h.rtt, maxSilence))
+	if neverMeasured := h.rtt == 0 && h.survey == unsurveyed; neverMeasured {
 		// A fallback is first used at the worst moment to be taken for dead, and its link may be slow.
 		silence = max(silence, surveyLimit)
 	}
-	return timing{resend: max(minResend, min(2*u.rtt, maxSilence/2)), silence: silence}
+	return timing{resend: max(minResend, min(resendRoundTrips*h.rtt, maxSilence/2)), silence: silence}
 }
 
-func (h *health) hold() time.Duration {
-	if h.relapses == 0 {
-		return firstHold
-	}
-	return min(flapHold<<min(h.relapses-1, 10), maxHold)
+// status is what a question needs to know of an upstream.
+type status struct {
+	state      State
+	isResolver bool
+	timing
+	heardAt, silentSince, errorAt time.Time
 }
 
-// heard takes any reply as proof of life. The caller holds the lock, as for all in this file but unreachable.
-func (u *Upstream) heard(sentAt, now time.Time) {
-	if !u.silentSince.IsZero() {
-		if stall := now.Sub(u.silentSince); stall >= u.timing().silence || !u.errorAt.IsZero() {
-			u.budget.grantAfterStall(stall, len(u.waiting), now)
-		}
-		u.kickMonitor()
-	}
-	u.heardAt, u.silentSince, u.errorAt, u.unanswered = now, time.Time{}, time.Time{}, 0
-	u.endSurvey()
-	u.wakeListeners()
-
-	switch {
-	case u.state == Down:
-		u.heldSince = now
-		u.setState(HeldDown, "", now)
-	case u.state == HeldDown && !sentAt.Before(u.heldSince.Add(u.hold())):
-		u.setState(Up, fmt.Sprintf("it replies, after %s out of use", now.Sub(u.leftAt).Round(time.Millisecond)), now)
+func (h *health) status() status {
+	return status{
+		state: h.state, isResolver: h.isResolver, timing: h.timing(),
+		heardAt: h.heardAt, silentSince: h.silentSince, errorAt: h.errorAt,
 	}
 }
 
-func (u *Upstream) unreachable(err error, now time.Time) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
+// outageBegins is long past for an upstream that is not silent.
+func (s status) outageBegins() time.Time { return s.silentSince.Add(outageAfter) }
 
-	if u.survey != nil {
-		u.endSurvey()
-		return
-	}
-	u.errorAt = now
-	if u.silentSince.IsZero() {
-		u.silentSince = now
-	}
-	if u.settings.MaxFails == 0 {
-		u.wakeAll()
-	} else if u.state != Down {
-		u.setState(Down, err.Error(), now)
-	}
+func (s status) isInOutage(now time.Time) bool {
+	return !s.silentSince.IsZero() && !now.Before(s.outageBegins())
 }
 
-// dropDoubt forgets a silence that will get no verdict, so that it does not count against a later question.
-func (u *Upstream) dropDoubt() {
-	if !u.inDoubt() && u.state != Down && u.errorAt.IsZero() {
-		u.silentSince, u.unanswered = time.Time{}, 0
-	}
-}
-
-// inDoubt reports whether to probe. A silence is followed to its verdict even if its questions have left.
-func (u *Upstream) inDoubt() bool {
-	return u.overdue > 0 || u.survey != nil || u.state == HeldDown || u.settings.MaxFails > 0 && !u.silentSince.IsZero()
-}
-
-// setState reports only what an operator would act on: leaving use, going from bad to dead, and returning.
-func (u *Upstream) setState(state State, cause string, now time.Time) {
-	previous := u.state
-	u.state = state
-	switch {
-	case state == Up:
-		u.returnedAt, u.evidence = now, evidence{}
-	case previous == Up:
-		if !u.returnedAt.IsZero() && now.Sub(u.returnedAt) < stableAfter+u.hold() {
-			u.relapses++
-		} else {
-			u.relapses = 0
-		}
-		u.leftAt = now
-	}
-	if state == Up || previous == Up || previous == Demoted {
-		u.changes = append(u.changes, change{state, cause})
-	}
-	u.wakeAll()
-	u.kickMonitor()
+func (s status) mayOnlyHaveStalled(now time.Time) bool {
+	return s.errorAt.IsZero() && !s.isInOutage(now)
 }

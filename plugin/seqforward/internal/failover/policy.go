@@ -3,6 +3,12 @@
 // The rule is to fail over when an upstream is silent, not when a question is slow. A question
 // runs on its caller's goroutine. Each Upstream has one more, which probes it on behalf of all
 // its questions. Nothing here opens a socket, so all of it runs in virtual time.
+//
+// There are two state machines. An attempt (attempt.go) is one question's dealings with one upstream,
+// and health (health.go) is what all questions have learnt about an upstream. Methods named on... take
+// an event and change state. The conditions that they test are the rules of docs/failover.md, and have
+// no side effects: those of a question are in rules.go and resend.go, and those of an upstream are the
+// methods of health. Every number is in constants.go.
 package failover
 
 import (
@@ -12,19 +18,6 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
-)
-
-const (
-	// Deadline ends every question. It leaves time to reply within 4.5 s, before a stub resolver gives up at 5.
-	Deadline = 4400 * time.Millisecond
-	// outageAfter is the silence after which an upstream is no longer taken to have merely stalled.
-	outageAfter = 3 * time.Second
-	// outageDeadline is for questions that arrive when all upstreams are in an outage.
-	outageDeadline = 750 * time.Millisecond
-	// refetchTimeout bounds the TCP exchange after a truncated reply. The upstream has the answer by then.
-	refetchTimeout = 2 * time.Second
-	// maxSends is for one question to one upstream (RFC 9520, section 3.1).
-	maxSends = 3
 )
 
 // Policy is the options that bear on each question.
@@ -55,7 +48,7 @@ type Outcome struct {
 	// AllDown is set if at some point every upstream that the question could use was down.
 	AllDown bool
 
-	attempts []attempt
+	question *question
 }
 
 // Asked is the part that one upstream had in a question.
@@ -63,6 +56,11 @@ type Asked struct {
 	Position int
 	At       time.Time
 	Query    *exchange.Query
+	Exchange
+}
+
+// Exchange is the last that passed between a question and an upstream.
+type Exchange struct {
 	// Reply is nil if the upstream gave none in time.
 	Reply     *dns.Msg
 	RepliedAt time.Time
@@ -72,9 +70,9 @@ type Asked struct {
 
 // Asked returns the upstreams that were asked, in the order of the list.
 func (o *Outcome) Asked() (asked []Asked) {
-	for i := range o.attempts {
-		if a := &o.attempts[i]; a.asked() {
-			asked = append(asked, Asked{i, a.askedAt, a.query, a.last.Reply, a.last.at, a.last.Local, a.usedTCP})
+	for i := range o.question.reached() {
+		if a := o.question.attempt(i); a.phase != unasked {
+			asked = append(asked, Asked{Position: i, At: a.askedAt, Query: a.query, Exchange: a.last})
 		}
 	}
 	return asked

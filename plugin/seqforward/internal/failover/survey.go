@@ -2,12 +2,13 @@ package failover
 
 import "time"
 
+// surveyState says whether an upstream was probed before its first question.
+type surveyState uint8
+
 const (
-	// surveyLimit is the slowest link that is measured before the start, and surveyStep
-	// how long an upstream is probed alone.
-	surveyLimit  = time.Second
-	surveyStep   = 250 * time.Millisecond
-	surveyProbes = 3
+	unsurveyed surveyState = iota
+	surveying
+	surveyed
 )
 
 // Survey measures the links of new upstreams before they get questions, so that a slow one is not
@@ -34,7 +35,7 @@ func Survey(upstreams []*Upstream) {
 		case <-limit.C:
 			return
 		}
-		if u.isProven() {
+		if u.isKnownToWork() {
 			break
 		}
 	}
@@ -51,9 +52,9 @@ func (u *Upstream) beginSurvey() <-chan struct{} {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	done := make(chan struct{})
-	if u.state == Up && u.heardAt.IsZero() {
-		u.survey, u.surveyed = done, true
-		u.kickMonitor()
+	if u.state == Up && !u.hasEverReplied() {
+		u.surveyDone, u.survey = done, surveying
+		u.wakeMonitor()
 	} else {
 		close(done)
 	}
@@ -62,14 +63,15 @@ func (u *Upstream) beginSurvey() <-chan struct{} {
 
 // endSurvey needs the lock held.
 func (u *Upstream) endSurvey() {
-	if u.survey != nil {
-		close(u.survey)
-		u.survey, u.silentSince, u.unanswered = nil, time.Time{}, 0
+	if u.survey == surveying {
+		close(u.surveyDone)
+		u.survey = surveyed
+		u.forgetSilence()
 	}
 }
 
-func (u *Upstream) isProven() bool {
+func (u *Upstream) isKnownToWork() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return u.state == Up && !u.heardAt.IsZero()
+	return u.state == Up && u.hasEverReplied()
 }

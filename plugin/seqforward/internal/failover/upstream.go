@@ -2,8 +2,7 @@ package failover
 
 import (
 	"cmp"
-	"maps"
-	"slices"
+	"fmt"
 	"sync"
 	"time"
 
@@ -11,25 +10,6 @@ import (
 
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 )
-
-// State says whether an upstream is in use, and if not, why.
-type State uint8
-
-// The states.
-const (
-	Up State = iota
-	// Down is silent or unreachable.
-	Down
-	// HeldDown has replied since it was Down, and has yet to show that this lasts.
-	HeldDown
-	// Demoted replies, but fails names that a later upstream resolves.
-	Demoted
-)
-
-// States lists every State.
-var States = []State{Up, Down, HeldDown, Demoted}
-
-func (s State) String() string { return [...]string{"up", "down", "held_down", "demoted"}[s] }
 
 // Settings are the options that bear on an upstream's health.
 type Settings struct {
@@ -48,22 +28,17 @@ type Settings struct {
 type Upstream struct {
 	link     exchange.Link
 	observer Observer
-	settings Settings
 
-	kick    chan struct{} // has the monitor look again
-	stop    chan struct{}
-	stopped chan struct{}
+	monitorWakeUps chan struct{}
+	stop           chan struct{}
+	stopped        chan struct{}
 
 	mu sync.Mutex // guards the fields below
 	health
-	// waiting holds the attempts that are woken by a change of state,
-	// and says whether each also waits for the next reply.
-	waiting map[*attempt]bool
-	// listening counts the true values in waiting, and overdue those that have waited past their first resend.
-	listening, overdue int
-	budget             budget
-	// survey is closed and set to nil when Survey has its result.
-	survey chan struct{}
+	waiters waiters
+	budget  budget
+	// surveyDone is closed when Survey has its result.
+	surveyDone chan struct{}
 	// changes are for the monitor to report, so that a slow log holds no lock.
 	changes []change
 }
@@ -76,18 +51,14 @@ type change struct {
 // NewUpstream takes over link, and starts with the health of predecessor if that is not nil.
 func NewUpstream(link exchange.Link, observer Observer, settings Settings, predecessor *Upstream) *Upstream {
 	u := &Upstream{
-		link: link, observer: observer, settings: settings,
-		kick: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}),
-		waiting: map[*attempt]bool{}, budget: newBudget(time.Now()),
+		link: link, observer: observer,
+		monitorWakeUps: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}),
+		health: health{settings: settings}, waiters: newWaiters(), budget: newBudget(time.Now()),
 	}
 	if predecessor != nil {
 		predecessor.mu.Lock()
-		u.health = predecessor.health
-		u.failedDomains, u.failedQueries = maps.Clone(u.failedDomains), slices.Clone(u.failedQueries)
+		u.health = predecessor.inherited(settings)
 		predecessor.mu.Unlock()
-		if settings.MaxFails == 0 && u.state != Demoted {
-			u.state = Up
-		}
 	}
 	go u.monitor()
 	return u
@@ -103,95 +74,30 @@ func (u *Upstream) Close() {
 // State returns the present state.
 func (u *Upstream) State() State { return u.status().state }
 
-// status is what a question needs to know of an upstream.
-type status struct {
-	state State
-	timing
-	silentSince, errorAt time.Time
-}
-
-func (s status) inOutage(now time.Time) bool {
-	return !s.silentSince.IsZero() && now.Sub(s.silentSince) >= outageAfter
-}
-
 func (u *Upstream) status() status {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return u.statusLocked()
+	return u.health.status()
 }
 
-func (u *Upstream) statusLocked() status {
-	return status{state: u.state, timing: u.timing(), silentSince: u.silentSince, errorAt: u.errorAt}
-}
-
-func (u *Upstream) enter(a *attempt) status {
+func (u *Upstream) takeResendToken(reserve float64, now time.Time) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.waiting[a] = false
-	if !a.asked() {
-		u.budget.earn()
-	}
-	return u.statusLocked()
+	return u.budget.spend(reserve, now)
 }
 
-func (u *Upstream) leave(a *attempt, overdue bool) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.waiting[a] {
-		u.listening--
-	}
-	delete(u.waiting, a)
-	if overdue {
-		u.overdue--
-		u.dropDoubt()
-	}
-}
-
-// markOverdue has the upstream probed for as long as a question, first sent at askedAt, waits.
-func (u *Upstream) markOverdue(askedAt time.Time) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	u.overdue++
-	if u.silentSince.IsZero() && !u.heardAt.After(askedAt) {
-		u.silentSince = askedAt
-		u.kickMonitor()
-	} else if u.overdue == 1 {
-		u.kickMonitor()
-	}
-}
-
-// heardSince reports whether any reply has come after t. If not, the next one wakes a.
-func (u *Upstream) heardSince(t time.Time, a *attempt) bool {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if u.heardAt.After(t) {
-		return true
-	}
-	if !u.waiting[a] {
-		u.waiting[a] = true
-		u.listening++
-	}
-	return false
-}
-
-// skipped offers a question that went past the upstream as a probe, for one that has never replied:
+// onSkipped offers a question that went past the upstream as a probe, for one that has never replied:
 // it may be a server that drops all names but its own.
-func (u *Upstream) skipped(query *exchange.Query) {
+func (u *Upstream) onSkipped(query *exchange.Query) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.heardAt.IsZero() && query.Opcode == dns.OpcodeQuery {
+	if !u.hasEverReplied() && query.Opcode == dns.OpcodeQuery {
 		u.skippedQuery = query
 	}
 }
 
-func (u *Upstream) mayResend(age int, last bool, now time.Time) bool {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.budget.spend(age, last, now)
-}
-
-// answered takes note of the reply to a client's question.
-func (u *Upstream) answered(query *exchange.Query, reply *dns.Msg, sentAt, now time.Time) {
+// onAnswer takes note of the reply to a client's question.
+func (u *Upstream) onAnswer(query *exchange.Query, reply *dns.Msg, sentAt, now time.Time) {
 	took := now.Sub(sentAt)
 	u.observer.Replied(reply.Rcode, took)
 
@@ -200,36 +106,61 @@ func (u *Upstream) answered(query *exchange.Query, reply *dns.Msg, sentAt, now t
 	// A slow answer says nothing about the link, but a fast one bounds its delay.
 	u.rtt = min(cmp.Or(u.rtt, took), took)
 	if exchange.Resolves(reply) && query.Opcode == dns.OpcodeQuery {
-		u.resolvedName()
-		if took < u.timing().resend || u.recentQuery == nil {
+		u.onResolvedName()
+		if u.makesABetterProbe(took) {
 			u.recentQuery = query
 		}
 	}
-	u.heard(sentAt, now)
+	u.onSignOfLife(sentAt, now)
 }
 
-func (u *Upstream) kickMonitor() {
-	select {
-	case u.kick <- struct{}{}:
-	default:
+// onSignOfLife takes any reply as proof of life. The caller holds the lock.
+func (u *Upstream) onSignOfLife(sentAt, now time.Time) {
+	if u.isSilent() {
+		if u.hasStalled(now) {
+			u.budget.grantAfterStall(now.Sub(u.silentSince), len(u.waiters.all), now)
+		}
+		u.wakeMonitor()
+	}
+	u.heardAt, u.errorAt = now, time.Time{}
+	u.forgetSilence()
+	u.endSurvey()
+	u.waiters.wakeForReply()
+
+	switch {
+	case u.state == Down:
+		u.moveTo(HeldDown, "", now)
+	case u.hasServedHoldDown(sentAt):
+		u.moveTo(Up, fmt.Sprintf("it replies, after %s out of use", now.Sub(u.leftAt).Round(time.Millisecond)), now)
 	}
 }
 
-func (u *Upstream) wakeAll() {
-	for a := range u.waiting {
-		a.question.signal()
-	}
-}
-
-func (u *Upstream) wakeListeners() {
-	if u.listening == 0 {
+func (u *Upstream) onHardError(err error, now time.Time) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.survey == surveying {
+		u.endSurvey()
 		return
 	}
-	for a, listens := range u.waiting {
-		if listens {
-			u.waiting[a] = false
-			a.question.signal()
-		}
+	u.errorAt = now
+	u.beginSilence(now)
+	switch {
+	case !u.mayBeMarkedDown():
+		u.waiters.wakeAll()
+	case u.state != Down:
+		u.moveTo(Down, err.Error(), now)
 	}
-	u.listening = 0
 }
+
+// moveTo changes the state, and tells all who wait. The caller holds the lock.
+func (u *Upstream) moveTo(state State, cause string, now time.Time) {
+	if isWorthReporting(u.state, state) {
+		u.changes = append(u.changes, change{state, cause})
+	}
+	u.enter(state, now)
+	u.waiters.wakeAll()
+	u.wakeMonitor()
+}
+
+// isWorthReporting picks what an operator would act on: leaving use, going from bad to dead, and returning.
+func isWorthReporting(from, to State) bool { return from == Up || from == Demoted || to == Up }

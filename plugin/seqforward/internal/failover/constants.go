@@ -1,0 +1,108 @@
+package failover
+
+import "time"
+
+// The life of a question.
+const (
+	// Deadline ends every question. It leaves time to reply within 4.5 s, before a stub resolver gives up at 5.
+	Deadline = 4400 * time.Millisecond
+	// outageAfter is the silence after which an upstream is no longer taken to have merely stalled.
+	// It is longer than the restart of a resolver, and leaves a resend time to be answered.
+	outageAfter = 3 * time.Second
+	// failFastDeadline is for questions that arrive when all upstreams are in an outage. It lets
+	// the cache plugin serve stale data within a second, and still hears an upstream that is back.
+	failFastDeadline = 750 * time.Millisecond
+	// refetchTimeout bounds the TCP exchange after a truncated reply. The upstream has the answer
+	// by then, so this is time for a handshake that loses its first packet.
+	refetchTimeout = 2 * time.Second
+)
+
+// Resends.
+const (
+	// maxSends is for one question to one upstream over one transport (RFC 9520, section 3.1).
+	maxSends = 3
+	// minResend is well above the time that a nearby resolver takes to answer from its cache.
+	minResend = 50 * time.Millisecond
+	// resendRoundTrips keeps a slow link's jitter from causing resends.
+	resendRoundTrips = 2
+
+	// To a resolver that limits its rate, overload looks like loss, and resends would deepen it. So they
+	// may add a fifth to the questions, and a few a second when there is little traffic.
+	tokensPerQuestion = 0.2
+	tokensPerSecond   = 10
+	// maxTokens is the burst of resends that a quiet spell saves up. It leaves 12 above the reserve.
+	maxTokens = 32
+	// Most young questions are merely slow, and must not use up the tokens that a lost one needs. The youngest
+	// leave reserveSteps steps of tokens, and each doubling of age frees one, so that all are free after 1.6 s.
+	reserveSteps  = 5
+	tokensPerStep = 4
+
+	// After a stall each waiting question may be sent once more. A rate limiter can be silent for most of
+	// every second, so after a stall that is shorter than longStall this is granted only every stallGrantEvery.
+	longStall       = 1100 * time.Millisecond
+	stallGrantEvery = 10 * time.Second
+	// stallGrantLasts keeps what the waiting questions did not use from serving later ones.
+	stallGrantLasts = time.Second
+)
+
+// Silence and probes.
+const (
+	// silenceRoundTrips is enough for a TLS handshake and three probes.
+	silenceRoundTrips = 8
+	// maxSilence bounds the allowance for a slow link, so that the next upstream still has time.
+	maxSilence = 2500 * time.Millisecond
+	// probesPerSilence fits more probes into a silence than the default max_fails needs: one each 50 ms.
+	probesPerSilence = 5
+	// While an upstream replies and a question waits, it is probed after livenessSpacings probe spacings
+	// without a reply. A death in the middle of a slow question then takes little longer to see than any other.
+	livenessSpacings = 2
+	// recoverySpacings is how far apart a down upstream is probed while questions have nowhere else to go.
+	// Its return then costs them less than a silence.
+	recoverySpacings = 4
+	// remeasureAfter makes sure that a busy link which has become slower is probed too.
+	remeasureAfter = time.Second
+
+	// Probes of a down upstream are apart by a share of its outage so far. They slow to shortOutageInterval
+	// within a minute, so that a restart is seen soon, and to longOutageInterval after five minutes.
+	shortOutageShare, shortOutageInterval = 8, 2 * time.Second
+	longOutageShare, longOutageInterval   = 30, 10 * time.Second
+)
+
+// The survey at a start.
+const (
+	// surveyLimit bounds the delay of a start. It is also the silence allowed to a link that was never measured.
+	surveyLimit = time.Second
+	// surveyStep is how long an upstream is probed alone, so that a healthy first one spares the others.
+	surveyStep = 250 * time.Millisecond
+	// surveyProbes allows for a lost packet, and for a server that ignores the usual probe.
+	surveyProbes = 3
+)
+
+// Hold-down.
+const (
+	// firstHold only asks for a second sign of life, since most outages happen once.
+	firstHold = 100 * time.Millisecond
+	// relapseHold outlasts the good spells of an upstream that flaps each second. Each further relapse doubles it.
+	relapseHold = 1500 * time.Millisecond
+	// maxHold bounds how long a mended upstream's names go elsewhere.
+	maxHold = time.Minute
+	// stableAfter is how long an upstream must have been back for its next failure to be no relapse.
+	stableAfter = 30 * time.Second
+)
+
+// Demotion.
+const (
+	// demoteAt is by how many the domains that an upstream failed must outnumber the questions that it
+	// resolved meanwhile. A few broken domains are usual, and must not demote it.
+	demoteAt = 8
+	// evidenceLasts keeps rare failures on a quiet server from adding up.
+	evidenceLasts = time.Minute
+	// maxFailedDomains bounds the memory of evidence that reaches no verdict.
+	maxFailedDomains = 256
+	// promoteAt is how many of the failed questions, replayed, must succeed in a row. One could come from a cache.
+	promoteAt = 3
+	// retrialAfter ends a demotion in any case, since those very names may be broken for good.
+	retrialAfter = 30 * time.Second
+	// retrialHolds lengthens that after relapses, since each retrial costs clients some slow answers.
+	retrialHolds = 4
+)

@@ -1,0 +1,75 @@
+package failover
+
+import (
+	"time"
+
+	"github.com/miekg/dns"
+)
+
+// schedule is the sends of one form of a question to one upstream.
+type schedule struct {
+	count int
+	// saved is set while the next send is being kept for when the upstream is heard again.
+	saved          bool
+	lastAt, nextAt time.Time
+}
+
+// afterSend returns the schedule as it is after one more send.
+func (s schedule) afterSend(t timing, datagrams bool, now time.Time) schedule {
+	count := time.Duration(s.count + 1)
+	// A stream loses nothing, so a resend is only for a connection that has died unnoticed.
+	wait := t.silence * count * count
+	if datagrams {
+		// The sends are at about 0, 50 and 125 ms.
+		wait = t.resend * (count + 1) / 2
+	}
+	return schedule{count: s.count + 1, lastAt: now, nextAt: now.Add(wait)}
+}
+
+func (s schedule) hasOneLeft() bool { return s.count == maxSends-1 }
+
+// mayResend allows only a query, which is sure to do no harm if it arrives twice.
+func (a *attempt) mayResend() bool {
+	return a.sends.count < maxSends && a.query.Opcode == dns.OpcodeQuery
+}
+
+// shouldSaveResendForRecovery reports whether a resend would be wasted on an upstream that is not there.
+func (a *attempt) shouldSaveResendForRecovery(s status) bool {
+	isSilent := !s.heardAt.After(a.sends.lastAt)
+	return isSilent && (a.sends.hasOneLeft() || s.state == Down || a.metHardError(s))
+}
+
+// replyMayFollowStall reports whether the upstream has just come out of a stall.
+// If it only paused, it still has the question, and the reply is on its way.
+func (a *attempt) replyMayFollowStall(s status, now time.Time) bool {
+	return a.sends.saved && (s.state != Up || now.Sub(a.sends.lastAt) > s.silence)
+}
+
+func (a *attempt) resendIfDue(s status, now time.Time) {
+	if !a.mayResend() {
+		return
+	}
+	switch age := now.Sub(a.askedAt); {
+	case now.Before(a.sends.nextAt):
+	case a.shouldSaveResendForRecovery(s):
+		a.sends.saved = true
+		a.upstream.wakeOnReplyAfter(a.sends.lastAt, a)
+		return
+	case a.replyMayFollowStall(s, now):
+		a.postponeResend(s.resend, now)
+	default:
+		if a.upstream.takeResendToken(reserveFor(int(age/s.resend), a.sends.hasOneLeft()), now) {
+			a.upstream.observer.Resent()
+			a.send(s, false, now)
+		} else {
+			a.postponeResend(max(s.resend, age/2), now)
+		}
+	}
+	if a.mayResend() {
+		a.question.wakeBy(a.sends.nextAt)
+	}
+}
+
+func (a *attempt) postponeResend(wait time.Duration, now time.Time) {
+	a.sends.saved, a.sends.nextAt = false, now.Add(wait)
+}
