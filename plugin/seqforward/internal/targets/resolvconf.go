@@ -1,7 +1,6 @@
 package targets
 
 import (
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -25,6 +24,8 @@ const (
 	// These bound what a file that is no resolv.conf at all can cost.
 	maxFileSize = 1 << 20
 	maxWarnings = 10
+	// maxServers is far above the three that libc reads. Each server has a goroutine and metrics of its own.
+	maxServers = 256
 )
 
 // ResolvConf is a file's last good list of name servers. One goroutine uses it at a time.
@@ -92,12 +93,19 @@ func (f *ResolvConf) look() version {
 		return version{problem: err.Error()}
 	}
 	defer file.Close()
-	var text bytes.Buffer
+	limited := &io.LimitedReader{R: file, N: maxFileSize + 1}
 	// This drops a byte order mark, and converts what Windows saved as UTF-16.
-	if _, err := text.ReadFrom(transform.NewReader(io.LimitReader(file, maxFileSize), unicode.BOMOverride(transform.Nop))); err != nil {
+	text, err := io.ReadAll(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)))
+	switch {
+	case err != nil:
 		return version{problem: err.Error()}
+	case limited.N == 0:
+		return version{problem: fmt.Sprintf("%s is larger than %d MiB, the limit for a resolv.conf", f.Path, maxFileSize>>20)}
 	}
-	servers, warnings := parseResolvConf(text.String())
+	servers, warnings := parseResolvConf(string(text))
+	if len(servers) > maxServers {
+		return version{problem: fmt.Sprintf("%s names more than %d servers, the limit for a resolv.conf", f.Path, maxServers)}
+	}
 	return version{servers: servers, warnings: warnings}
 }
 
@@ -112,6 +120,7 @@ func (f *ResolvConf) logWarnings() {
 }
 
 // parseResolvConf returns the servers, and warnings that each start with a line number.
+// It stops at the first server past maxServers.
 func parseResolvConf(text string) (servers []Target, warnings []string) {
 	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
 		if comment := strings.IndexAny(line, "#;"); comment >= 0 {
@@ -130,6 +139,9 @@ func parseResolvConf(text string) (servers []Target, warnings []string) {
 			warnings = append(warnings, fmt.Sprintf("%d: ignoring %.80q: a line names one server", i+1, strings.Join(words[2:], " ")))
 		}
 		servers = append(servers, Target{Scheme: transport.DNS, Addr: netip.AddrPortFrom(addr, dnsPort)})
+		if len(servers) > maxServers {
+			break
+		}
 	}
 	return servers, warnings
 }

@@ -157,3 +157,33 @@ func TestResolvConfIsReread(t *testing.T) {
 		t.Error("a comment that keeps changing held up a new server")
 	}
 }
+
+func TestResolvConfLimits(t *testing.T) {
+	servers := func(count int) string {
+		var text strings.Builder
+		for i := range count {
+			fmt.Fprintf(&text, "nameserver 127.77.%d.%d\n", i/250, 1+i%250)
+		}
+		return text.String()
+	}
+	for _, c := range []struct{ text, want string }{
+		{servers(256), "256 servers"},
+		{servers(257), "names more than 256 servers"},
+		{servers(40_000), "names more than 256 servers"},
+		// The limit falls inside the address, which must not be read as 127.77.0.1.
+		{strings.Repeat("\n", 1<<20-len("nameserver 127.77.0.1")) + "nameserver 127.77.0.123\n", "is larger than 1 MiB"},
+	} {
+		path := filepath.Join(t.TempDir(), "resolv.conf")
+		if err := os.WriteFile(path, []byte(c.text), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		file, err := OpenResolvConf(path)
+		got := fmt.Sprint(err)
+		if err == nil {
+			got = fmt.Sprint(len(file.Targets()), " servers")
+		}
+		if !strings.Contains(got, c.want) {
+			t.Errorf("got %s, want %s", got, c.want)
+		}
+	}
+}
