@@ -46,6 +46,7 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 		}
 	}
 
+	h.stateBasis(ctx, &r.Question[0], view, &name, &node)
 	m := view.Reply(r, &name, &node, replySize(w, r))
 	if target := node.Alias(); target != "" && qtype != dns.TypeCNAME && qtype != dns.TypeANY {
 		h.follow(ctx, request.Request{W: w, Req: r}, m, name.Lower(), target)

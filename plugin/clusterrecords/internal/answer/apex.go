@@ -15,7 +15,7 @@ func (v View) soa(zone *Zone, owner string) *dns.SOA {
 	soa := &dns.SOA{
 		Hdr: header(owner, dns.TypeSOA, min(v.TTL, maxTTL)),
 		Ns:  zone.nameServer, Mbox: zone.mailbox,
-		Serial:  max(v.table(zone).Serial, v.Serial),
+		Serial:  v.SerialOf(zone),
 		Refresh: 7200, Retry: 1800, Expire: 86400, Minttl: v.TTL,
 	}
 	if owner != zone.Name {

@@ -56,3 +56,11 @@ func (v View) selecting(addr netip.Addr) iter.Seq2[index.Run, *index.Entry] {
 		}
 	}
 }
+
+// ServiceSelecting returns the first Service that has an endpoint with the address.
+func (v View) ServiceSelecting(addr netip.Addr) (index.Key, bool) {
+	for _, entry := range v.selecting(addr) {
+		return entry.Key, true
+	}
+	return index.Key{}, false
+}

@@ -38,12 +38,10 @@ func (o *Options) CheckSearchSuffix(suffix string) error {
 // The same packet may be a later step or an absolute name, so it declines wherever
 // the asker could mean a name of the cluster, even one that is missing just now.
 func (v View) FindShortcut(name *Name, q *dns.Question) (Shortcut, bool) {
-	// No kubelet puts a multicluster zone in a search path.
-	if !v.SearchShortcut || name.Tree != treeServices || name.Service == "" || name.Zone.Multicluster || q.Qclass != dns.ClassINET {
+	if !v.mayShortcut(name, q) {
 		return Shortcut{}, false
 	}
-	secondStep, _ := cutLastLabel(name.lower[:len(name.lower)-len(suffixOf(name.Zone.Name))])
-	target, _ := cutLastLabel(secondStep)
+	target, secondStep := searchedFor(name)
 
 	var inner Name
 	if v.Parse(target, &inner) {
@@ -53,8 +51,27 @@ func (v View) FindShortcut(name *Name, q *dns.Question) (Shortcut, bool) {
 		return Shortcut{Target: target}, v.Find(&inner).exists
 	}
 
-	listed := (q.Qtype == dns.TypeA || q.Qtype == dns.TypeAAAA) && v.SearchSuffixes.Contains(target) && v.exposed(name.Namespace)
-	return Shortcut{Target: target, Outside: true}, listed && !v.mayMeanAnother(name, secondStep)
+	return Shortcut{Target: target, Outside: true}, v.exposed(name.Namespace) && !v.mayMeanAnother(name, secondStep)
+}
+
+// mayShortcut reports whether the question looks like a first search step for a cluster name, or for a listed one.
+// It does not look at the cluster.
+func (o *Options) mayShortcut(name *Name, q *dns.Question) bool {
+	// No kubelet puts a multicluster zone in a search path.
+	if !o.SearchShortcut || name.Tree != treeServices || name.Service == "" || name.Zone.Multicluster || q.Qclass != dns.ClassINET {
+		return false
+	}
+	var inner Name
+	target, _ := searchedFor(name)
+	asksForAddress := q.Qtype == dns.TypeA || q.Qtype == dns.TypeAAAA
+	return asksForAddress && o.SearchSuffixes.Contains(target) || o.Parse(target, &inner)
+}
+
+// searchedFor returns what the pod looked up, if name is the first step of its search, and if it is the second.
+func searchedFor(name *Name) (target, secondStep string) {
+	secondStep, _ = cutLastLabel(name.lower[:len(name.lower)-len(suffixOf(name.Zone.Name))])
+	target, _ = cutLastLabel(secondStep)
+	return target, secondStep
 }
 
 // mayMeanAnother is for a name whose target is under a listed suffix. Such a target cannot

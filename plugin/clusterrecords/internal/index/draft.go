@@ -62,7 +62,7 @@ func (d *Draft) Replace(kind Kind, objects []Object) {
 	if !d.next.Synced(KindsOf(kind)) {
 		d.next.synced |= KindsOf(kind)
 		d.changed = true
-		stamp(&d.next.Table(kind).Serial, &d.next.ExternalSerial)
+		moveSerials(&d.next.Table(kind).Serial, &d.next.ExternalSerial)
 	}
 }
 
@@ -71,6 +71,7 @@ func (d *Draft) Forget(kind Kind) {
 	d.Replace(kind, nil)
 	d.objects[kind] = map[Key]stored{} // a map does not shrink by itself
 	d.next.synced &^= KindsOf(kind)
+	d.stampAll()
 	d.changed = true
 }
 
@@ -86,6 +87,8 @@ func (d *Draft) unusedID(t *Table) sliceID {
 
 // swap replaces before by after in the trees. Either may be nil.
 func (d *Draft) swap(kind Kind, key Key, id sliceID, before, after Object) {
+	d.stampChange(before)
+	d.stampChange(after)
 	s, table := d.next, d.next.Table(kind)
 	switch kind {
 	case Namespaces:
@@ -94,7 +97,7 @@ func (d *Draft) swap(kind Kind, key Key, id sliceID, before, after Object) {
 		} else {
 			s.namespaces.Delete(keyedBy(key, struct{}{}))
 		}
-		stamp(&s.Imported.Serial, &s.ExternalSerial)
+		moveSerials(&s.Imported.Serial, &s.ExternalSerial)
 	case Services:
 		d.swapService(key, as[*Service](before), as[*Service](after))
 	case Imports:
@@ -102,7 +105,7 @@ func (d *Draft) swap(kind Kind, key Key, id sliceID, before, after Object) {
 	case Slices, ImportSlices:
 		table.swapSlice(id, as[*Slice](before), as[*Slice](after))
 		if kind == Slices && (d.ofHeadless(as[*Slice](before)) || d.ofHeadless(as[*Slice](after))) {
-			stamp(&s.ExternalSerial)
+			moveSerials(&s.ExternalSerial)
 		}
 	case Pods:
 		if pod := as[*Pod](before); pod != nil {
@@ -114,7 +117,7 @@ func (d *Draft) swap(kind Kind, key Key, id sliceID, before, after Object) {
 	}
 	// Pod names are in no zone transfer, so their churn need not wake a secondary.
 	if kind != Pods {
-		stamp(&table.Serial)
+		moveSerials(&table.Serial)
 	}
 	s.counts[kind] = len(d.objects[kind])
 	d.changed = true
@@ -133,7 +136,7 @@ func (d *Draft) swapService(key Key, before, after *Service) {
 	}
 	for _, service := range []*Service{before, after} {
 		if service != nil && (service.Headless || len(service.External) > 0) {
-			stamp(&s.ExternalSerial)
+			moveSerials(&s.ExternalSerial)
 		}
 	}
 }
@@ -146,8 +149,8 @@ func (d *Draft) ofHeadless(slice *Slice) bool {
 	return entry != nil && entry.Headless
 }
 
-// stamp sets SOA serials to the present. They never go back, even if the clock does.
-func stamp(serials ...*uint32) {
+// moveSerials sets SOA serials to the present. They never go back, even if the clock does.
+func moveSerials(serials ...*uint32) {
 	now := uint32(time.Now().Unix())
 	for _, serial := range serials {
 		*serial = max(*serial, now)

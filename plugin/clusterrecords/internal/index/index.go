@@ -22,7 +22,7 @@ type Index struct {
 // New returns an empty Index with no kind synced.
 func New() *Index {
 	x := &Index{draft: newDraft(), syncChanged: make(chan struct{})}
-	x.published.Store(x.draft.next.clone())
+	x.publish()
 	return x
 }
 
@@ -39,10 +39,17 @@ func (x *Index) Update(edit func(*Draft)) {
 		return
 	}
 	x.draft.changed = false
-	if previous := x.published.Swap(x.draft.next.clone()); previous.synced != x.draft.next.synced {
+	if previous := x.publish(); previous.synced != x.draft.next.synced {
 		close(x.syncChanged)
 		x.syncChanged = make(chan struct{})
 	}
+}
+
+// publish makes the draft the latest Snapshot, and returns the one before.
+func (x *Index) publish() (previous *Snapshot) {
+	previous = x.published.Swap(x.draft.next.clone())
+	x.draft.next.Generation++
+	return previous
 }
 
 // Reuse returns the index's own object if that is equal to the one given, and else the one given.

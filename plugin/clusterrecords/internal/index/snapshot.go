@@ -11,6 +11,9 @@ type Snapshot struct {
 	Local, Imported Table
 	// ExternalSerial is the Unix second of the last change to what k8s_external serves.
 	ExternalSerial uint32
+	// Generation counts the Snapshots of an Index.
+	Generation uint64
+	Stamps     *Stamps
 
 	synced      Kinds
 	counts      [kindCount]int
@@ -22,6 +25,7 @@ type Snapshot struct {
 
 func newSnapshot() *Snapshot {
 	return &Snapshot{
+		Stamps:      new(Stamps),
 		Local:       newTable(),
 		Imported:    newTable(),
 		namespaces:  newKeyedTree[struct{}](),
