@@ -19,35 +19,53 @@ func Sibling(c *caddy.Controller, directive string) (corefile.Place, bool) {
 		file, line, found := check.Sibling(directive)
 		return corefile.Place{File: file, Line: line}, found
 	}
-	places := PerInstance(c, placesKey{}, func() map[inBlock]corefile.Place { return readPlaces(c) })
-	place, found := places[inBlock{c.ServerBlockIndex, directive}]
-	return place, found
+	blocks := Blocks(c)
+	if c.ServerBlockIndex >= len(blocks) {
+		return corefile.Place{}, false
+	}
+	stanza, found := blocks[c.ServerBlockIndex].Directives[directive]
+	return stanza.Place, found
 }
 
-type placesKey struct{}
-
-// inBlock is a directive in the server block with that index.
-type inBlock struct {
-	block     int
-	directive string
+// Block is a server block as it is written, with its imports filled in.
+type Block struct {
+	Keys       []string
+	Directives map[string]Directive
 }
 
-// readPlaces parses the Corefile again, since CoreDNS shows a plugin only its own tokens.
-func readPlaces(c *caddy.Controller) map[inBlock]corefile.Place {
+// Directive is all uses of one directive in a block.
+type Directive struct {
+	// Place is that of the first.
+	corefile.Place
+	// Tokens start with the directive's name, and include the braces.
+	Tokens []caddyfile.Token
+}
+
+type blocksKey struct{}
+
+// Blocks returns all server blocks of c's Corefile, or none if that is only being checked.
+func Blocks(c *caddy.Controller) []Block {
+	return PerInstance(c, blocksKey{}, func() []Block { return readBlocks(c) })
+}
+
+// readBlocks parses the Corefile again, since CoreDNS shows a plugin only its own tokens.
+func readBlocks(c *caddy.Controller) (blocks []Block) {
 	instance := instanceOf(c)
 	if instance == nil {
 		return nil
 	}
 	input := instance.Caddyfile()
 	// CoreDNS has just parsed this, so only an import that has changed meanwhile can fail.
-	blocks, _ := caddyfile.Parse(input.Path(), bytes.NewReader(input.Body()), nil)
-	places := map[inBlock]corefile.Place{}
-	for i, block := range blocks {
-		for directive, tokens := range block.Tokens {
-			places[inBlock{i, directive}] = corefile.Place{File: cmp.Or(tokens[0].File, input.Path()), Line: tokens[0].Line}
+	parsed, _ := caddyfile.Parse(input.Path(), bytes.NewReader(input.Body()), nil)
+	for _, block := range parsed {
+		directives := map[string]Directive{}
+		for name, tokens := range block.Tokens {
+			place := corefile.Place{File: cmp.Or(tokens[0].File, input.Path()), Line: tokens[0].Line}
+			directives[name] = Directive{Place: place, Tokens: tokens}
 		}
+		blocks = append(blocks, Block{Keys: block.Keys, Directives: directives})
 	}
-	return places
+	return blocks
 }
 
 // ServerLabel returns a block's first listener, as the server label of CoreDNS's metrics spells it.
