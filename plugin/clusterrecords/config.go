@@ -9,10 +9,10 @@ import (
 	"github.com/coredns/coredns/plugin"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
-	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/apiwatch"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/slim"
 	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
 	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
+	"github.com/fleetdns/fleetdns/plugin/internal/kubewatch"
 	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
@@ -29,7 +29,7 @@ type config struct {
 
 	// These decide what is in the index. Stanzas that agree on them share one.
 	connection kubeclient.Options
-	limits     apiwatch.Limits
+	limits     kubewatch.Limits
 	manifests  []string
 	selectors  slim.Selectors
 

@@ -48,8 +48,11 @@ type Request struct {
 
 // Lists reports whether the request is for a whole list, paged or streamed, and not a watch that goes on from an earlier one.
 func (r Request) Lists() bool {
-	return r.Query.Has("limit") || r.Query.Has("sendInitialEvents") || r.Query.Has("watch") && r.Query.Get("resourceVersion") == ""
+	return r.Query.Has("limit") && !r.ChecksVersion() || r.Query.Has("sendInitialEvents") || r.Query.Has("watch") && r.Query.Get("resourceVersion") == ""
 }
+
+// ChecksVersion reports whether the request is only for the current resource version.
+func (r Request) ChecksVersion() bool { return r.Query.Get("limit") == "1" }
 
 // NewProxy starts a Proxy that acts as the user.
 func (u *User) NewProxy(t testing.TB) *Proxy {

@@ -19,6 +19,8 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
+	"github.com/fleetdns/fleetdns/plugin/internal/errtext"
+	"github.com/fleetdns/fleetdns/plugin/internal/kubewatch"
 )
 
 // A fleet that is new needs about ten requests for each Cluster, and client-go's default allows five a second.
@@ -26,10 +28,11 @@ const qps, burst = 200, 400
 
 var errNoCRD = errors.New("its CRD is not installed")
 
-// Client reads and writes single objects, with no cache.
+// Client is a connection to the management cluster. It reads and writes single objects, with no cache.
 type Client struct {
 	dynamic *dynamic.DynamicClient
 	core    *coreclient.CoreV1Client
+	watcher *kubewatch.Client
 
 	mu sync.Mutex // guards resources
 	// resources says where each kind was last found.
@@ -46,6 +49,9 @@ func NewClient(config *rest.Config) (*Client, error) {
 	}
 	c := &Client{resources: map[schema.GroupKind]schema.GroupVersionResource{}}
 	if c.dynamic, err = dynamic.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	if c.watcher, err = mirror.NewClient(config, httpClient); err != nil {
 		return nil, err
 	}
 	c.core, err = coreclient.NewForConfigAndClient(config, httpClient)
@@ -78,19 +84,19 @@ func (c *Client) discover(ctx context.Context, name string) (map[string]schema.G
 }
 
 // locate finds a kind anew, since an upgrade may have changed its versions.
-func (c *Client) locate(ctx context.Context, kind schema.GroupKind) (dynamic.ResourceInterface, error) {
+func (c *Client) locate(ctx context.Context, kind schema.GroupKind) (resource schema.GroupVersionResource, err error) {
 	kinds, err := c.discover(ctx, kind.Group)
 	if err != nil {
-		return nil, err
+		return resource, err
 	}
 	resource, found := kinds[kind.Kind]
 	if !found {
-		return nil, errNoCRD
+		return resource, errNoCRD
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.resources[kind] = resource
-	return c.dynamic.Resource(resource), nil
+	return resource, nil
 }
 
 // at returns the client for an object whose kind has been located.
@@ -111,7 +117,7 @@ func (c *Client) get(ctx context.Context, ref Ref) (*unstructured.Unstructured, 
 		}
 	}
 	if err != nil {
-		return nil, fmt.Errorf("reading %s: %w", ref, mirror.Steady(err))
+		return nil, fmt.Errorf("reading %s: %w", ref, errtext.StableError(err))
 	}
 	return u, nil
 }
@@ -141,7 +147,7 @@ func (c *Client) Secret(ctx context.Context, key Key) (map[string][]byte, error)
 	defer cancel()
 	secret, err := c.core.Secrets(key.Namespace).Get(ctx, key.Name, meta.GetOptions{})
 	if err != nil {
-		return nil, fmt.Errorf("reading Secret %s: %w", key, mirror.Steady(err))
+		return nil, fmt.Errorf("reading Secret %s: %w", key, errtext.StableError(err))
 	}
 	return secret.Data, nil
 }
@@ -163,7 +169,7 @@ func (c *Client) Allows(ctx context.Context, identity Identity, namespace string
 	defer cancel()
 	found, err := c.core.Namespaces().Get(ctx, namespace, meta.GetOptions{})
 	if err != nil {
-		return false, fmt.Errorf("reading the labels of namespace %s: %w", namespace, mirror.Steady(err))
+		return false, fmt.Errorf("reading the labels of namespace %s: %w", namespace, errtext.StableError(err))
 	}
 	return selector.Matches(labels.Set(found.Labels)), nil
 }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/util/retry"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
+	"github.com/fleetdns/fleetdns/plugin/internal/errtext"
 )
 
 var (
@@ -59,7 +60,7 @@ func (c *Client) edit(ctx context.Context, o Object, change func(*unstructured.U
 	case apierrors.IsNotFound(err):
 		return nil, ErrOvertaken
 	}
-	return nil, fmt.Errorf("writing to %s: %w", o.Ref, mirror.Steady(err))
+	return nil, fmt.Errorf("writing to %s: %w", o.Ref, errtext.StableError(err))
 }
 
 func metadataPatch(field string, value any) node {

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
+	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
 )
 
 // maxKinds bounds the watches that Clusters can cause by naming kinds.
@@ -61,7 +62,7 @@ func (f *Fleet) Snapshot() *Snapshot { return f.snapshot.Load() }
 
 // Run follows the management cluster until ctx ends.
 func (f *Fleet) Run(ctx context.Context) {
-	ctx = mirror.Quiet(ctx)
+	ctx = kubeclient.Quiet(ctx, log)
 	defer f.following.Wait()
 	f.clusters = follow(ctx, f, ClusterKind, parseCluster)
 	f.infras = map[schema.GroupKind]*feed[Infra]{}
@@ -79,7 +80,7 @@ func (f *Fleet) Run(ctx context.Context) {
 	}
 }
 
-func (f *Fleet) touch() {
+func (f *Fleet) markDirty() {
 	select {
 	case f.dirty <- struct{}{}:
 	default:
@@ -101,7 +102,7 @@ func (f *Fleet) findInstalled(ctx context.Context) {
 			}
 		}
 		f.installed.Store(&kinds)
-		f.touch()
+		f.markDirty()
 		done()
 		return nil
 	})
@@ -188,18 +189,12 @@ type feed[T any] struct {
 
 func follow[T any](ctx context.Context, f *Fleet, kind schema.GroupKind, parse func(*unstructured.Unstructured) *T) *feed[T] {
 	ctx, stop := context.WithCancel(ctx)
-	m := mirror.New(parse, f.touch)
-	f.following.Go(func() {
-		mirror.Retry(ctx, func() error {
-			resource, err := f.locate(ctx, kind)
-			if err == nil {
-				return m.Follow(ctx, resource, "")
-			}
-			if ctx.Err() == nil {
-				m.Fail(err)
-			}
-			return err
-		})
-	})
+	source := mirror.Source{Client: f.watcher, Kind: kind.String(), Cluster: "the management cluster"}
+	source.Locate = func(ctx context.Context) (schema.GroupVersionResource, error) { return f.locate(ctx, kind) }
+	// A cache that lags could omit an object, which a writer would take for a deletion.
+	source.StartFromCache = f.scope == Addresses
+
+	m := mirror.New(parse, f.markDirty)
+	f.following.Go(func() { m.Follow(ctx, source) })
 	return &feed[T]{m, stop}
 }

@@ -11,7 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
 )
 
 const (
@@ -48,7 +48,7 @@ var (
 var pausingAnnotations = []string{"cluster.x-k8s.io/paused", "clusterctl.cluster.x-k8s.io/delete-for-move"}
 
 // Key is an object's namespace and name.
-type Key = mirror.Key
+type Key = object.Key
 
 // Ref names an object of any kind.
 type Ref struct {
@@ -101,9 +101,9 @@ func (c *Cluster) IsPaused() bool { return c.Paused || c.Infra != nil && c.Infra
 
 // DeletedAt returns when the deletion of either object was first asked for, or zero.
 func (c *Cluster) DeletedAt() (first time.Time) {
-	for _, object := range c.Objects() {
-		if !object.Deleted.IsZero() && (first.IsZero() || object.Deleted.Before(first)) {
-			first = object.Deleted
+	for _, o := range c.Objects() {
+		if !o.Deleted.IsZero() && (first.IsZero() || o.Deleted.Before(first)) {
+			first = o.Deleted
 		}
 	}
 	return first

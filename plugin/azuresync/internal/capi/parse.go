@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
 )
 
 // node is a part of an object. Whatever is absent, or of another type, reads as empty.
@@ -61,7 +61,7 @@ func (n node) condition(kind string) Condition {
 func parseObject(u *unstructured.Unstructured) Object {
 	kind := u.GroupVersionKind()
 	o := Object{
-		Ref: Ref{kind.GroupKind(), mirror.KeyOf(u)}, Version: kind.Version, UID: u.GetUID(),
+		Ref: Ref{kind.GroupKind(), object.KeyOf(u)}, Version: kind.Version, UID: u.GetUID(),
 		Created: u.GetCreationTimestamp().Time, Annotations: u.GetAnnotations(), Finalizers: u.GetFinalizers(),
 	}
 	if deleted := u.GetDeletionTimestamp(); deleted != nil {
@@ -128,7 +128,7 @@ func parseInfra(u *unstructured.Unstructured) *Infra {
 func parseIdentity(u *unstructured.Unstructured) *Identity {
 	spec := node(u.Object).at("spec")
 	identity := &Identity{
-		Key: mirror.KeyOf(u), Type: spec.text("type"), Tenant: spec.text("tenantID"), ClientID: spec.text("clientID"),
+		Key: object.KeyOf(u), Type: spec.text("type"), Tenant: spec.text("tenantID"), ClientID: spec.text("clientID"),
 		ResourceID: spec.text("resourceID"), CertPath: spec.text("certPath"), Secret: spec.at("clientSecret").key(u.GetNamespace()),
 	}
 	if allowed := spec.at("allowedNamespaces"); allowed != nil {

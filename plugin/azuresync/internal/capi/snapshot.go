@@ -39,11 +39,14 @@ type Snapshot struct {
 	infras     map[schema.GroupKind]mirror.State[Infra]
 	identities mirror.State[Identity]
 	users      map[Ref]*Cluster
+	// listed are the Clusters before they were joined. Each keeps its address while it stays the same.
+	listed map[Key]*Cluster
 }
 
 // join gives each Cluster its infrastructure object.
 func (s *Snapshot) join(clusters map[Key]*Cluster) {
 	s.Clusters, s.Strays, s.users = make(map[Key]*Cluster, len(clusters)), map[Ref]*Infra{}, map[Ref]*Cluster{}
+	s.listed = clusters
 	oldestFirst := slices.SortedFunc(maps.Values(clusters), func(a, b *Cluster) int {
 		return cmp.Or(a.Created.Compare(b.Created), strings.Compare(a.Name, b.Name))
 	})

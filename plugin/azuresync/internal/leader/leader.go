@@ -16,7 +16,9 @@ import (
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
+	"github.com/fleetdns/fleetdns/plugin/internal/errtext"
+	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
 )
 
 // The first two are Kubernetes' usual values. Writes stop at renewDeadline, and no other replica starts before leaseDuration.
@@ -38,7 +40,7 @@ var identity = sync.OnceValue(func() string {
 
 // Elector competes for a Lease.
 type Elector struct {
-	lease  mirror.Key
+	lease  object.Key
 	leases *coordination.CoordinationV1Client
 
 	mu sync.Mutex // guards the fields below
@@ -53,7 +55,7 @@ type Elector struct {
 }
 
 // New contacts nothing.
-func New(config *rest.Config, lease mirror.Key) (*Elector, error) {
+func New(config *rest.Config, lease object.Key) (*Elector, error) {
 	config = rest.CopyConfig(config)
 	config.Timeout = renewDeadline / 2 // so that one request that hangs does not cost the Lease
 	leases, err := coordination.NewForConfig(config)
@@ -69,7 +71,7 @@ func (e *Elector) newLock() *resourcelock.LeaseLock {
 
 // Run competes until ctx ends. It does not release the Lease.
 func (e *Elector) Run(ctx context.Context) {
-	ctx = mirror.Quiet(ctx)
+	ctx = kubeclient.Quiet(ctx, log)
 	for ctx.Err() == nil {
 		// Terms begin and end in the lock, which knows sooner than these callbacks would.
 		leaderelection.RunOrDie(ctx, leaderelection.LeaderElectionConfig{
@@ -148,7 +150,7 @@ func (e *Elector) end() (wasLeading bool) {
 func (e *Elector) failed(err error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if text := mirror.Steady(err).Error(); text != e.failure {
+	if text := errtext.StableError(err).Error(); text != e.failure {
 		e.failure = text
 		log.Warningf("Cannot use the Lease %s, will keep trying: %s", e.lease, text)
 	}

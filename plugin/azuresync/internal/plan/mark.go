@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
 )
 
 // The keys of a mark. This is a stored format, which every later release must read: see the README.
@@ -48,9 +50,7 @@ func (l Labels) hasPrefix(prefix string) bool {
 }
 
 // ClusterKey names a Cluster. Its UID would not do, since "clusterctl move" changes that.
-type ClusterKey struct{ Namespace, Name string }
-
-func (k ClusterKey) String() string { return k.Namespace + "/" + k.Name }
+type ClusterKey = object.Key
 
 // Mark says for whom a resource was made.
 type Mark struct {

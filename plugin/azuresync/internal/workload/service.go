@@ -9,7 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
 )
 
 const (
@@ -24,7 +24,7 @@ var hostnameAnnotations = []string{"external-dns.alpha.kubernetes.io/hostname", 
 
 // Service is a LoadBalancer Service that has opted in. Nothing in it has been validated.
 type Service struct {
-	mirror.Key
+	object.Key
 	// Names come from the hostname annotations.
 	Names []string
 	// Addresses are the load balancer's IP addresses and host names.
@@ -37,7 +37,7 @@ func parseService(u *unstructured.Unstructured) *Service {
 	if annotations[managedAnnotation] != "managed" || kind != string(core.ServiceTypeLoadBalancer) {
 		return nil
 	}
-	s := &Service{Key: mirror.KeyOf(u)}
+	s := &Service{Key: object.KeyOf(u)}
 	for _, key := range hostnameAnnotations {
 		for name := range strings.SplitSeq(annotations[key], ",") {
 			if name = strings.TrimSpace(name); name != "" && !slices.Contains(s.Names, name) {

@@ -14,17 +14,18 @@ import (
 
 	core "k8s.io/api/core/v1"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
+	"github.com/fleetdns/fleetdns/plugin/internal/kubewatch"
 )
 
 // failingRecheck is how often the kubeconfig is fetched while the cluster is out of reach with it.
 const failingRecheck = 5 * time.Second
 
 // Secrets fetches a Secret's data from the management cluster.
-type Secrets func(context.Context, mirror.Key) (map[string][]byte, error)
+type Secrets func(context.Context, object.Key) (map[string][]byte, error)
 
 // Services is what is known of a workload cluster.
 type Services struct {
@@ -38,7 +39,7 @@ type Services struct {
 
 // Watch follows one workload cluster.
 type Watch struct {
-	secret            mirror.Key
+	cluster, secret   object.Key
 	secrets           Secrets
 	recheck           time.Duration
 	ingress, gateways *mirror.Mirror[Service]
@@ -46,9 +47,9 @@ type Watch struct {
 
 // NewWatch returns a Watch that calls changed when Services would return something else.
 // It looks for a new kubeconfig at least once in each recheck.
-func NewWatch(cluster mirror.Key, secrets Secrets, recheck time.Duration, changed func()) *Watch {
+func NewWatch(cluster object.Key, secrets Secrets, recheck time.Duration, changed func()) *Watch {
 	return &Watch{
-		secret: mirror.Key{Namespace: cluster.Namespace, Name: cluster.Name + "-kubeconfig"}, secrets: secrets, recheck: recheck,
+		cluster: cluster, secret: object.Key{Namespace: cluster.Namespace, Name: cluster.Name + "-kubeconfig"}, secrets: secrets, recheck: recheck,
 		ingress: mirror.New(parseService, changed), gateways: mirror.New(parseService, changed),
 	}
 }
@@ -63,7 +64,7 @@ func (w *Watch) Services() Services {
 	return s
 }
 
-func byName(items map[mirror.Key]*Service) (services []Service) {
+func byName(items map[object.Key]*Service) (services []Service) {
 	for _, service := range slices.SortedFunc(maps.Values(items), func(a, b *Service) int { return cmp.Compare(a.Name, b.Name) }) {
 		services = append(services, *service)
 	}
@@ -72,7 +73,6 @@ func byName(items map[mirror.Key]*Service) (services []Service) {
 
 // Run follows the cluster until ctx ends.
 func (w *Watch) Run(ctx context.Context) {
-	ctx = mirror.Quiet(ctx)
 	mirror.Retry(ctx, func() error {
 		err := w.connect(ctx)
 		if err != nil && ctx.Err() == nil {
@@ -108,7 +108,7 @@ func (w *Watch) connect(ctx context.Context) error {
 		return fmt.Errorf("the kubeconfig in Secret %s has an unusable certificate or key", w.secret)
 	}
 	defer utilnet.CloseIdleConnectionsFor(httpClient.Transport)
-	client, err := dynamic.NewForConfigAndClient(config, httpClient)
+	client, err := mirror.NewClient(config, httpClient)
 	if err != nil {
 		return errors.New("the kubeconfig in Secret " + w.secret.String() + " has an unusable server address")
 	}
@@ -118,8 +118,9 @@ func (w *Watch) connect(ctx context.Context) error {
 	defer following.Wait()
 	defer cancel()
 	follow := func(m *mirror.Mirror[Service], namespace, selector string) {
-		services := client.Resource(core.SchemeGroupVersion.WithResource("services")).Namespace(namespace)
-		following.Go(func() { mirror.Retry(ctx, func() error { return m.Follow(ctx, services, selector) }) })
+		source := mirror.Source{Client: client, Kind: "Service", Cluster: "Cluster " + w.cluster.String()}
+		source.Resource = kubewatch.Resource{GroupVersionResource: core.SchemeGroupVersion.WithResource("services"), Namespace: namespace, Labels: selector}
+		following.Go(func() { m.Follow(ctx, source) })
 	}
 	follow(w.ingress, ingressNamespace, ingressSelector)
 	follow(w.gateways, gatewayNamespace, "")

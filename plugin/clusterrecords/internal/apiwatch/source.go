@@ -8,41 +8,47 @@ import (
 	"time"
 
 	clog "github.com/coredns/coredns/plugin/pkg/log"
-	"github.com/go-logr/logr/funcr"
 	utilnet "k8s.io/apimachinery/pkg/util/net"
 	"k8s.io/client-go/rest"
-	"k8s.io/klog/v2"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/slim"
+	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
+	"github.com/fleetdns/fleetdns/plugin/internal/kubewatch"
 )
 
 var log = clog.NewWithPlugin("clusterrecords")
 
-// Source is one connection to an API server, with a feed for each kind in use.
+// Source is one connection to an API server, with a reflector for each kind in use.
 type Source struct {
-	index   *index.Index
-	http    *http.Client
-	clients map[index.Kind]*client
+	index     *index.Index
+	http      *http.Client
+	client    *kubewatch.Client
+	selectors slim.Selectors
 
 	mu    sync.Mutex // guards feeds
-	feeds map[index.Kind]*feed
+	feeds map[index.Kind]feed
+}
+
+// feed is a running reflector.
+type feed struct {
+	*kubewatch.Reflector
+	stop context.CancelFunc
 }
 
 // New returns a Source that fills x. It connects to nothing until Follow.
-func New(x *index.Index, config *rest.Config, limits Limits, selectors slim.Selectors) (*Source, error) {
+func New(x *index.Index, config *rest.Config, limits kubewatch.Limits, selectors slim.Selectors) (*Source, error) {
 	httpClient, err := rest.HTTPClientFor(config)
 	if err != nil {
 		return nil, err
 	}
-	s := &Source{index: x, http: httpClient, clients: map[index.Kind]*client{}, feeds: map[index.Kind]*feed{}}
-	gate := newGate(limits)
-	for kind := range index.AllKinds.All() {
-		if s.clients[kind], err = newClient(config, httpClient, gate, kind, selectors.For(kind)); err != nil {
-			return nil, err
-		}
+	config = rest.CopyConfig(config)
+	config.NegotiatedSerializer = codecs
+	client, err := kubewatch.NewClient(config, httpClient, limits)
+	if err != nil {
+		return nil, err
 	}
-	return s, nil
+	return &Source{index: x, http: httpClient, client: client, selectors: selectors, feeds: map[index.Kind]feed{}}, nil
 }
 
 // Follow watches exactly the given kinds. Those already watched are not listed again,
@@ -59,13 +65,22 @@ func (s *Source) Follow(kinds index.Kinds) {
 		}
 	}
 
-	// A feed reports its failures itself, once and in plain words. The rest is for debugging.
-	ctx := klog.NewContext(context.Background(), funcr.New(func(_, line string) { log.Debug(line) }, funcr.Options{}))
 	for kind := range kinds.All() {
 		if _, running := s.feeds[kind]; !running {
-			s.feeds[kind] = startFeed(ctx, s.index, s.clients[kind])
+			s.feeds[kind] = s.startFeed(kind)
 		}
 	}
+}
+
+func (s *Source) startFeed(kind index.Kind) feed {
+	resource := resources[kind]
+	resource.Labels = s.selectors.For(kind).String()
+	options := kubewatch.Options{Resource: resource, StartFromCache: true, StreamLists: true}
+
+	ctx, stop := context.WithCancel(kubeclient.Quiet(context.Background(), log))
+	reflector := kubewatch.New(s.client, options, &store{index: s.index, kind: kind, stopped: ctx.Done()}, newReporter(resource))
+	go reflector.Run(ctx)
+	return feed{reflector, stop}
 }
 
 // Stop ends all watches. The index keeps its data, for queries that are still under way.
@@ -87,7 +102,7 @@ func (s *Source) OutOfReach(kinds index.Kinds) (longest time.Duration) {
 
 	for kind := range kinds.All() {
 		if feed, running := s.feeds[kind]; running {
-			longest = max(longest, feed.health.downFor())
+			longest = max(longest, feed.DownFor())
 		}
 	}
 	return longest

@@ -7,7 +7,6 @@ import (
 	"strings"
 	"sync"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	clog "github.com/coredns/coredns/plugin/pkg/log"
@@ -16,6 +15,7 @@ import (
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/slim"
+	"github.com/fleetdns/fleetdns/plugin/internal/kubewatch"
 )
 
 // The end-to-end tests use a real API server. These script one, for what that cannot be
@@ -39,11 +39,7 @@ type script struct {
 	calls  chan call
 }
 
-func newScript(t *testing.T, limits Limits, kinds ...index.Kind) *script {
-	return newTimedScript(t, usualTiming, limits, kinds...)
-}
-
-func newTimedScript(t *testing.T, timing timing, limits Limits, kinds ...index.Kind) *script {
+func newScript(t *testing.T, limits kubewatch.Limits, kinds ...index.Kind) *script {
 	s := &script{T: t, calls: make(chan call)}
 	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		w.Header().Set("Content-Type", "application/json")
@@ -62,9 +58,6 @@ func newTimedScript(t *testing.T, timing timing, limits Limits, kinds ...index.K
 	var err error
 	if s.source, err = New(index.New(), &rest.Config{Host: server.URL}, limits, slim.Selectors{}); err != nil {
 		t.Fatal(err)
-	}
-	for _, client := range s.source.clients {
-		client.timing = timing
 	}
 	s.source.Follow(index.KindsOf(kinds...))
 	t.Cleanup(s.source.Stop)
@@ -138,7 +131,7 @@ func (s *script) await(want string) {
 }
 
 func TestStreamedListThenPagedRelist(t *testing.T) {
-	s := newScript(t, Limits{}, index.Services)
+	s := newScript(t, kubewatch.Limits{}, index.Services)
 
 	watch := s.next(streamedList)
 	watch.event("ADDED", service("a"))
@@ -170,7 +163,7 @@ func TestStreamedListThenPagedRelist(t *testing.T) {
 }
 
 func TestFailedListIsNotPublished(t *testing.T) {
-	s := newScript(t, Limits{}, index.Services)
+	s := newScript(t, kubewatch.Limits{}, index.Services)
 	s.next(streamedList).refuse(http.StatusUnprocessableEntity)
 	s.next("limit=250").page("more", service("a"))
 	s.next("continue=more").refuse(http.StatusInternalServerError)
@@ -182,7 +175,7 @@ func TestFailedListIsNotPublished(t *testing.T) {
 }
 
 func TestKindsComeAndGoAlone(t *testing.T) {
-	s := newScript(t, Limits{MaxInflight: 1}, index.Services)
+	s := newScript(t, kubewatch.Limits{MaxInflight: 1}, index.Services)
 	services := s.next(streamedList)
 	services.event("ADDED", service("a"))
 	services.event("BOOKMARK", endOfList)
@@ -199,20 +192,4 @@ func TestKindsComeAndGoAlone(t *testing.T) {
 	s.source.Follow(index.KindsOf(index.Pods))
 	<-services.Context().Done()
 	s.await("unsynced")
-}
-
-func TestGateBoundsRequestsInFlight(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		g, start := newGate(Limits{MaxInflight: 2}), time.Now()
-		var requests sync.WaitGroup
-		for range 6 {
-			requests.Go(func() {
-				_ = g.inFlight(t.Context(), func() error { time.Sleep(time.Second); return nil })
-			})
-		}
-		requests.Wait()
-		if took := time.Since(start); took != 3*time.Second {
-			t.Errorf("six requests of a second, two at a time, took %s of virtual time", took)
-		}
-	})
 }

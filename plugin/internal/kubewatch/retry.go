@@ -1,6 +1,7 @@
-package apiwatch
+package kubewatch
 
 import (
+	"context"
 	"errors"
 	"net/http"
 	"time"
@@ -35,7 +36,7 @@ type attempt struct {
 	watched time.Duration
 }
 
-// backoff spaces a feed's attempts.
+// backoff spaces a Reflector's attempts.
 type backoff struct {
 	// quick and slow grow apart, so that an outage does not lengthen the wait for the list after it.
 	quick, slow time.Duration
@@ -59,6 +60,15 @@ func (b *backoff) after(a attempt) time.Duration {
 	*delay = min(2*max(*delay, firstRetry), limit)
 	b.refusedFor += *delay
 	return *delay
+}
+
+// sleep fails if ctx ends.
+func sleep(ctx context.Context, d time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(d):
+	}
+	return ctx.Err()
 }
 
 // isUnreachable reports whether no working API server saw the request. A proxy may say so in its place.

@@ -1,4 +1,4 @@
-package apiwatch
+package kubewatch
 
 import (
 	"context"
@@ -9,27 +9,9 @@ import (
 	"time"
 )
 
-// timing says how long the API server may be silent. Tests shorten it.
-type timing struct {
-	// connect is how long a request may wait for a connection. The kernel's own retries
-	// grow so far apart that a server's return would go unseen for a quarter of a minute.
-	connect time.Duration
-	// respond is how long a watch may take to open, and a streamed list to go on.
-	respond time.Duration
-	// term is the least time for which a watch is asked to last. A quiet watch and a stalled
-	// one look the same, until the API server ends the first on time.
-	term time.Duration
-	// probation is the term after a stall, when it is not yet known whether watches work again.
-	probation time.Duration
-	// grace is how long a watch may be silent after its term.
-	grace time.Duration
-}
-
-var usualTiming = timing{
-	connect: 5 * time.Second,
-	respond: 20 * time.Second, // over the 15 s for which a busy server may queue a request
-	term:    15 * time.Second, probation: 3 * time.Second, grace: 5 * time.Second,
-}
+// connectTimeout is how long a request may wait for a connection. The kernel's own retries
+// grow so far apart that a server's return would go unseen for a quarter of a minute.
+const connectTimeout = 5 * time.Second
 
 var (
 	errNoConnection = errors.New("timed out while connecting")
@@ -47,10 +29,10 @@ type watchdog struct {
 }
 
 // newWatchdog returns one whose ctx is for the request. Call release when that is over.
-func newWatchdog(ctx context.Context, connect, respond time.Duration) *watchdog {
+func newWatchdog(ctx context.Context, respond time.Duration) *watchdog {
 	d := new(watchdog)
 	d.ctx, d.cancel = context.WithCancelCause(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn: func(string) { d.expect(nil, connect, errNoConnection) },
+		GetConn: func(string) { d.expect(nil, connectTimeout, errNoConnection) },
 		GotConn: func(info httptrace.GotConnInfo) { d.expect(info.Conn, respond, errNoResponse) },
 	}))
 	return d

@@ -1,4 +1,4 @@
-package apiwatch
+package kubewatch
 
 import (
 	"cmp"
@@ -19,27 +19,27 @@ type Limits struct {
 // slices would take longer than the default startup_timeout.
 const defaultQPS = 50
 
-// gate applies the limits to all of a Source's requests together.
-type gate struct {
+// limiter applies the limits to all of a Client's requests together.
+type limiter struct {
 	rate  flowcontrol.RateLimiter
 	slots chan struct{} // nil if there is no limit
 }
 
-func newGate(limits Limits) *gate {
-	g := &gate{rate: flowcontrol.NewTokenBucketRateLimiter(cmp.Or(limits.QPS, defaultQPS), cmp.Or(limits.Burst, rest.DefaultBurst))}
+func newLimiter(limits Limits) *limiter {
+	l := &limiter{rate: flowcontrol.NewTokenBucketRateLimiter(cmp.Or(limits.QPS, defaultQPS), cmp.Or(limits.Burst, rest.DefaultBurst))}
 	if limits.MaxInflight > 0 {
-		g.slots = make(chan struct{}, limits.MaxInflight)
+		l.slots = make(chan struct{}, limits.MaxInflight)
 	}
-	return g
+	return l
 }
 
 // inFlight runs request in one of the slots. A watch holds its slot only until it is
 // established, or fewer slots than kinds would leave some kinds unwatched for good.
-func (g *gate) inFlight(ctx context.Context, request func() error) error {
-	if g.slots != nil {
+func (l *limiter) inFlight(ctx context.Context, request func() error) error {
+	if l.slots != nil {
 		select {
-		case g.slots <- struct{}{}:
-			defer func() { <-g.slots }()
+		case l.slots <- struct{}{}:
+			defer func() { <-l.slots }()
 		case <-ctx.Done():
 			return ctx.Err()
 		}
