@@ -5,18 +5,18 @@ import (
 	"strings"
 
 	"github.com/coredns/coredns/plugin"
-	"github.com/coredns/coredns/plugin/pkg/upstream"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
+	"github.com/fleetdns/fleetdns/plugin/internal/cname"
 	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
 // handler is a stanza's place in one plugin chain.
 type handler struct {
 	*stanza
-	next plugin.Handler
+	block cname.Block
 }
 
 // Name implements plugin.Handler.
@@ -26,7 +26,7 @@ func (*handler) Name() string { return pluginName }
 func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
 	target, found := h.find(r)
 	if !found {
-		return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
+		return plugin.NextOrFailure(pluginName, h.block.Next, ctx, w, r)
 	}
 	q := r.Question[0]
 	header := dns.RR_Header{Name: q.Name, Rrtype: q.Qtype, Class: dns.ClassINET, Ttl: uint32(h.cfg.TTL)}
@@ -43,10 +43,13 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	}
 	if target.Alias != "" {
 		header.Rrtype = dns.TypeCNAME
-		m.Answer = append([]dns.RR{&dns.CNAME{Hdr: header, Target: target.Alias + "."}}, follow(ctx, request.Request{W: w, Req: r}, target.Alias+".")...)
+		m.Answer = []dns.RR{&dns.CNAME{Hdr: header, Target: target.Alias + "."}}
 	}
-	if len(m.Answer) == 0 {
+	switch {
+	case len(m.Answer) == 0:
 		m.Ns = []dns.RR{h.soa(q.Name)}
+	case target.Alias != "" && q.Qtype != dns.TypeCNAME:
+		h.block.Follow(ctx, request.Request{W: w, Req: r}, m, zones.Lower(q.Name), target.Alias+".")
 	}
 	_ = w.WriteMsg(m) // the client is gone, and nothing more can be sent
 	return dns.RcodeSuccess, nil
@@ -74,23 +77,4 @@ func (h *handler) soa(name string) dns.RR {
 		Hdr: dns.RR_Header{Name: zone, Rrtype: dns.TypeSOA, Class: dns.ClassINET, Ttl: ttl},
 		Ns:  zone, Mbox: "hostmaster." + h.cfg.Base + ".", Serial: 1, Refresh: 3600, Retry: 300, Expire: 2419200, Minttl: ttl,
 	}
-}
-
-type followingKey struct{}
-
-// follow returns what the whole server answers for a CNAME's target. If that fails, the CNAME
-// still stands. A chain that comes back here, such as through an ExternalName, ends here.
-func follow(ctx context.Context, state request.Request, target string) (records []dns.RR) {
-	if state.QType() == dns.TypeCNAME || ctx.Value(followingKey{}) != nil {
-		return nil
-	}
-	found, err := upstream.New().Lookup(context.WithValue(ctx, followingKey{}, true), state, target, state.QType())
-	if err != nil || found == nil {
-		return nil
-	}
-	for _, rr := range found.Answer {
-		// Plugins such as file hand out the records that they store.
-		records = append(records, dns.Copy(rr))
-	}
-	return records
 }

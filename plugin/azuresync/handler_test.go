@@ -7,11 +7,13 @@ import (
 	"github.com/coredns/coredns/plugin/pkg/dnstest"
 	"github.com/coredns/coredns/plugin/test"
 	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/cname"
 )
 
 func TestAnswers(t *testing.T) {
 	const passedOn = dns.RcodeNotZone
-	h := &handler{stanza: &stanza{cfg: mustParse(t, "serve only|ttl 60", nil)}, next: test.NextHandler(passedOn, nil)}
+	h := &handler{stanza: &stanza{cfg: mustParse(t, "serve only|ttl 60", nil)}, block: cname.Block{Zone: ".", Next: test.NextHandler(passedOn, nil)}}
 	addrs := []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("2001:db8::1")}
 	h.served.Store(&servedNames{"api.a.k8s.example.com.": {Addrs: addrs}, "api.b.k8s.example.com.": {Alias: "lb.example.net"}})
 	alias := []dns.RR{test.CNAME("api.b.k8s.example.com. 60 IN CNAME lb.example.net.")}
@@ -25,8 +27,6 @@ func TestAnswers(t *testing.T) {
 			test.SOA("a.k8s.example.com. 60 IN SOA a.k8s.example.com. hostmaster.k8s.example.com. 1 3600 300 2419200 60"),
 		}},
 		{Qname: "api.b.k8s.example.com.", Qtype: dns.TypeCNAME, Answer: alias},
-		// There is no server here to look the target up.
-		{Qname: "api.b.k8s.example.com.", Qtype: dns.TypeA, Answer: alias},
 		{Qname: "api.a.k8s.example.com.", Qtype: dns.TypeTXT, Rcode: passedOn},
 		{Qname: "api.c.k8s.example.com.", Qtype: dns.TypeA, Rcode: passedOn},
 	} {
@@ -38,5 +38,12 @@ func TestAnswers(t *testing.T) {
 		if err != nil || rcode != c.Rcode {
 			t.Errorf("%s %s: rcode %d, %v", c.Qname, dns.Type(c.Qtype), rcode, err)
 		}
+	}
+
+	// There is no server here to look the target up.
+	recorder := dnstest.NewRecorder(&test.ResponseWriter{})
+	_, _ = h.ServeDNS(t.Context(), recorder, new(dns.Msg).SetQuestion("api.b.k8s.example.com.", dns.TypeA))
+	if err := test.SortAndCheck(recorder.Msg, test.Case{Rcode: dns.RcodeServerFailure}); err != nil {
+		t.Errorf("an alias whose target fails: %v", err)
 	}
 }

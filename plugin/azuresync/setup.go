@@ -9,6 +9,7 @@ import (
 	"github.com/coredns/coredns/plugin"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 
+	"github.com/fleetdns/fleetdns/plugin/internal/cname"
 	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 )
@@ -39,7 +40,10 @@ func setup(c *caddy.Controller) error {
 		}
 		lifecycle.Run(c, s.start)
 		if cfg.serve {
-			dnsserver.GetConfig(c).AddPlugin(func(next plugin.Handler) plugin.Handler { return &handler{stanza: s, next: next} })
+			server := dnsserver.GetConfig(c)
+			server.AddPlugin(func(next plugin.Handler) plugin.Handler {
+				return &handler{stanza: s, block: cname.Block{Zone: server.Zone, Next: next}}
+			})
 		}
 	}
 	return nil

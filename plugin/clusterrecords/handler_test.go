@@ -147,19 +147,19 @@ func TestNameServers(t *testing.T) {
 }
 
 func TestExternalName(t *testing.T) {
-	const inside = "inside.shop@ 5 CNAME web.shop@"
+	const inside, denied = "inside.shop@ 5 CNAME web.shop@", "SOA of cluster.local."
 	newTestServer(t, allZones, fixture).check(t, table{
 		"inside.shop@ A":     {inside, "web.shop@ 5 A 10.96.0.20"},
 		"inside.shop@ SRV":   {inside, "web.shop@ 5 SRV 0 50 80 web.shop@"},
 		"inside.shop@ CNAME": {inside},
-		"inside.shop@ MX":    {inside},
-		"inside.shop@ SOA":   {inside},
+		"inside.shop@ MX":    {inside, denied},
+		"inside.shop@ SOA":   {inside, denied},
 		"inside.shop@ ANY":   {inside},
 		"x.inside.shop@ A":   nxdomain,
 		"outside.shop@ A":    {"outside.shop@ 5 CNAME example.org.", "example.org. 300 A 192.0.2.1"},
 		"outside.shop@ AAAA": {"outside.shop@ 5 CNAME example.org."},
-		"dangling.shop@ A":   {"dangling.shop@ 5 CNAME gone.shop@"},
-		"failing.shop@ A":    {"failing.shop@ 5 CNAME servfail.test."},
+		"dangling.shop@ A":   {"dangling.shop@ 5 CNAME gone.shop@", denied},
+		"failing.shop@ A":    servfail,
 		"SELF.shop@ A":       {"SELF.shop@ 5 CNAME self.shop@"},
 		"ping.shop@ A":       {"ping.shop@ 5 CNAME pong.shop@", "pong.shop@ 5 CNAME ping.shop@"},
 		"address.shop@ A":    nxdomain,

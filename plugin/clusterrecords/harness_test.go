@@ -38,7 +38,7 @@ func newTestServer(t testing.TB, zones string, options ...string) testServer {
 	if err != nil {
 		t.Fatal(err)
 	}
-	s.cfg.answers.OwnAddrs, s.hostSearch = nil, nil
+	s.cfg.answers.OwnAddrs, s.hostSearch, s.audience.server.Zone = nil, nil, "."
 	return serverFor(t, s)
 }
 
@@ -101,14 +101,22 @@ func outcome(m *dns.Msg) []string {
 		return []string{"NXDOMAIN"}
 	case denial:
 		return []string{"NODATA"}
-	case m.Rcode != dns.RcodeSuccess || len(m.Ns) > 0:
+	case m.Rcode != dns.RcodeSuccess || len(m.Ns) > 0 && !endsInDenial(m):
 		return []string{"malformed", m.String()}
 	}
 	lines := texts(m.Answer)
+	for _, soa := range m.Ns {
+		lines = append(lines, "SOA of "+soa.Header().Name)
+	}
 	for _, glue := range texts(m.Extra) {
 		lines = append(lines, "+"+glue)
 	}
 	return lines
+}
+
+// endsInDenial reports whether a reply is CNAMEs, and the SOA with which their target was denied.
+func endsInDenial(m *dns.Msg) bool {
+	return len(m.Answer) > 0 && m.Answer[len(m.Answer)-1].Header().Rrtype == dns.TypeCNAME && len(m.Ns) == 1 && m.Ns[0].Header().Rrtype == dns.TypeSOA
 }
 
 func texts(records []dns.RR) (lines []string) {

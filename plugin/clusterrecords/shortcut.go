@@ -7,11 +7,11 @@ import (
 
 	"github.com/coredns/coredns/plugin/metadata"
 	"github.com/coredns/coredns/plugin/metrics"
-	"github.com/coredns/coredns/plugin/pkg/upstream"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
+	"github.com/fleetdns/fleetdns/plugin/internal/cname"
 )
 
 const (
@@ -38,7 +38,7 @@ func (h *handler) shortcut(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	to, found := view.FindShortcut(name, &r.Question[0])
 	// A lookup of our own is no search step, and could go round in circles. Where misses fall
 	// through, another plugin may have this step's name or the next one's.
-	if !found || ctx.Value(trailKey{}) != nil || to.Outside && h.fallsThrough(name) {
+	if !found || cname.IsLookup(ctx) || to.Outside && h.fallsThrough(name) {
 		return nil
 	}
 
@@ -53,21 +53,15 @@ func (h *handler) shortcut(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 		return nil
 	}
 
-	m := view.ShortcutReply(r, to.Target, h.copyOf(got.Answer))
-	m.Truncated = got.Truncated
-	for _, rr := range got.Ns {
-		// It tells caches that the target has no such records (RFC 2308, section 2.2).
-		if rr.Header().Rrtype == dns.TypeSOA {
-			m.Ns = append(m.Ns, dns.Copy(rr))
-		}
-	}
+	m := view.ShortcutReply(r, to.Target)
+	cname.Append(m, got)
+	h.dropOwnSignatures(m)
 	return m
 }
 
 func lookUpInside(ctx context.Context, state request.Request, target string) (got *dns.Msg, outcome string) {
-	ctx = context.WithValue(ctx, trailKey{}, &trail{hops: new(atomic.Int32)})
-	got, err := upstream.New().Lookup(ctx, state, target, state.QType())
-	if err != nil || got == nil || got.Rcode != dns.RcodeSuccess {
+	got = cname.LookUp(ctx, state, target)
+	if got == nil || got.Rcode != dns.RcodeSuccess {
 		return nil, shortcutFailed
 	}
 	return got, shortcutAnswered

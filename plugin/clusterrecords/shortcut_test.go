@@ -158,7 +158,7 @@ func TestAliasToASearchStepIsNotExpanded(t *testing.T) {
 	const step = "loop.shop.svc.cluster.local.shop.svc.cluster.local"
 	loop := writeFile(t, "loop.yaml", "{kind: Service, metadata: {name: loop, namespace: shop}, spec: {type: ExternalName, externalName: "+step+"}}")
 	newShortcutServer(t, allZones, "search_shortcut", "manifests "+loop).check(t, table{
-		"loop.shop@shop@ A": {"loop.shop@shop@ 5 CNAME loop.shop@", "loop.shop@ 5 CNAME loop.shop@shop@"},
+		"loop.shop@shop@ A": {"loop.shop@shop@ 5 CNAME loop.shop@", "loop.shop@ 5 CNAME loop.shop@shop@", "SOA of cluster.local."},
 	})
 }
 

@@ -16,7 +16,8 @@ const (
 	sameDenial       = "same denial"
 	byTypeOrCase     = "existence does not depend on type or case"
 	emptyNonTerminal = "a name with records below it exists"
-	externalName     = "an ExternalName always gives its CNAME"
+	externalName     = "an ExternalName gives its CNAME for every type, and its target's SOA"
+	failedTarget     = "an ExternalName whose target fails gives SERVFAIL"
 	hiddenPointer    = "no PTR to what is hidden or has no Service"
 	fqdnSlice        = "an FQDN slice gives nothing"
 	truncation       = "truncated differently"
@@ -29,6 +30,8 @@ type expectation struct {
 	kind string
 	// targets are those of its CNAME or PTR records.
 	targets []string
+	// targetFails is set for an ExternalName that leads to a name for which the upstream gives SERVFAIL.
+	targetFails bool
 }
 
 func (c *comparison) expectationFor(name string, exists, hasRecordsBelow bool) expectation {
@@ -44,13 +47,25 @@ func (c *comparison) expectationFor(name string, exists, hasRecordsBelow bool) e
 		exists = exists || len(pointers) > 0
 	} else if exists {
 		if alias := c.stockTargets(name, dns.TypeCNAME); len(alias) > 0 {
-			return expectation{exists: true, kind: externalName, targets: alias}
+			return expectation{exists: true, kind: externalName, targets: alias, targetFails: c.leadsToFailure(name)}
 		}
 	}
 	if hasRecordsBelow && !exists {
 		return expectation{exists: true, kind: emptyNonTerminal}
 	}
 	return expectation{exists: exists, kind: byTypeOrCase}
+}
+
+// leadsToFailure follows the CNAMEs from a name, and reports whether the upstream fails the last.
+func (c *comparison) leadsToFailure(name string) bool {
+	for range 10 {
+		alias := c.stockTargets(name, dns.TypeCNAME)
+		if len(alias) == 0 {
+			return c.askStock(name, dns.TypeA).Rcode == dns.RcodeServerFailure
+		}
+		name = alias[0]
+	}
+	return false
 }
 
 func (c *comparison) stockTargets(name string, qtype uint16) []string {
@@ -71,13 +86,20 @@ func (c *comparison) isHidden(target string) bool {
 
 // judge returns what a question came out as, and whether our reply is right for that.
 func (c *comparison) judge(want expectation, query, ours, stock *dns.Msg) (kind string, ok bool) {
+	if qtype := query.Question[0].Qtype; want.targetFails && qtype != dns.TypeCNAME && qtype != dns.TypeANY {
+		return failedTarget, ours.Rcode == dns.RcodeServerFailure && len(ours.Answer) == 0
+	}
 	same := summary(ours) == summary(stock)
 	if exists := ours.Authoritative && ours.Rcode == dns.RcodeSuccess; exists != want.exists {
 		return want.kind, false
 	}
 	switch {
 	case want.kind == externalName && len(stock.Answer) == 0:
-		return externalName, len(ours.Answer) > 0 && len(ours.Ns) == 0 && coredns.Short(&dns.Msg{Answer: ours.Answer[:1]})[0] == want.targets[0]
+		return externalName, len(ours.Answer) > 0 && coredns.Short(&dns.Msg{Answer: ours.Answer[:1]})[0] == want.targets[0] && (len(ours.Ns) == 0 || endsInDenial(ours))
+	case want.kind == externalName && endsInDenial(ours):
+		bare := ours.Copy()
+		bare.Ns = nil
+		return externalName, summary(bare) == summary(stock)
 	case want.kind == hiddenPointer && want.exists && query.Question[0].Qtype == dns.TypePTR:
 		return hiddenPointer, slices.Equal(coredns.Short(ours), want.targets)
 	case stock.Truncated:
@@ -95,6 +117,12 @@ func (c *comparison) judge(want expectation, query, ours, stock *dns.Msg) (kind 
 		explained = want.kind == hiddenPointer || want.kind == fqdnSlice
 	}
 	return want.kind, explained && len(ours.Answer) == 0 && len(ours.Ns) == 1 && ours.Ns[0].Header().Rrtype == dns.TypeSOA
+}
+
+// endsInDenial reports whether a reply is CNAMEs, and the SOA with which their target was denied.
+func endsInDenial(m *dns.Msg) bool {
+	onlyAliases := !slices.ContainsFunc(m.Answer, func(rr dns.RR) bool { return rr.Header().Rrtype != dns.TypeCNAME })
+	return onlyAliases && len(m.Ns) == 1 && m.Ns[0].Header().Rrtype == dns.TypeSOA
 }
 
 // summary is a reply's rcode, flags, records and TTLs. Order and serials differ between any two servers.

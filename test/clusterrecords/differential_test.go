@@ -70,7 +70,7 @@ func TestSameAnswersAsStock(t *testing.T) {
 	}
 
 	t.Log(tally)
-	for _, kind := range []string{sameRecords, sameDenial, byTypeOrCase, emptyNonTerminal, externalName, hiddenPointer, fqdnSlice, truncation} {
+	for _, kind := range []string{sameRecords, sameDenial, byTypeOrCase, emptyNonTerminal, externalName, failedTarget, hiddenPointer, fqdnSlice, truncation} {
 		if tally[kind] == 0 {
 			t.Errorf("no question came out as %q", kind)
 		}

@@ -85,11 +85,10 @@ func (v View) mayMeanAnother(name *Name, secondStep string) bool {
 	return belowService || inNamespace || v.SearchSuffixes.Contains(secondStep)
 }
 
-// ShortcutReply returns the response to req: a CNAME to target, and then the records.
-func (v View) ShortcutReply(req *dns.Msg, target string, records []dns.RR) *dns.Msg {
+// ShortcutReply returns the response to req, which so far holds a CNAME to target.
+func (v View) ShortcutReply(req *dns.Msg, target string) *dns.Msg {
 	m := new(dns.Msg).SetReply(req)
 	m.Authoritative, m.Compress = true, true
-	m.Answer = append(make([]dns.RR, 0, 1+len(records)), &dns.CNAME{Hdr: header(req.Question[0].Name, dns.TypeCNAME, v.TTL), Target: target})
-	m.Answer = append(m.Answer, records...)
+	m.Answer = []dns.RR{&dns.CNAME{Hdr: header(req.Question[0].Name, dns.TypeCNAME, v.TTL), Target: target}}
 	return m
 }

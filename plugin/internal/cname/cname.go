@@ -1,0 +1,98 @@
+// Package cname completes a CNAME with what the whole server answers for its target,
+// so that stub zones, hosts and cache apply to that.
+package cname
+
+import (
+	"context"
+	"sync/atomic"
+
+	"github.com/coredns/coredns/plugin"
+	"github.com/coredns/coredns/plugin/pkg/upstream"
+	"github.com/coredns/coredns/request"
+	"github.com/miekg/dns"
+)
+
+// maxHops is how many targets one client query may have looked up.
+const maxHops = 10
+
+// trail is the names that led to the present lookup. It travels in the context,
+// so it covers every server block and plugin that the chain passes through.
+type trail struct {
+	name   string
+	before *trail
+	// hops is shared by the whole query, since plugins such as dns64 and autopath can make a chain branch.
+	hops *atomic.Int32
+}
+
+type trailKey struct{}
+
+func (t *trail) includes(name string) bool {
+	return t != nil && (t.name == name || t.before.includes(name))
+}
+
+// IsLookup reports whether a query comes from Follow or LookUp, and not from a client.
+func IsLookup(ctx context.Context) bool { return ctx.Value(trailKey{}) != nil }
+
+// LookUp returns the whole server's reply for a target, or nil. It starts a chain of its own.
+func LookUp(ctx context.Context, state request.Request, target string) *dns.Msg {
+	return lookUp(ctx, state, target, &trail{hops: new(atomic.Int32)})
+}
+
+func lookUp(ctx context.Context, state request.Request, target string, here *trail) *dns.Msg {
+	// This fails only outside a server, where there is no reply either.
+	found, _ := upstream.New().Lookup(context.WithValue(ctx, trailKey{}, here), state, target, state.QType())
+	return found
+}
+
+// Block is where a plugin stands in the Corefile.
+type Block struct {
+	// Zone is that of its server block, and Next the plugin after it, if any.
+	Zone string
+	Next plugin.Handler
+}
+
+// isNotServed reports whether an rcode is the one that CoreDNS itself gives when nothing takes the target.
+func (b Block) isNotServed(target string, rcode int) bool {
+	if !dns.IsSubDomain(b.Zone, target) {
+		return rcode == dns.RcodeRefused
+	}
+	return b.Next == nil && rcode == dns.RcodeServerFailure
+}
+
+// Follow completes m, which holds the CNAME from name to target. Both names are in lower case.
+//
+// If the target fails, m becomes SERVFAIL: a client would take a bare CNAME to mean that there is no address,
+// and not try again. The CNAME stands alone if this server does not serve the target, so that a resolver can
+// go on elsewhere, and at the end of a chain that loops or is too long.
+func (b Block) Follow(ctx context.Context, state request.Request, m *dns.Msg, name, target string) {
+	here := &trail{name: name, hops: new(atomic.Int32)}
+	if before, found := ctx.Value(trailKey{}).(*trail); found {
+		here.before, here.hops = before, before.hops
+	}
+	if here.includes(target) || here.hops.Add(1) > maxHops {
+		return
+	}
+
+	switch found := lookUp(ctx, state, target, here); {
+	case found != nil && (found.Rcode == dns.RcodeSuccess || found.Rcode == dns.RcodeNameError):
+		Append(m, found)
+	case found != nil && b.isNotServed(target, found.Rcode):
+	default:
+		m.Rcode, m.Authoritative = dns.RcodeServerFailure, false
+		m.Answer, m.Ns = nil, nil
+	}
+}
+
+// Append adds the reply for a CNAME's target to m. It copies the records, since plugins such as file hand out those that they store.
+func Append(m, found *dns.Msg) {
+	m.Truncated = found.Truncated
+	for _, rr := range found.Answer {
+		m.Answer = append(m.Answer, dns.Copy(rr))
+	}
+	for _, rr := range found.Ns {
+		// It tells caches for how long the target has no such records (RFC 2308, section 2.2).
+		if rr.Header().Rrtype == dns.TypeSOA {
+			m.Ns = append(m.Ns, dns.Copy(rr))
+		}
+	}
+}
