@@ -2,6 +2,8 @@ package clusterrecords
 
 import (
 	"encoding/json"
+	"fmt"
+	"strings"
 	"testing"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -30,6 +32,34 @@ func TestManifestEditsAreFollowed(t *testing.T) {
 	dns.WriteFile("data/cluster/web.yaml", service("10.96.0.2"))
 	dns.Await(web, "10.96.0.2")
 	dns.AwaitMetric(e2e.Zero, broken)
+}
+
+// TestLongYAMLListFitsKubeadmsLimit counts on the server's refusing a file that does not fit Go's memory limit.
+func TestLongYAMLListFitsKubeadmsLimit(t *testing.T) {
+	t.Parallel()
+	const item = `- apiVersion: v1
+  kind: Service
+  metadata:
+    name: s%d
+  spec:
+    clusterIP: 10.96.%d.%d
+    ports:
+    - name: http
+      port: 80
+`
+	list := []byte("apiVersion: v1\nitems:\n")
+	for i := 0; len(list) < 8600<<10; i++ {
+		list = fmt.Appendf(list, item, i, i/256, i%256)
+	}
+	dns := coredns.New(t)
+	dns.Env = append(dns.Env, "GOMEMLIMIT=136MiB") // what the binary sets in a container of 170Mi
+	dns.WriteFile("cluster/all.yaml", string(list)+"kind: List\n")
+	dns.Start(e2e.Binary, e2e.ServerBlock(e2e.ClusterRecords(e2e.UsualZones, "manifests cluster")))
+	dns.Expect("s50000.default.svc.cluster.local A", "10.96.195.80")
+
+	dns.WriteFile("cluster/wide.yaml", "kind: Service\nkeys: {"+strings.Repeat("a,", 2<<20)+"}")
+	dns.AwaitLog("cluster/wide.yaml: there is not enough memory to read this file within Go's limit of 136 MiB", 1)
+	dns.Expect("s1.default.svc.cluster.local A", "10.96.0.1")
 }
 
 // dumpCluster returns all objects as "kubectl get ... -A" prints them: one List, as JSON and as YAML.

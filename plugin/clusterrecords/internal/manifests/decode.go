@@ -1,11 +1,12 @@
 package manifests
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
-	"fmt"
 	"reflect"
+	"sort"
 	"strings"
 
 	core "k8s.io/api/core/v1"
@@ -15,25 +16,23 @@ import (
 	kubejson "sigs.k8s.io/json"
 )
 
+// elementCost covers the largest element of a list, such as an endpoint, in a growing slice.
+const elementCost = 400
+
 // decode fills object, and gives it the defaults that an API server would.
-func (p *parser) decode(d document, kind string, object meta.Object) error {
-	var unknown []error
-	text, err := d.json()
-	if err == nil {
-		unknown, err = unmarshal(text, object)
-	}
-	var (
-		located  *lineError
-		mismatch *json.UnmarshalTypeError
-	)
-	switch {
-	case errors.As(err, &located):
+func (p *parser) decode(d *document, kind string, object meta.Object) error {
+	if err := p.faultIn(d); err != nil {
 		return err
-	case errors.As(err, &mismatch):
-		field := jsonDocument{raw: text}.fieldBefore(int(mismatch.Offset))
-		return &lineError{d.line(field), fmt.Sprintf("%s: %s must be %s, not %s", kind, field, describe(mismatch.Type), mismatch.Value)}
-	case err != nil:
-		return &lineError{d.line(""), fmt.Sprintf("%s: %v", kind, err)}
+	}
+	if err := p.memory.spend(escapeCost*len(d.raw) + elementCost*bytes.Count(d.raw, []byte(","))); err != nil {
+		return errorAt(d.line, "%w", err)
+	}
+	unknown, err := unmarshal(d.raw, object)
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		field := d.fieldAt(d.offset + int(mismatch.Offset) - 1)
+		return errorAt(d.lineOf(field), "%s: %s must be %s, not %s", kind, field, describe(mismatch.Type), mismatch.Value)
+	} else if err != nil {
+		return errorAt(d.line, "%s: %w", kind, err)
 	}
 
 	for _, stray := range unknown {
@@ -51,10 +50,19 @@ func (p *parser) decode(d document, kind string, object meta.Object) error {
 		object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{core.LabelMetadataName: namespace}))
 	}
 	if object.GetName() == "" && object.GetGenerateName() == "" {
-		return &lineError{d.line("metadata"), kind + " has no metadata.name"}
+		return errorAt(d.lineOf("metadata"), "%s has no metadata.name", kind)
 	}
 	if len(validation.IsDNS1123Label(namespace)) > 0 {
-		return &lineError{d.line(namespaceField), fmt.Sprintf("%s: %s %q is not a valid name for a namespace", kind, namespaceField, namespace)}
+		return errorAt(d.lineOf(namespaceField), "%s: %s %q is not a valid name for a namespace", kind, namespaceField, namespace)
+	}
+	return nil
+}
+
+// faultIn returns the first fault that the YAML of a document had.
+func (p *parser) faultIn(d *document) error {
+	i := sort.Search(len(p.faults), func(i int) bool { return p.faults[i].offset >= d.offset })
+	if i < len(p.faults) && d.holds(p.faults[i].offset) {
+		return p.faults[i].err
 	}
 	return nil
 }

@@ -2,62 +2,77 @@ package manifests
 
 import (
 	"bytes"
+	"errors"
+	"fmt"
+	"regexp"
+	"slices"
+	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
 )
 
-// document is a mapping or a list in a file, which knows where its parts stand.
-type document interface {
-	// text returns the string at a key of a mapping, or "".
-	text(key string) string
-	isSequence() bool
-	// items returns the elements of a list, or of a mapping's "items".
-	items() (items []document, isList bool)
-	// json returns the whole as JSON.
-	json() ([]byte, error)
-	// line returns the line of a field such as "spec.ports.0", or of the nearest part that exists.
-	line(field string) int
-}
+// errNoManifest is for what else a repository holds: a chart's values, a CI pipeline, a package.json.
+var errNoManifest = errors.New("the file holds no Kubernetes object")
 
-// lineError is a fault at a line of the file being read. Line 0 means that none is known.
-type lineError struct {
-	line   int
-	reason string
-}
+// typeField tells a manifest with a syntax error from a file in another dialect, such as JSON with comments.
+var typeField = regexp.MustCompile(`\b(kind|apiVersion)["']?\s*:`)
 
-func (e *lineError) Error() string { return e.reason }
-
-// eachDocument visits the top-level documents of a YAML or JSON file.
-func eachDocument(text []byte, visit func(document) error) error {
-	// Windows PowerShell redirects to UTF-16, and Notepad may add a byte order mark.
-	text, _, err := transform.Bytes(unicode.BOMOverride(transform.Nop), text)
-	if err != nil {
-		return err
+// read returns the top-level documents of a YAML or JSON file.
+func (p *parser) read(text []byte) (documents []*document, err error) {
+	if !utf8.Valid(text) {
+		// Windows PowerShell redirects to UTF-16.
+		if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
+			return nil, err
+		}
+		// Other encodings differ from UTF-8 only outside ASCII, where nothing that DNS reads can be.
+		text = bytes.ToValidUTF8(text, []byte("?"))
 	}
+	text = bytes.TrimPrefix(text, []byte("\ufeff"))
 
-	// Other encodings differ from UTF-8 only outside ASCII, where nothing that DNS reads can be.
-	text = bytes.ToValidUTF8(text, []byte("?"))
+	documents, err = p.readEither(text)
+	switch {
+	case errors.Is(err, errSyntax) && !typeField.Match(text):
+		return nil, fmt.Errorf("%w; %w", err, errNoManifest)
+	case err == nil && slices.ContainsFunc(documents, (*document).hasContent) && !slices.ContainsFunc(documents, (*document).isKubernetes):
+		return nil, errorAt(documents[0].line, "%w", errNoManifest)
+	default:
+		return documents, err
+	}
+}
 
+func (p *parser) readEither(text []byte) ([]*document, error) {
 	// YAML can read nearly all JSON, but not several values in a row or escaped surrogate pairs.
+	var jsonErr error
 	if start := bytes.TrimSpace(text); len(start) > 0 && (start[0] == '{' || start[0] == '[') {
-		documents, jsonErr := splitJSON(text)
-		if jsonErr == nil {
-			return visitAll(documents, visit)
-		}
-		// It may be YAML in flow style. If it is neither, JSON's complaint is the likelier help.
-		if eachYAML(text, func(document) error { return nil }) != nil {
-			return jsonErr
+		var documents []*document
+		if documents, jsonErr = readJSON(text, p.memory); !errors.Is(jsonErr, errSyntax) {
+			return documents, jsonErr
 		}
 	}
-	return eachYAML(text, visit)
+
+	converted, err := yamlToJSON(text, p.memory)
+	switch {
+	case err == nil:
+		p.faults = converted.faults
+		return readJSON(converted.json, p.memory)
+	case jsonErr != nil && (errors.Is(err, errSyntax) || errors.Is(err, errNoMemory)):
+		// It is not YAML in flow style either, so JSON's complaint is the likelier help.
+		return nil, jsonErr
+	default:
+		return nil, err
+	}
 }
 
-func visitAll(documents []document, visit func(document) error) error {
-	for _, d := range documents {
-		if err := visit(d); err != nil {
-			return err
-		}
-	}
-	return nil
+func (d *document) isArray() bool { return d.startsWith("[") }
+
+// hasContent is false for an array that holds nothing, or only such arrays.
+func (d *document) hasContent() bool {
+	return !d.isArray() || slices.ContainsFunc(d.items, (*document).hasContent)
+}
+
+// isKubernetes is also true for an object that lacks its kind, and for a List that was cut short before it.
+func (d *document) isKubernetes() bool {
+	looksLikeOne := d.apiVersion != "" && (d.hasMetadata || d.hasItems)
+	return d.kind != "" || looksLikeOne || slices.ContainsFunc(d.items, (*document).isKubernetes)
 }

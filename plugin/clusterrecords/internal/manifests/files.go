@@ -4,14 +4,9 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"maps"
 	"os"
-	"slices"
+	"time"
 
-	core "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/labels"
-
-	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/slim"
 )
 
@@ -23,6 +18,10 @@ type fileSet struct {
 	files map[string]*file
 	// unreadable holds the error of each of paths that could not be scanned last time.
 	unreadable map[string]string
+
+	memory memoryGuard
+	// skipped are the files that this load or refresh has found to be no manifests.
+	skipped shortList
 }
 
 type file struct {
@@ -31,7 +30,10 @@ type file struct {
 	// seen is the file at the last scan, and read is the version last read. Nil means absent.
 	seen, read fs.FileInfo
 	entries    []entry
-	broken     bool
+	// fault is why the file is broken, or "".
+	fault string
+	// retryAt is when to read the same version again. It is zero if that could not help.
+	retryAt time.Time
 }
 
 func newFileSet(paths []string, selectors slim.Selectors) *fileSet {
@@ -40,6 +42,7 @@ func newFileSet(paths []string, selectors slim.Selectors) *fileSet {
 
 // load reads every file for the first time.
 func (s *fileSet) load() error {
+	defer s.logSkipped()
 	for origin, path := range s.paths {
 		files, err := scan(path)
 		if err != nil {
@@ -49,10 +52,10 @@ func (s *fileSet) load() error {
 			log.Warningf("%s has no .yaml, .yml or .json file", path)
 		}
 		for _, f := range files {
-			if f.info.Size() == 0 {
+			if f.info.Size() == 0 && f.info.Mode().IsRegular() {
 				log.Warningf("%s is empty", f.path)
 			}
-			entries, err := s.readFile(f.path)
+			entries, err := s.readFile(f, f.path != path)
 			if err != nil {
 				return err
 			}
@@ -62,20 +65,31 @@ func (s *fileSet) load() error {
 	return nil
 }
 
-func (s *fileSet) readFile(path string) ([]entry, error) {
-	text, err := os.ReadFile(path)
-	if err != nil {
-		return nil, err
+// readFile returns the objects of a file. With maySkip, one that is no manifest has none, and is no error.
+func (s *fileSet) readFile(f found, maySkip bool) (entries []entry, err error) {
+	var warnings []string
+	text, err := readText(f, &s.memory)
+	if err == nil {
+		entries, warnings, err = parse(f.path, text, s.selectors, &s.memory)
 	}
-	entries, warnings, err := parse(path, text, s.selectors)
-	for _, warning := range warnings {
-		log.Warning(warning)
+	logWarnings(warnings)
+	if err != nil && maySkip {
+		if reason := whySkipped(f.path, err); reason != "" {
+			s.skipped.add(func() string { return "Skipping " + reason })
+			return nil, nil
+		}
 	}
 	return entries, err
 }
 
+func (s *fileSet) logSkipped() {
+	logWarnings(s.skipped.lines("Skipping those, ", " files that are no manifests"))
+	s.skipped = shortList{}
+}
+
 // refresh takes in what has changed, and reports whether the objects may have.
 func (s *fileSet) refresh() (changed bool) {
+	defer s.logSkipped()
 	present := s.rescan()
 	for path, f := range s.files {
 		if _, failed := s.unreadable[s.paths[f.origin]]; failed {
@@ -90,7 +104,7 @@ func (s *fileSet) refresh() (changed bool) {
 		case f.seen == nil:
 			delete(s.files, path)
 			changed = true
-		case !sameVersion(f.seen, f.read):
+		case !sameVersion(f.seen, f.read), f.retryIsDue():
 			changed = s.reread(path, f) || changed
 		}
 	}
@@ -122,71 +136,44 @@ func (s *fileSet) rescan() map[string]fs.FileInfo {
 
 var errEmptied = errors.New("the file is empty; to drop its objects, delete it or leave a comment in it")
 
+// memoryRetryInterval is long because such an attempt fills the heap. One that cannot open its file costs nothing.
+const memoryRetryInterval = time.Minute
+
+func (f *file) retryIsDue() bool { return !f.retryAt.IsZero() && !time.Now().Before(f.retryAt) }
+
 func (s *fileSet) reread(path string, f *file) (ok bool) {
-	entries, err := s.readFile(path)
+	// A file that is named in the Corefile, or whose objects are served, is meant to be a manifest.
+	entries, err := s.readFile(found{path, f.seen}, path != s.paths[f.origin] && len(f.entries) == 0)
 	if now, statErr := os.Stat(path); statErr != nil || !sameVersion(now, f.seen) {
 		return false // it changed under the read, and a later scan will come back to it
 	}
-	if f.seen.Size() == 0 && len(f.entries) > 0 {
+	if err == nil && f.seen.Size() == 0 && len(f.entries) > 0 {
 		// "kubectl get > file" empties the file at once, and leaves it so if it fails.
 		err = fmt.Errorf("%s: %w", path, errEmptied)
 	}
-	f.read, f.broken = f.seen, err != nil
-	if err != nil {
-		log.Errorf("Keeping the last good data of a broken file: %v", err)
-		return false
+	if err == nil {
+		*f = file{origin: f.origin, seen: f.seen, read: f.seen, entries: entries}
+		return true
 	}
-	f.entries = entries
-	return true
+
+	if isNews := err.Error() != f.fault || !sameVersion(f.seen, f.read); isNews {
+		log.Errorf("Keeping the last good data of a broken file: %v", err)
+	}
+	f.read, f.fault, f.retryAt = f.seen, err.Error(), time.Time{}
+	if errors.Is(err, errNoMemory) {
+		f.retryAt = time.Now().Add(memoryRetryInterval)
+	} else if mayPass(err) {
+		f.retryAt = time.Now()
+	}
+	return false
 }
 
 func (s *fileSet) countBroken() int {
 	count := len(s.unreadable)
 	for _, f := range s.files {
-		if f.broken {
+		if f.fault != "" {
 			count++
 		}
 	}
 	return count
-}
-
-// merge returns the objects of all files. As with kubectl apply, the last of a name wins.
-func (s *fileSet) merge() map[index.Kind][]index.Object {
-	type identity struct {
-		kind index.Kind
-		key  index.Key
-	}
-	paths := slices.Sorted(maps.Keys(s.files))
-	slices.SortStableFunc(paths, func(a, b string) int { return s.files[a].origin - s.files[b].origin })
-
-	latest := map[identity]entry{}
-	inUse := map[string]struct{}{}
-	for _, path := range paths {
-		for _, e := range s.files[path].entries {
-			id := identity{e.kind, e.key}
-			if earlier, twice := latest[id]; twice && e.kind != index.Namespaces && e.kind != index.ImportSlices {
-				log.Warningf("%s: %s %s replaces the one at %s", e.place, e.kind, e.key, earlier.place)
-			}
-			latest[id] = e
-			if e.kind != index.Namespaces {
-				inUse[e.key.Namespace] = struct{}{}
-			}
-		}
-	}
-
-	objects := map[index.Kind][]index.Object{}
-	for _, e := range latest {
-		if e.object != nil {
-			objects[e.kind] = append(objects[e.kind], e.object)
-		}
-	}
-	// People seldom write Namespaces down. One that is only used has just the label that all have.
-	for name := range inUse {
-		key := index.Key{Name: name}
-		_, declared := latest[identity{index.Namespaces, key}]
-		if !declared && s.selectors.For(index.Namespaces).Matches(labels.Set{core.LabelMetadataName: name}) {
-			objects[index.Namespaces] = append(objects[index.Namespaces], &index.Namespace{Key: key})
-		}
-	}
-	return objects
 }

@@ -5,132 +5,198 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
-	"iter"
 	"strconv"
 	"strings"
 )
 
-// jsonDocument is a valid JSON value, as a part of its file's text.
-type jsonDocument struct {
-	raw []byte
-	// offset and firstLine are where raw starts in the file.
-	offset, firstLine int
+// span is a JSON value as a part of a text, which tells the line that it stands on.
+type span struct {
+	raw          []byte
+	offset, line int
 }
 
-// jsonReader cuts values out of a text and counts the lines that it passes.
+// document is a value where an object or a list of objects is expected.
+type document struct {
+	span
+	kind, apiVersion string
+	// items are the elements of an array, or of an object's "items".
+	items []*document
+	// hasItems is also true for an empty list.
+	hasItems, hasMetadata bool
+}
+
+// jsonReader has the standard decoder find where values start and end, so that a List is never held twice.
 type jsonReader struct {
 	*json.Decoder
-	whole   jsonDocument
-	counted int // how much of the text has been counted into line
-	line    int
+	whole  span
+	memory *memoryGuard
+	// line is the line at the offset counted.
+	counted, line int
 }
 
-func newJSONReader(whole jsonDocument) *jsonReader {
-	return &jsonReader{Decoder: json.NewDecoder(bytes.NewReader(whole.raw)), whole: whole, line: whole.firstLine}
+func newJSONReader(whole span, memory *memoryGuard) *jsonReader {
+	return &jsonReader{Decoder: json.NewDecoder(memory.reader(whole.raw)), whole: whole, memory: memory, line: whole.line}
 }
 
-func (r *jsonReader) lineAt(offset int) int {
-	offset = max(offset, r.counted)
-	r.line += bytes.Count(r.whole.raw[r.counted:offset], []byte("\n"))
-	r.counted = offset
-	return r.line
-}
-
-func (r *jsonReader) next() (jsonDocument, error) {
-	var raw json.RawMessage
-	if err := r.Decode(&raw); err != nil {
-		return jsonDocument{}, err
-	}
-	start := int(r.InputOffset()) - len(raw)
-	return jsonDocument{raw: r.whole.raw[start:][:len(raw)], offset: r.whole.offset + start, firstLine: r.lineAt(start)}, nil
-}
-
-func splitJSON(text []byte) ([]document, error) {
-	var documents []document
-	for r := newJSONReader(jsonDocument{raw: text, firstLine: 1}); ; {
-		d, err := r.next()
-		var syntax *json.SyntaxError
-		switch {
-		case errors.Is(err, io.EOF):
-			return documents, nil
-		case errors.As(err, &syntax):
-			return nil, &lineError{r.lineAt(int(syntax.Offset) - 1), "invalid JSON: " + err.Error()}
-		case err != nil:
-			return nil, &lineError{r.lineAt(len(bytes.TrimRight(text, " \t\r\n"))), "invalid JSON: the file ends inside a value"}
+// readJSON returns the values of a text, which may have several in a row.
+func readJSON(text []byte, memory *memoryGuard) (documents []*document, err error) {
+	text = bytes.TrimRight(text, " \t\r\n")
+	r := newJSONReader(span{raw: text, line: 1}, memory)
+	for int(r.InputOffset()) < len(text) {
+		rest := r.rest()
+		d, err := r.document(0)
+		if errors.Is(err, errNoMemory) {
+			return nil, err
+		} else if err != nil {
+			return nil, rest.syntaxError(err)
 		}
 		documents = append(documents, d)
 	}
+	return documents, nil
 }
 
-// children yields the fields of an object by key, or the elements of an array by position.
-func (d jsonDocument) children() iter.Seq2[string, jsonDocument] {
-	return func(yield func(string, jsonDocument) bool) {
-		r := newJSONReader(d)
-		// The text is known to be valid, so an error can only mean that there are no children.
-		_, _ = r.Token()
-		for i := 0; r.More(); i++ {
-			step := strconv.Itoa(i)
-			if !d.isSequence() {
-				key, _ := r.Token()
-				step, _ = key.(string)
+// syntaxError finds the line of an error. A decoder that is read by tokens does not know it, but Unmarshal does.
+func (s span) syntaxError(err error) error {
+	text := s.raw
+	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = errors.New("the file ends inside a value")
+	} else if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(struct{}))); ok {
+		text, err = text[:max(syntax.Offset-1, 0)], syntax
+	}
+	return errorAt(s.line+countLines(text), "%w JSON: %v", errSyntax, err)
+}
+
+func countLines(text []byte) int { return bytes.Count(text, []byte("\n")) }
+
+// rest returns the text from the start of the next value.
+func (r *jsonReader) rest() span {
+	raw := bytes.TrimLeft(r.whole.raw[r.InputOffset():], " \t\r\n,:")
+	start := len(r.whole.raw) - len(raw)
+	r.line += countLines(r.whole.raw[r.counted:start])
+	r.counted = start
+	return span{raw, r.whole.offset + start, r.line}
+}
+
+// since cuts what rest returned down to what has been read from it.
+func (r *jsonReader) since(rest span) span {
+	rest.raw = r.whole.raw[rest.offset-r.whole.offset : r.InputOffset()]
+	return rest
+}
+
+// skipped takes any value and keeps nothing.
+type skipped struct{}
+
+func (*skipped) UnmarshalJSON([]byte) error { return nil }
+
+func (r *jsonReader) value() (span, error) {
+	rest := r.rest()
+	if err := r.Decode(new(skipped)); err != nil {
+		return span{}, err
+	}
+	return r.since(rest), nil
+}
+
+// each calls read at every key of the next object, or position of the next array. It must read the value.
+func (r *jsonReader) each(read func(step string) error) error {
+	opening, err := r.Token()
+	for i := 0; err == nil && r.More(); i++ {
+		step := strconv.Itoa(i)
+		if opening == json.Delim('{') {
+			var key json.Token
+			if key, err = r.Token(); err != nil {
+				break
 			}
-			if value, err := r.next(); err != nil || !yield(step, value) {
-				return
-			}
+			step, _ = key.(string)
 		}
+		err = read(step)
 	}
+	if err == nil {
+		_, err = r.Token()
+	}
+	return err
 }
 
-func (d jsonDocument) child(step string) (jsonDocument, bool) {
-	for name, value := range d.children() {
-		if name == step {
-			return value, true
-		}
+// documentCost is about the size of a document.
+const documentCost = 128
+
+func (r *jsonReader) document(depth int) (d *document, err error) {
+	if err := r.memory.spend(documentCost); err != nil {
+		return nil, err
 	}
-	return jsonDocument{}, false
+	d = new(document)
+	rest := r.rest()
+	switch {
+	case rest.startsWith("{"):
+		err = r.each(func(key string) error { return r.field(d, key, depth) })
+	case rest.startsWith("[") && depth < maxListDepth:
+		err = r.items(d, depth)
+	default:
+		_, err = r.value()
+	}
+	if err == nil {
+		d.span = r.since(rest)
+	}
+	return d, err
 }
 
-func (d jsonDocument) text(key string) (text string) {
-	if value, found := d.child(key); !found || json.Unmarshal(value.raw, &text) != nil {
-		return ""
-	}
-	return text
+func (r *jsonReader) items(d *document, depth int) error {
+	d.hasItems = true
+	return r.each(func(string) error {
+		item, err := r.document(depth + 1)
+		d.items = append(d.items, item)
+		return err
+	})
 }
 
-func (d jsonDocument) isSequence() bool { return d.raw[0] == '[' }
-
-func (d jsonDocument) items() (items []document, isList bool) {
-	list := d
-	if !d.isSequence() {
-		if list, isList = d.child("items"); !isList || !list.isSequence() {
-			return nil, string(list.raw) == "null"
-		}
+// field notes what tells a document's kind. Of two equal keys, the first counts.
+func (r *jsonReader) field(d *document, key string, depth int) error {
+	switch next := r.rest(); {
+	case key == "kind" && d.kind == "" && next.startsWith(`"`):
+		return r.Decode(&d.kind)
+	case key == "apiVersion" && d.apiVersion == "" && next.startsWith(`"`):
+		return r.Decode(&d.apiVersion)
+	case key == "items" && !d.hasItems && next.startsWith("[") && depth < maxListDepth:
+		return r.items(d, depth)
+	case key == "items" && next.startsWith("null"):
+		d.hasItems = true
+	case key == "metadata":
+		d.hasMetadata = true
 	}
-	for _, item := range list.children() {
-		items = append(items, item)
-	}
-	return items, true
+	_, err := r.value()
+	return err
 }
 
-func (d jsonDocument) json() ([]byte, error) { return d.raw, nil }
+func (s span) startsWith(prefix string) bool { return bytes.HasPrefix(s.raw, []byte(prefix)) }
 
-func (d jsonDocument) line(field string) int {
-	step, rest, _ := strings.Cut(field, ".")
-	if field != "" {
-		if value, found := d.child(step); found {
-			return value.line(rest)
+func (s span) holds(offset int) bool { return s.offset <= offset && offset < s.offset+len(s.raw) }
+
+// child returns the first field or element that matches, with its key or position.
+func (s span) child(matches func(step string, value span) bool) (step string, value span, found bool) {
+	r := newJSONReader(s, new(memoryGuard))
+	// The text is valid, so an error only means that it has no children.
+	_ = r.each(func(key string) error {
+		next, err := r.value()
+		if err == nil && !found && matches(key, next) {
+			step, value, found = key, next, true
 		}
-	}
-	return d.firstLine
+		return err
+	})
+	return step, value, found
 }
 
-// fieldBefore returns the innermost field that holds the byte before offset.
-// The decoder's own errors give a path too, but without the positions in lists.
-func (d jsonDocument) fieldBefore(offset int) string {
-	for step, value := range d.children() {
-		if value.offset < offset && offset <= value.offset+len(value.raw) {
-			return strings.TrimSuffix(step+"."+value.fieldBefore(offset), ".")
-		}
+// lineOf returns the line of a field such as "spec.ports.0", or of the nearest part that exists.
+func (s span) lineOf(field string) int {
+	first, rest, _ := strings.Cut(field, ".")
+	if _, value, found := s.child(func(step string, _ span) bool { return step == first }); found && field != "" {
+		return value.lineOf(rest)
+	}
+	return s.line
+}
+
+// fieldAt returns the innermost field at an offset. The decoder's errors give a path too, but without the positions in lists.
+func (s span) fieldAt(offset int) string {
+	if step, value, found := s.child(func(_ string, value span) bool { return value.holds(offset) }); found {
+		return strings.TrimSuffix(step+"."+value.fieldAt(offset), ".")
 	}
 	return ""
 }

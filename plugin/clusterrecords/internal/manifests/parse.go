@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	core "k8s.io/api/core/v1"
@@ -28,16 +29,19 @@ type entry struct {
 	object index.Object
 }
 
-type place struct {
-	path string
-	line int
-}
-
-func (p place) String() string {
-	if p.line == 0 {
-		return p.path
+// indexCost is about how many bytes it takes to put the entry into the index.
+func (e entry) indexCost() int {
+	const perObject, perAddress = 300, 80
+	switch object := e.object.(type) {
+	case *index.Slice:
+		return perObject + perAddress*object.All().Len()
+	case *index.Service:
+		return perObject + perAddress*(len(object.ClusterIPs)+len(object.External))
+	case *index.Pod:
+		return perObject + perAddress*len(object.Addrs)
+	default:
+		return perObject
 	}
-	return fmt.Sprintf("%s:%d", p.path, p.line)
 }
 
 // apiKinds are the kinds that are read. The group tells a Service from, say, Knative's.
@@ -54,14 +58,16 @@ var apiKinds = map[string]struct {
 }
 
 // parse returns the objects in a file's text. An error names the file and the line.
-func parse(path string, text []byte, selectors slim.Selectors) (entries []entry, warnings []string, err error) {
-	p := parser{path: path, selectors: selectors}
-	err = eachDocument(text, func(d document) error { return p.document(d, "", 0) })
-	if err == nil {
-		return p.entries, p.warnings, nil
+func parse(path string, text []byte, selectors slim.Selectors, memory *memoryGuard) (entries []entry, warnings []string, err error) {
+	p := parser{path: path, selectors: selectors, memory: memory}
+	reserved := memory.reserved
+	if err = p.file(text); err == nil {
+		// The entries are kept for as long as the file is served, so they should have no spare capacity.
+		return slices.Clone(p.entries), p.warnings.lines(path+": ", " warnings"), nil
 	}
+	memory.reserved = reserved
 	at := place{path: path}
-	if fault := new(lineError); errors.As(err, &fault) {
+	if fault, ok := errors.AsType[*lineError](err); ok {
 		at.line = fault.line
 	}
 	return nil, nil, fmt.Errorf("%s: %w", at, err)
@@ -70,30 +76,61 @@ func parse(path string, text []byte, selectors slim.Selectors) (entries []entry,
 type parser struct {
 	path      string
 	selectors slim.Selectors
-	entries   []entry
-	warnings  []string
+	memory    *memoryGuard
+	faults    []valueFault
+
+	entries  []entry
+	warnings shortList
 }
 
+func (p *parser) file(text []byte) (err error) {
+	// A bug that one file brings out, here or in a decoder, must not stop the answers from the others.
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = errorAt(0, "the file could not be read, which is a bug: %v", cause)
+		}
+	}()
+	documents, err := p.read(text)
+	if err != nil {
+		return err
+	}
+	return p.documents(documents, "", 0)
+}
+
+func (p *parser) documents(documents []*document, impliedKind string, depth int) error {
+	for i, d := range documents {
+		documents[i] = nil // so that a long List shrinks as its objects grow
+		if err := p.document(d, impliedKind, depth); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// maxListDepth lets one list hold others, as "jq --slurp" makes of several dumps.
+const maxListDepth = 2
+
 // document reads an object or a list. The items of a ServiceList and the like have an implied kind.
-func (p *parser) document(d document, impliedKind string, depth int) error {
-	kind := cmp.Or(d.text("kind"), impliedKind)
-	if itemKind, isList := strings.CutSuffix(kind, "List"); isList || d.isSequence() {
-		if _, ours := apiKinds[itemKind]; itemKind != "" && !ours {
+func (p *parser) document(d *document, impliedKind string, depth int) error {
+	kind := cmp.Or(d.kind, impliedKind)
+	if err := p.memory.spend(escapeCost * (len(kind) + len(d.apiVersion))); err != nil {
+		return errorAt(d.line, "%w", err)
+	}
+	if itemKind, isList := strings.CutSuffix(kind, "List"); isList || d.isArray() {
+		switch _, ours := apiKinds[itemKind]; {
+		case itemKind != "" && !ours:
 			return nil
+		case depth >= maxListDepth:
+			return errorAt(d.line, "lists are nested too deeply")
+		case !d.hasItems:
+			return errorAt(d.lineOf("items"), "%s has no list of items", kind)
+		default:
+			return p.documents(d.items, itemKind, depth+1)
 		}
-		// One list may hold others. Beyond that, a YAML alias could make a list hold itself.
-		if depth > 1 {
-			return &lineError{d.line(""), "lists are nested too deeply"}
-		}
-		items, ok := d.items()
-		if !ok {
-			return &lineError{d.line("items"), kind + " has no list of items"}
-		}
-		return visitAll(items, func(item document) error { return p.document(item, itemKind, depth+1) })
 	}
 	if kind == "" {
 		// kubectl prints a list's kind last, so this is also how a file that was cut short looks.
-		return &lineError{d.line(""), "this is not a Kubernetes object, or is cut short: it has no kind"}
+		return errorAt(d.line, "this is not a Kubernetes object, or is cut short: it has no kind")
 	}
 
 	if ours, err := p.isOurs(d, kind); !ours {
@@ -116,17 +153,17 @@ func (p *parser) document(d document, impliedKind string, depth int) error {
 }
 
 // isOurs reports whether a document is of a kind that is read. A near miss is an error, not another kind.
-func (p *parser) isOurs(d document, kind string) (bool, error) {
-	version := d.text("apiVersion")
+func (p *parser) isOurs(d *document, kind string) (bool, error) {
+	version := d.apiVersion
 	group, _, grouped := strings.Cut(version, "/")
 	for name, known := range apiKinds {
 		switch {
 		case !strings.EqualFold(name, kind):
 		case grouped && group != known.group && strings.Contains(group, "."): // someone else's kind
 		case name != kind:
-			return false, &lineError{d.line("kind"), fmt.Sprintf("kind %q must be written %q", kind, name)}
+			return false, errorAt(d.lineOf("kind"), "kind %q must be written %q", kind, name)
 		case grouped && group != known.group:
-			return false, &lineError{d.line("apiVersion"), fmt.Sprintf("%s: apiVersion %q has the wrong group", kind, version)}
+			return false, errorAt(d.lineOf("apiVersion"), "%s: apiVersion %q has the wrong group", kind, version)
 		default:
 			return true, nil
 		}
@@ -147,17 +184,14 @@ var builtIn = func() *runtime.Scheme {
 	return scheme
 }()
 
-// maxWarnings keeps a dump with the same oddity in every object from flooding the log.
-const maxWarnings = 10
-
-func (p *parser) warn(d document, field, format string, args ...any) {
-	if len(p.warnings) < maxWarnings {
-		p.warnings = append(p.warnings, fmt.Sprintf("%s: %s", place{p.path, d.line(field)}, fmt.Sprintf(format, args...)))
-	}
+func (p *parser) warn(d *document, field, format string, args ...any) {
+	p.warnings.add(func() string {
+		return fmt.Sprintf("%s: %s", place{p.path, d.lineOf(field)}, fmt.Sprintf(format, args...))
+	})
 }
 
-func (p *parser) add(d document, apiKind string, kind index.Kind, object meta.Object) error {
-	at := place{p.path, d.line("")}
+func (p *parser) add(d *document, apiKind string, kind index.Kind, object meta.Object) error {
+	at := place{p.path, d.line}
 	if object.GetName() == "" {
 		object.SetName(object.GetGenerateName() + at.String())
 	}
@@ -168,11 +202,12 @@ func (p *parser) add(d document, apiKind string, kind index.Kind, object meta.Ob
 		e.object, flaws = slim.Object(kind, object)
 		for _, flaw := range flaws {
 			if !flaw.Tolerable {
-				return &lineError{d.line(flaw.Field), fmt.Sprintf("%s %s: %s", apiKind, e.key, flaw)}
+				return errorAt(d.lineOf(flaw.Field), "%s %s: %s", apiKind, e.key, flaw)
 			}
 			p.warn(d, flaw.Field, "%s %s: %s", apiKind, e.key, flaw)
 		}
 	}
 	p.entries = append(p.entries, e)
+	p.memory.reserved += e.indexCost()
 	return nil
 }

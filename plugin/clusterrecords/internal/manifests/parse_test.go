@@ -5,14 +5,11 @@ import (
 	"strings"
 	"testing"
 
-	clog "github.com/coredns/coredns/plugin/pkg/log"
 	"golang.org/x/text/encoding/unicode"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/slim"
 )
-
-func init() { clog.Discard() }
 
 const (
 	webYAML = `apiVersion: v1
@@ -32,6 +29,10 @@ spec:
 }`
 )
 
+func parseText(text string) ([]entry, []string, error) {
+	return parse("f", []byte(text), slim.Selectors{}, new(memoryGuard))
+}
+
 func indent(text string) string { return strings.ReplaceAll(text, "\n", "\n  ") }
 
 func utf16(text string, order unicode.Endianness) string {
@@ -41,33 +42,36 @@ func utf16(text string, order unicode.Endianness) string {
 
 // spellings are all the same one Service.
 var spellings = map[string]string{
-	"plain":          webYAML,
-	"CRLF and BOM":   "\ufeff" + strings.ReplaceAll(webYAML, "\n", "\r\n"),
-	"PowerShell":     utf16(webYAML, unicode.LittleEndian),
-	"UTF-16 JSON":    utf16(webJSON, unicode.BigEndian),
-	"separators":     "# top\n---\n---\n# nothing\n--- # web\n" + webYAML + "...\n---\n",
-	"kubectl list":   "apiVersion: v1\nitems:\n- " + indent(webYAML) + "\nkind: List\n",
-	"bare sequence":  "- " + indent(webYAML),
-	"empty lists":    "kind: List\nitems: []\n---\nkind: List\nitems:\n---\n" + webYAML,
-	"typed list":     `{"kind": "ServiceList", "items": [` + strings.Replace(webJSON, `"apiVersion": "v1", "kind": "Service",`, "", 1) + "]}",
-	"Latin-1":        "# caf\xe9\n" + webYAML,
-	"boolean words":  strings.Replace(webYAML, "name: web", "name: web\n  labels: {ready: no}", 1) + "  publishNotReadyAddresses: Yes\n",
-	"JSON":           webJSON,
-	"JSON list":      `{"items": [` + webJSON + `], "kind": "List"}`,
-	"JSON array":     "[" + webJSON + "]",
-	"JSON stream":    `{"kind": "ConfigMap"}` + "\n" + webJSON,
-	"flow style":     "{kind: Service, metadata: {name: web}, spec: {clusterIP: 10.96.0.20, ports: [{port: 80}]}}",
-	"leading zeros":  strings.Replace(webYAML, "10.96.0.20", "10.096.0.020", 1),
-	"numeric key":    strings.Replace(webYAML, "name: web", "name: web\n  annotations: {80: http}", 1),
-	"unknown fields": webYAML + "  fromTheFuture: {a: 1}\n",
-	"anchors":        "x: &base {kind: Service, spec: {clusterIP: 10.96.0.20, ports: [{port: 80}]}}\n<<: *base\nmetadata: {name: web}\n",
+	"plain":                 webYAML,
+	"CRLF and BOM":          "\ufeff" + strings.ReplaceAll(webYAML, "\n", "\r\n"),
+	"PowerShell":            utf16(webYAML, unicode.LittleEndian),
+	"UTF-16 JSON":           utf16(webJSON, unicode.BigEndian),
+	"separators":            "# top\n---\n---\n# nothing\n--- # web\n" + webYAML + "...\n---\n",
+	"kubectl list":          "apiVersion: v1\nitems:\n- " + indent(webYAML) + "\nkind: List\n",
+	"bare sequence":         "- " + indent(webYAML),
+	"empty lists":           "kind: List\nitems: []\n---\nkind: List\nitems:\n---\n" + webYAML,
+	"typed list":            `{"kind": "ServiceList", "items": [` + strings.Replace(webJSON, `"apiVersion": "v1", "kind": "Service",`, "", 1) + "]}",
+	"Latin-1":               "# caf\xe9\n" + webYAML,
+	"boolean words":         strings.Replace(webYAML, "name: web", "name: web\n  labels: {ready: no}", 1) + "  publishNotReadyAddresses: Yes\n",
+	"JSON":                  webJSON,
+	"JSON list":             `{"items": [` + webJSON + `], "kind": "List"}`,
+	"JSON array":            "[" + webJSON + "]",
+	"JSON stream":           `{"kind": "ConfigMap"}` + "\n" + webJSON,
+	"flow style":            "{kind: Service, metadata: {name: web}, spec: {clusterIP: 10.96.0.20, ports: [{port: 80}]}}",
+	"leading zeros":         strings.Replace(webYAML, "10.96.0.20", "10.096.0.020", 1),
+	"numeric key":           strings.Replace(webYAML, "name: web", "name: web\n  annotations: {80: http}", 1),
+	"unknown fields":        webYAML + "  fromTheFuture: {a: 1}\n",
+	"anchors":               "x: &base {kind: Service, spec: {clusterIP: 10.96.0.20, ports: [{port: 80}]}}\n<<: *base\nmetadata: {name: web}\n",
+	"merge order":           "x: [&a {kind: Service}, &b {kind: Pod, metadata: {name: other}}]\n<<: [*a, *b]\n" + webYAML[strings.Index(webYAML, "metadata"):],
+	"aliased item":          "x: &web\n  " + indent(webYAML) + "\nkind: List\nitems: [*web]\n",
+	"faults in other kinds": "kind: Deployment\na: .nan\na: 2\nimage: {{ .Values.image }}\nb: !Ref c\n---\n" + webYAML,
 	"other kinds": webYAML + "---\nkind: Deployment\nspec: {replicas: many}\n---\nkind: AllowList\n" +
 		"---\napiVersion: serving.knative.dev/v1\nkind: Service\nmetadata: {name: fn}\n",
 }
 
 func TestSpellings(t *testing.T) {
 	for name, text := range spellings {
-		entries, _, err := parse("f", []byte(text), slim.Selectors{})
+		entries, _, err := parseText(text)
 		if err != nil || len(entries) != 1 {
 			t.Errorf("%s: got %v, %v", name, entries, err)
 			continue
@@ -98,7 +102,7 @@ func TestFaultsAreLocated(t *testing.T) {
 		slice + "- addresses:\n  - 10.0.0.2\n  - db\n":                   `f:9: EndpointSlice default/s: endpoints.1.addresses.1 "db" is not an IP address`,
 		slice + "  hostname: db.0\n":                                     `f:7: EndpointSlice default/s: endpoints.0.hostname "db.0" must be`,
 		"apiVersion: v1\nitems:\n- " + indent(webYAML):                   "f:1: this is not a Kubernetes object, or is cut short",
-		"NAME   TYPE        CLUSTER-IP\nweb    ClusterIP   None":         "f:1: this is not a Kubernetes object",
+		"NAME   TYPE        CLUSTER-IP\nweb    ClusterIP   None":         "f:1: the file holds no Kubernetes object",
 		webYAML + "---\n" + webYAML + " type: x\n":                       "f:20: invalid YAML: did not find expected key",
 		webYAML + "  type: *none\n":                                      "f:10: invalid YAML: unknown anchor",
 		"\n```yaml\n" + webYAML:                                          "f:2: invalid YAML: ",
@@ -106,6 +110,10 @@ func TestFaultsAreLocated(t *testing.T) {
 		edit(webYAML, "v1", "core/v1"):                                   `f:1: Service: apiVersion "core/v1" has the wrong group`,
 		edit(webYAML, "port: 80", "name: http"):                          `f:8: Service default/web: spec.ports.0.port "" must be set`,
 		webYAML + "  clusterIPs: [10.96.0.21]\n":                         `f:6: Service default/web: spec.clusterIP "10.96.0.20" must equal the first`,
+		webYAML + "  a: .inf\n":                                          "f:10: invalid YAML: Kubernetes has no value .inf",
+		webYAML + "  <<: 1\n":                                            "f:10: invalid YAML: only a mapping can be merged",
+		edit(webYAML, "web", "{{ .Release.Name }}"):                      "f:4: invalid YAML: a mapping or list is used as a key",
+		webYAML + "---\nreplicas: 1\n":                                   "f:11: this is not a Kubernetes object",
 		"kind: List\nitems: none\n":                                      "f:2: List has no list of items",
 		"\n" + edit(webJSON, "0.20", "0"):                                `f:5: Service default/web: spec.clusterIP "10.96.0" is not`,
 		"[\n{\"kind\": \"Secret\"},\n" + edit(webJSON, "80", "[]") + "]": "f:6: Service: spec.ports.0.port must be a whole number, not array",
@@ -113,7 +121,7 @@ func TestFaultsAreLocated(t *testing.T) {
 		webJSON + "\n" + edit(webJSON, `"spec":`, `"spec"`):              "f:9: invalid JSON: invalid character '{' after object key",
 		strings.TrimSuffix(webJSON, "}"):                                 "f:4: invalid JSON: the file ends inside a value",
 	} {
-		if _, _, err := parse("f", []byte(text), slim.Selectors{}); err == nil || !strings.HasPrefix(err.Error(), want) {
+		if _, _, err := parseText(text); err == nil || !strings.HasPrefix(err.Error(), want) {
 			t.Errorf("%s\n got %v\nwant %s", text, err, want)
 		}
 	}
@@ -129,11 +137,27 @@ func TestLikelyMistakesAreWarnedOf(t *testing.T) {
 		"apiVersion: v1\nkind: ConfigMap\n":                                  "",
 		"apiVersion: v1\nkind: Servcie\n":                                    `f:2: ignoring kind "Servcie", which v1 does not have`,
 		"kind: Endpoints\n":                                                  "f:1: Endpoints are not read; write an EndpointSlice",
-		"kind: Service\nmetadata: {name: web}\n":                             `f:1: Service default/web: spec.clusterIP "" is not set, so the Service has no address`,
+		"kind: Service\nmetadata: {name: web}\n":                             "",
 	} {
-		if _, warnings, err := parse("f", []byte(text), slim.Selectors{}); err != nil || strings.Join(warnings, "\n") != want {
+		if _, warnings, err := parseText(text); err != nil || strings.Join(warnings, "\n") != want {
 			t.Errorf("%s\n got %q, %v\nwant %s", text, warnings, err, want)
 		}
+	}
+}
+
+func TestWarningsAreCounted(t *testing.T) {
+	for count, want := range map[int]string{10: "f:19: Endpoints are not read; write an EndpointSlice", 25: "f: and 15 more warnings"} {
+		_, warnings, err := parseText(strings.Repeat("kind: Endpoints\n---\n", count))
+		if err != nil || len(warnings) != min(count, 11) || warnings[len(warnings)-1] != want {
+			t.Errorf("got %q, %v, want the last to be %s", warnings, err, want)
+		}
+	}
+}
+
+func TestMessagesStayOneShortLine(t *testing.T) {
+	_, _, err := parseText(service(`"a\n[INFO] `+strings.Repeat("x", 1e5)+`"`, "10.0.0.1"))
+	if err == nil || len(err.Error()) > 1000 || strings.Contains(err.Error(), "\n") {
+		t.Errorf("got %.2000v", err)
 	}
 }
 
@@ -142,7 +166,7 @@ func TestWhatAnAPIServerMayHoldIsNoFault(t *testing.T) {
 		"{type: ExternalName, externalName: 192.0.2.1}",
 		"{type: ExternalName, externalName: " + strings.Repeat("x", 64) + ".example.org}",
 	} {
-		entries, _, err := parse("f", []byte("kind: Service\nmetadata: {name: odd}\nspec: "+spec+"\n---\n"+webYAML), slim.Selectors{})
+		entries, _, err := parseText("kind: Service\nmetadata: {name: odd}\nspec: " + spec + "\n---\n" + webYAML)
 		if err != nil || len(entries) != 2 || entries[0].object.(*index.Service).Alias != "" || entries[1].object == nil {
 			t.Errorf("%s: want no target, and the next Service read, got %v, %v", spec, entries, err)
 		}
@@ -156,9 +180,9 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Add([]byte("&a {kind: List, items: [*a]}"))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		entries, _, err := parse("f.yaml", text, slim.Selectors{})
-		if err != nil && !strings.HasPrefix(err.Error(), "f.yaml:") {
-			t.Fatalf("the error does not name the file: %v", err)
+		entries, _, err := parse("f.yaml", text, slim.Selectors{}, new(memoryGuard))
+		if err != nil && (!strings.HasPrefix(err.Error(), "f.yaml:") || strings.Contains(err.Error(), "which is a bug")) {
+			t.Fatalf("the error does not name the file, or comes from a panic: %v", err)
 		}
 		index.New().Update(func(d *index.Draft) {
 			for _, e := range entries {

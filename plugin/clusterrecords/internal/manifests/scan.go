@@ -55,7 +55,7 @@ func scanFolder(folder string, parents []fs.FileInfo) ([]found, error) {
 				return nil, err
 			}
 			files = append(files, below...)
-		case info.Mode().IsRegular() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
+		case !info.IsDir() && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
 			files = append(files, found{path, info})
 		}
 	}

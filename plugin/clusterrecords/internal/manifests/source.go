@@ -3,6 +3,7 @@ package manifests
 
 import (
 	"context"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -24,6 +25,8 @@ type Source struct {
 	index  *index.Index
 	files  *fileSet
 	broken atomic.Int64
+	// warned is what was last said about the files as a whole. It is not repeated at each edit.
+	warned []string
 
 	stop    context.CancelFunc // nil while edits are not followed
 	stopped sync.WaitGroup
@@ -80,13 +83,22 @@ func (s *Source) poll() {
 }
 
 func (s *Source) publish() {
-	objects := s.files.merge()
+	objects, warnings := s.files.merge()
 	s.index.Update(func(d *index.Draft) {
 		for kind := range index.AllKinds.All() {
 			d.Replace(kind, objects[kind])
 		}
 	})
+	s.files.memory.reserved = 0
+
 	snapshot := s.index.Snapshot()
+	warnings = append(warnings, unserved(snapshot)...)
+	for _, warning := range warnings {
+		if !slices.Contains(s.warned, warning) {
+			log.Warning(warning)
+		}
+	}
+	s.warned = warnings
 	log.Infof("Serving %d Services and %d EndpointSlices from %d manifest file(s)",
 		snapshot.Count(index.Services), snapshot.Count(index.Slices), len(s.files.files))
 }

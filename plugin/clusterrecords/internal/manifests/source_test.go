@@ -2,11 +2,13 @@ package manifests
 
 import (
 	"fmt"
+	stdlog "log"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
 
+	clog "github.com/coredns/coredns/plugin/pkg/log"
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
@@ -16,6 +18,26 @@ import (
 func service(name, addr string) string {
 	return fmt.Sprintf("kind: Service\nmetadata: {name: %s}\nspec: {clusterIP: %s}\n", name, addr)
 }
+
+// logged returns a function that takes the warnings and errors logged since its last call.
+func logged(t *testing.T) func() string {
+	var output strings.Builder
+	before := stdlog.Writer()
+	stdlog.SetOutput(&output)
+	t.Cleanup(func() { stdlog.SetOutput(before) })
+	return func() string {
+		defer output.Reset()
+		var messages []string
+		for line := range strings.Lines(output.String()) {
+			if level, message, _ := strings.Cut(line, " plugin/clusterrecords: "); !strings.HasSuffix(level, "[INFO]") {
+				messages = append(messages, strings.TrimSpace(message))
+			}
+		}
+		return strings.Join(messages, "\n")
+	}
+}
+
+func init() { clog.Discard() }
 
 func must(t *testing.T, err error) {
 	t.Helper()
@@ -58,7 +80,14 @@ func (s *Source) expect(t *testing.T, want string, broken int) {
 func (s *Source) served() string {
 	var services []string
 	for _, entry := range s.index.Snapshot().Local.Services() {
-		services = append(services, fmt.Sprint(entry.Name, "=", entry.ClusterIPs[0]))
+		target := entry.Alias
+		if entry.Headless {
+			target = fmt.Sprint(entry.Ready, "-endpoints")
+		}
+		for _, addr := range entry.ClusterIPs {
+			target += addr.String()
+		}
+		services = append(services, entry.Name+"="+target)
 	}
 	return strings.Join(services, " ")
 }

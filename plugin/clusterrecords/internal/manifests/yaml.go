@@ -1,155 +1,104 @@
 package manifests
 
 import (
-	"bytes"
-	"cmp"
-	"encoding/json"
 	"errors"
-	"fmt"
 	"io"
-	"slices"
 	"strconv"
-	"strings"
 
 	"go.yaml.in/yaml/v4"
 )
 
-func eachYAML(text []byte, visit func(document) error) error {
-	decoder := yaml.NewDecoder(bytes.NewReader(text))
-	for {
-		var root yaml.Node
-		switch err := decoder.Decode(&root); {
-		case errors.Is(err, io.EOF):
+// yamlToJSON returns the documents of a YAML text as JSON values, each value on the line where it was.
+// Apimachinery's converter does not serve: it loses the lines, and needs 35 times the size of a List.
+func yamlToJSON(text []byte, memory *memoryGuard) (*converter, error) {
+	cuts := findCuts(text)
+	c := newConverter(text, cuts, memory)
+	err := c.documents()
+	wrongCut := errors.Is(err, errSyntax) || err == nil && c.cutsDone < len(cuts)
+	if len(cuts) == 0 || !wrongCut {
+		return c, err
+	}
+	c = newConverter(text, nil, memory)
+	if uncutErr := c.documents(); err == nil || !errors.Is(uncutErr, errNoMemory) {
+		err = uncutErr
+	}
+	return c, err
+}
+
+func (c *converter) documents() error {
+	return c.parse(withoutCuts(c.text, c.cuts), func(root *yaml.Node) error {
+		defer clear(c.anchors)
+		if root.Tag == "!!null" { // nothing between two separators
 			return nil
-		case err != nil:
-			return yamlError(err, 0)
-		case len(root.Content) == 0 || root.Content[0].Tag == "!!null": // nothing between two separators
-		default:
-			if err := visit(yamlDocument{root.Content[0]}); err != nil {
-				return err
-			}
 		}
-	}
+		c.json = append(c.json, ' ')
+		return c.value(root, "")
+	})
 }
 
-// yamlError locates one of the library's errors, at line if it has no place of its own.
-func yamlError(err error, line int) error {
-	var fault *yaml.LoadError
-	if !errors.As(err, &fault) {
-		return &lineError{line, "invalid YAML: " + err.Error()}
+// cutElements writes the elements that a node with cutTag stands for.
+func (c *converter) cutElements(node *yaml.Node) error {
+	cuts, number := c.cuts, c.cutsDone
+	if node.Value != strconv.Itoa(number) || number >= len(cuts) {
+		return errorAt(node.Line, "%w YAML: the tag %s is reserved", errSyntax, cutTag)
 	}
-	reason := fault.Message
-	if fault.ContextMsg != "" && fault.ContextMark.Line != fault.Mark.Line {
-		reason += fmt.Sprintf(", %s from line %d", fault.ContextMsg, fault.ContextMark.Line)
-	}
-	return &lineError{cmp.Or(fault.Mark.Line, line), "invalid YAML: " + reason}
-}
+	c.cutsDone++
+	c.cuts, c.linesBefore = nil, node.Line-1
+	defer func() { c.cuts, c.linesBefore = cuts, 0 }()
 
-type yamlDocument struct{ node *yaml.Node }
-
-// child returns the value at a key or position, or nil. It sees through aliases and merge keys.
-func child(node *yaml.Node, step string) *yaml.Node {
-	if node.Kind == yaml.AliasNode {
-		node = node.Alias
-	}
-	if i, err := strconv.Atoi(step); err == nil && node.Kind == yaml.SequenceNode && i < len(node.Content) {
-		return node.Content[i]
-	}
-	if node.Kind != yaml.MappingNode {
-		return nil
-	}
-	for i := 0; i+1 < len(node.Content); i += 2 {
-		if node.Content[i].Value == step {
-			return node.Content[i+1]
+	for i := range len(cuts[number].bounds) - 1 {
+		piece := cuts[number].piece(c.text, i)
+		if err := c.parse(piece, c.elements); err != nil {
+			return err
 		}
-	}
-	var fields map[string]yaml.Node
-	if node.Decode(&fields) == nil {
-		if merged, found := fields[step]; found {
-			return &merged
-		}
+		c.linesBefore += countLines(piece)
 	}
 	return nil
 }
 
-func (d yamlDocument) text(key string) (text string) {
-	if node := child(d.node, key); node == nil || node.Decode(&text) != nil {
-		return ""
-	}
-	return text
-}
-
-func (d yamlDocument) isSequence() bool { return d.node.Kind == yaml.SequenceNode }
-
-func (d yamlDocument) items() ([]document, bool) {
-	list := d.node
-	if !d.isSequence() {
-		list = child(list, "items")
-	}
-	if list == nil || list.Tag == "!!null" {
-		return nil, list != nil
-	}
-	items := make([]document, len(list.Content))
-	for i, node := range list.Content {
-		items[i] = yamlDocument{node}
-	}
-	return items, list.Kind == yaml.SequenceNode
-}
-
-func (d yamlDocument) json() ([]byte, error) {
-	var value any
-	if err := d.node.Decode(&value); err != nil {
-		return nil, yamlError(err, d.node.Line)
-	}
-	return json.Marshal(asKubectlReads(value))
-}
-
-// kubectl reads YAML 1.1, in which these words are booleans. Here they are so only
-// in the fields that are, since elsewhere a namespace may well be called "no".
-var (
-	booleanFields = []string{"ready", "serving", "terminating", "publishNotReadyAddresses", "allocateLoadBalancerNodePorts"}
-	booleanWords  = map[string]bool{"yes": true, "y": true, "on": true, "no": false, "n": false, "off": false}
-)
-
-// asKubectlReads turns keys that are not strings into strings, and boolean words into booleans.
-func asKubectlReads(value any) any {
-	switch value := value.(type) {
-	case map[any]any:
-		fields := make(map[string]any, len(value))
-		for key, field := range value {
-			fields[fmt.Sprint(key)] = asKubectlReads(field)
-		}
-		return fields
-	case map[string]any:
-		for key, field := range value {
-			word, _ := field.(string)
-			if boolean, is := booleanWords[strings.ToLower(word)]; is && slices.Contains(booleanFields, key) {
-				value[key] = boolean
-			} else if key != "labels" && key != "annotations" && key != "selector" || !isStringKeyed(field) {
-				value[key] = asKubectlReads(field)
+// parse visits the root of each document.
+func (c *converter) parse(text []byte, visit func(*yaml.Node) error) error {
+	loader, err := yaml.NewLoader(c.memory.reader(text), yaml.WithV3Defaults(), yaml.WithPlugin(c.anchors))
+	for err == nil {
+		var document yaml.Node
+		if err = loader.Load(&document); err == nil && len(document.Content) > 0 {
+			if err := visit(document.Content[0]); err != nil {
+				return err
 			}
 		}
-	case []any:
-		for i, element := range value {
-			value[i] = asKubectlReads(element)
-		}
 	}
-	return value
+
+	fault, located := errors.AsType[*yaml.LoadError](err)
+	switch {
+	case errors.Is(err, io.EOF):
+		return nil
+	case !located:
+		return err
+	case errors.Is(err, errNoMemory):
+		return fault.Unwrap()
+	case fault.ContextMsg != "" && fault.ContextMark.Line != fault.Mark.Line:
+		return errorAt(c.linesBefore+fault.Mark.Line, "%w YAML: %s, %s from line %d",
+			errSyntax, fault.Message, fault.ContextMsg, c.linesBefore+fault.ContextMark.Line)
+	default:
+		return errorAt(c.linesBefore+fault.Mark.Line, "%w YAML: %s", errSyntax, fault.Message)
+	}
 }
 
-func isStringKeyed(value any) bool {
-	_, is := value.(map[string]any)
-	return is
+// anchors is a plugin of the library that lets an alias in one piece find its anchor in another.
+type anchors map[string]*yaml.Node
+
+func (a anchors) NewAliasDataContext(yaml.AliasDataServices) (yaml.AliasDataContext, error) {
+	return a, nil
 }
 
-func (d yamlDocument) line(field string) int {
-	node := d.node
-	for step := range strings.FieldsFuncSeq(field, func(r rune) bool { return r == '.' }) {
-		next := child(node, step)
-		if next == nil {
-			break
-		}
-		node = next
-	}
-	return node.Line
+func (anchors) BeginDocument() error { return nil }
+func (anchors) EndDocument() error   { return nil }
+
+func (a anchors) DefineAnchor(name string, node *yaml.Node) error {
+	a[name] = node
+	return nil
+}
+
+func (a anchors) ResolveAlias(name string) (*yaml.Node, bool, error) {
+	return a[name], a[name] != nil, nil
 }

@@ -33,9 +33,6 @@ func (c *converter) service(service *core.Service) index.Object {
 		if spec.ClusterIP != "" && len(spec.ClusterIPs) > 0 && spec.ClusterIP != spec.ClusterIPs[0] {
 			c.invalid("spec.clusterIP", spec.ClusterIP, "must equal the first of spec.clusterIPs")
 		}
-		if spec.ClusterIP == "" && len(spec.ClusterIPs) == 0 {
-			c.unusable("spec.clusterIP", "", "is not set, so the Service has no address")
-		}
 	default:
 		c.invalid("spec.type", string(spec.Type), "must be ClusterIP, NodePort, LoadBalancer or ExternalName")
 		return nil

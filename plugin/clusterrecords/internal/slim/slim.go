@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"net/netip"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -87,9 +86,11 @@ func (c *converter) addrs(field string, list []string, single string) []netip.Ad
 		list = []string{single}
 	}
 	addrs := make([]netip.Addr, 0, len(list))
+	seen := map[netip.Addr]bool{}
 	for i, text := range list {
 		switch addr, ok := parseAddr(text); {
-		case ok && !slices.Contains(addrs, addr):
+		case ok && !seen[addr]:
+			seen[addr] = true
 			addrs = append(addrs, addr)
 		case ok:
 		case fromSingle:
