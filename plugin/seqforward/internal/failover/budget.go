@@ -30,17 +30,14 @@ func (b *budget) grantAfterStall(stall time.Duration, waiting int, now time.Time
 }
 
 // reserveFor returns the tokens that a question must leave for older ones. Its age is in resend intervals.
-func reserveFor(age int, lastSend bool) float64 {
+func reserveFor(age int) float64 {
 	steps := max(0, reserveSteps+1-bits.Len(uint(age)))
-	if lastSend {
-		steps++
-	}
 	return float64(steps * tokensPerStep)
 }
 
 // spend takes a token for a resend, if that leaves the reserve.
 func (b *budget) spend(reserve float64, now time.Time) bool {
-	if b.granted > 0 && now.Sub(b.grantedAt) < stallGrantLasts {
+	if b.granted > 0 {
 		b.granted--
 		return true
 	}

@@ -41,8 +41,6 @@ const (
 	// every second, so after a stall that is shorter than longStall this is granted only every stallGrantEvery.
 	longStall       = 1100 * time.Millisecond
 	stallGrantEvery = 10 * time.Second
-	// stallGrantLasts keeps what the waiting questions did not use from serving later ones.
-	stallGrantLasts = time.Second
 )
 
 // Silence and probes.
@@ -62,10 +60,10 @@ const (
 	// remeasureAfter makes sure that a busy link which has become slower is probed too.
 	remeasureAfter = time.Second
 
-	// Probes of a down upstream are apart by a share of its outage so far. They slow to shortOutageInterval
-	// within a minute, so that a restart is seen soon, and to longOutageInterval after five minutes.
-	shortOutageShare, shortOutageInterval = 8, 2 * time.Second
-	longOutageShare, longOutageInterval   = 30, 10 * time.Second
+	// Probes of a down upstream are apart by a share of its outage so far, so that a restart is seen soon
+	// and a long outage costs little: 2 s after a minute, and maxBackOff after five.
+	backOffShare = 30
+	maxBackOff   = 10 * time.Second
 )
 
 // The survey at a start.
@@ -95,8 +93,6 @@ const (
 	// demoteAt is by how many the domains that an upstream failed must outnumber the questions that it
 	// resolved meanwhile. A few broken domains are usual, and must not demote it.
 	demoteAt = 8
-	// evidenceLasts keeps rare failures on a quiet server from adding up.
-	evidenceLasts = time.Minute
 	// maxFailedDomains bounds the memory of evidence that reaches no verdict.
 	maxFailedDomains = 256
 	// promoteAt is how many of the failed questions, replayed, must succeed in a row. One could come from a cache.

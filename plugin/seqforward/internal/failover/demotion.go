@@ -13,9 +13,8 @@ import (
 // evidence is the case for demoting an upstream, and then for promoting it again.
 type evidence struct {
 	// domains are those in which it has failed, and queries the latest failures, one from each domain.
-	domains  map[string]struct{}
-	queries  []*exchange.Query
-	failedAt time.Time
+	domains map[string]struct{}
+	queries []*exchange.Query
 	// resolved counts its successes meanwhile.
 	resolved int
 
@@ -30,19 +29,13 @@ func domainOf(name string) string {
 	return strings.ToLower(name[at:])
 }
 
-func (e *evidence) isStale(now time.Time) bool {
-	return now.Sub(e.failedAt) > evidenceLasts || len(e.domains) >= maxFailedDomains
-}
-
 func (e *evidence) isOutweighed() bool { return e.resolved >= len(e.domains) }
 
 func (h *health) deservesDemotion() bool {
 	return len(h.evidence.domains)-h.evidence.resolved >= demoteAt
 }
 
-func (h *health) deservesPromotion(now time.Time) bool {
-	return h.evidence.run >= promoteAt && !now.Before(h.holdDownEnds())
-}
+func (h *health) deservesPromotion() bool { return h.evidence.run >= promoteAt }
 
 func (h *health) isDueForRetrial(now time.Time) bool {
 	return now.Sub(h.enteredAt) >= retrialAfter+retrialHolds*h.holdDown()
@@ -57,13 +50,13 @@ func (u *Upstream) onFailedName(query *exchange.Query, now time.Time) {
 		return
 	}
 	e := &u.evidence
-	if e.isStale(now) {
+	if len(e.domains) == 0 || len(e.domains) >= maxFailedDomains {
 		*e = evidence{domains: map[string]struct{}{}}
 	}
 	if _, known := e.domains[domain]; known {
 		return
 	}
-	e.domains[domain], e.failedAt = struct{}{}, now
+	e.domains[domain] = struct{}{}
 	e.queries = append(e.queries[max(0, len(e.queries)-demoteAt+1):], query)
 
 	if u.deservesDemotion() {
@@ -107,7 +100,7 @@ func (u *Upstream) onReplayReply(p *probe, reply *dns.Msg, now time.Time) {
 	}
 	e.lastSuccess = p.replay
 	e.run++
-	if u.deservesPromotion(now) {
+	if u.deservesPromotion() {
 		u.moveTo(Up, "it resolves the names that it failed", now)
 	}
 }

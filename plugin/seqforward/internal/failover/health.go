@@ -129,7 +129,7 @@ func (h *health) silenceWillGetNoVerdict(questionsOverdue bool) bool {
 }
 
 func (h *health) isRelapse(now time.Time) bool {
-	return !h.returnedAt.IsZero() && now.Sub(h.returnedAt) < stableAfter+h.holdDown()
+	return !h.returnedAt.IsZero() && now.Sub(h.returnedAt) < stableAfter
 }
 
 func (h *health) holdDown() time.Duration {

@@ -346,3 +346,74 @@ func TestDemotionEndsEvenIfThoseNamesStayBroken(t *testing.T) {
 		}
 	})
 }
+
+func TestDenialsDemoteNobodyEvenIfTheyFailOver(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, r *rig) {
+		r.fakes[0].set(onQuestions(reaction{rcode: dns.RcodeNameError, delay: 5 * ms}))
+		expect(t, "NOERROR from 1", 7*ms, 7*ms, r.load(20, 100_000, "n%d.test.")...)
+		expectHistory(t, r.fakes[0], "")
+	}, func(r *rig) { r.policy.Failover = []int{dns.RcodeNameError} })
+}
+
+func TestHalfMendedUpstreamStaysDemoted(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, r *rig) {
+		r.fakes[0].set(onQuestions(reaction{rcode: dns.RcodeServerFailure}))
+		r.load(8, 20, "n%d.test.")
+		count := 0
+		r.fakes[0].set(func(packet) reaction {
+			count++
+			return reaction{rcode: []int{dns.RcodeSuccess, dns.RcodeServerFailure}[count%2]}
+		})
+		time.Sleep(20 * time.Second)
+		expectHistory(t, r.fakes[0], "demoted")
+	})
+}
+
+func TestRetrialsOfABrokenUpstreamBecomeRare(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, r *rig) {
+		r.fakes[0].set(onQuestions(reaction{drop: true}))
+		answers := r.load(3600, 2, "n%d.test.")
+		if slow := slices.DeleteFunc(answers, func(a answer) bool { return a.took < time.Second }); len(slow) > 250 {
+			t.Errorf("%d of 3,600 questions waited for it", len(slow))
+		}
+	})
+}
+
+func TestFlappingDuringTheHoldDownRestartsIt(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, r *rig) {
+		for range 4 {
+			r.fail(t, silent, time.Second)
+		}
+		r.fakes[0].set(silent)
+		r.ask("a.test.")
+		before := r.fakes[0].history()
+		r.fakes[0].set(func(p packet) reaction { return reaction{drop: p.at.Unix()%4 == 0} })
+		time.Sleep(time.Minute)
+		expectHistory(t, r.fakes[0], before)
+	})
+}
+
+func TestOneLostProbeIsNoDeath(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, r *rig) {
+		probes := 0
+		r.fakes[0].set(func(p packet) reaction {
+			if p.name != "." {
+				return reaction{delay: time.Second}
+			}
+			probes++
+			return reaction{drop: probes == 1}
+		})
+		expect(t, "NOERROR from 0", time.Second, 1001*ms, r.ask("a.test."))
+		expectUnasked(t, r.fakes[1])
+	})
+}
+
+func TestOldSilenceIsNoOutageWithoutMaxFails(t *testing.T) {
+	scenario(t, 1, func(t *testing.T, r *rig) {
+		r.fakes[0].set(silent)
+		r.ask("a.test.")
+		time.Sleep(time.Hour)
+		r.fakes[0].set(always(reaction{delay: time.Second}))
+		expect(t, "NOERROR from 0", time.Second, 1001*ms, r.ask("b.test."))
+	}, func(r *rig) { r.settings.MaxFails = 0 })
+}

@@ -38,9 +38,7 @@ func (h *health) nextProbeAt(questionsOverdue bool, now time.Time) time.Time {
 }
 
 func (h *health) probeBackOff(outage time.Duration) time.Duration {
-	short := min(outage/shortOutageShare, shortOutageInterval)
-	long := min(outage/longOutageShare, longOutageInterval)
-	return max(h.settings.ProbeInterval, short, long)
+	return max(h.settings.ProbeInterval, min(outage/backOffShare, maxBackOff))
 }
 
 // probeQuery mixes in other questions, since some servers drop ". NS" as abuse, or must ask far away for it.
@@ -59,29 +57,14 @@ func (h *health) probeQuery() *exchange.Query {
 	}
 }
 
-// isTurnOfStandardProbe gives an upstream that is known to answer it two turns, and three while it is down.
+// isTurnOfStandardProbe gives it a second turn with an upstream that is known to answer it, in case the first was lost.
 func (h *health) isTurnOfStandardProbe(turn int) bool {
-	switch {
-	case h.settings.OnlyProbe || turn == 0:
-		return true
-	case h.state == Down:
-		return h.answersProbe && turn <= 2
-	default:
-		return h.answersProbe && turn == 1
-	}
+	return h.settings.OnlyProbe || turn == 0 || turn == 1 && h.answersProbe
 }
 
 // makesABetterProbe prefers a question that was answered quickly, and so will be again.
 func (h *health) makesABetterProbe(took time.Duration) bool {
 	return h.recentQuery == nil || took < h.timing().resend
-}
-
-// rttAfterProbe falls at once and rises by halves, so that one slow probe does not blunt failover.
-func (h *health) rttAfterProbe(took time.Duration) time.Duration {
-	if h.rtt == 0 || took < h.rtt {
-		return took
-	}
-	return (h.rtt + took) / 2
 }
 
 // probe is a request of our own.
@@ -129,14 +112,9 @@ func (u *Upstream) onProbeReply(p *probe, reply *dns.Msg, now time.Time) {
 	if p.query == u.settings.Probe {
 		u.answersProbe = true
 		u.isResolver = p.query.Question.Name == "." && reply.Rcode != dns.RcodeRefused
-	} else {
-		if u.state == Down {
-			u.answersProbe = false
-		}
-		if p.query != localhostProbe {
-			u.recentQuery = p.query
-		}
+	} else if p.query != localhostProbe {
+		u.recentQuery = p.query
 	}
-	u.rtt = u.rttAfterProbe(now.Sub(p.sentAt))
+	u.rtt = now.Sub(p.sentAt)
 	u.onSignOfLife(p.sentAt, now)
 }

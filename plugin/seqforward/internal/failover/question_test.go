@@ -366,3 +366,22 @@ func TestSkipNoneReachesADownUpstream(t *testing.T) {
 		}
 	})
 }
+
+func TestSlowQuestionOnAStreamIsResentOnce(t *testing.T) {
+	scenario(t, 1, func(t *testing.T, r *rig) {
+		r.fakes[0].streams = true
+		r.fakes[0].set(onQuestions(reaction{delay: time.Second}))
+		r.ask("a.test.")
+		if sends := len(r.fakes[0].sent(false)); sends != 2 {
+			t.Errorf("it was sent %d times", sends)
+		}
+	})
+}
+
+func TestBrokenConnectionIsReplacedAtOnce(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, r *rig) {
+		r.fakes[0].streams = true
+		r.fakes[0].set(func(p packet) reaction { return reaction{reset: !p.Fresh} })
+		expect(t, "NOERROR from 0", 2*ms, 2*ms, r.ask("a.test."))
+	})
+}

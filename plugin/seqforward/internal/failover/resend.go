@@ -16,14 +16,13 @@ type schedule struct {
 
 // afterSend returns the schedule as it is after one more send.
 func (s schedule) afterSend(t timing, datagrams bool, now time.Time) schedule {
-	count := time.Duration(s.count + 1)
-	// A stream loses nothing, so a resend is only for a connection that has died unnoticed.
-	wait := t.silence * count * count
-	if datagrams {
-		// The sends are at about 0, 50 and 125 ms.
-		wait = t.resend * (count + 1) / 2
+	count, wait := s.count+1, t.resend
+	if !datagrams {
+		// A stream loses nothing, so a resend is only for a connection that has died unnoticed.
+		// Each costs a handshake, which a question that is merely slow should seldom pay twice.
+		wait = t.silence * time.Duration(count*count)
 	}
-	return schedule{count: s.count + 1, lastAt: now, nextAt: now.Add(wait)}
+	return schedule{count: count, lastAt: now, nextAt: now.Add(wait)}
 }
 
 func (s schedule) hasOneLeft() bool { return s.count == maxSends-1 }
@@ -58,10 +57,11 @@ func (a *attempt) resendIfDue(s status, now time.Time) {
 	case a.replyMayFollowStall(s, now):
 		a.postponeResend(s.resend, now)
 	default:
-		if a.upstream.takeResendToken(reserveFor(int(age/s.resend), a.sends.hasOneLeft()), now) {
+		if a.upstream.takeResendToken(reserveFor(int(age/s.resend)), now) {
 			a.upstream.observer.Resent()
 			a.send(s, false, now)
 		} else {
+			// The wait grows, so that thousands of slow questions do not each wake every 50 ms.
 			a.postponeResend(max(s.resend, age/2), now)
 		}
 	}

@@ -50,6 +50,8 @@ type reaction struct {
 	truncated bool
 	drop      bool
 	refuse    bool
+	// reset breaks the connection of this one request.
+	reset bool
 }
 
 type behaviour func(packet) reaction
@@ -128,6 +130,9 @@ func (f fakeLink) Send(request exchange.Request) {
 	result := exchange.Result{Err: errors.New("connection refused"), Unreachable: true}
 	if !r.refuse {
 		result = exchange.Result{Reply: &dns.Msg{MsgHdr: dns.MsgHdr{Rcode: r.rcode, Truncated: r.truncated}}}
+	}
+	if r.reset {
+		result = exchange.Result{Err: errors.New("connection reset")}
 	}
 	if r.extended != 0 {
 		result.Reply.SetEdns0(1232, false).IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_EDE{InfoCode: r.extended}}
