@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/netip"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -24,12 +25,7 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/transport"
 )
 
-const (
-	maxArguments = 15
-	// defaultMaxConcurrent is about 50 MiB of goroutines and messages, and carries
-	// 16,000 questions a second through the quarter second that a failover takes.
-	defaultMaxConcurrent = 4096
-)
+const maxArguments = 15
 
 // config is a parsed stanza.
 type config struct {
@@ -63,7 +59,7 @@ func newConfig() *config {
 		},
 		link:          transport.Config{TLS: &tls.Config{MinVersion: tls.VersionTLS12}, DoHMethod: http.MethodPost, Expire: 10 * time.Second},
 		fallbackTTL:   5,
-		maxConcurrent: defaultMaxConcurrent,
+		maxConcurrent: maxConcurrentFor(debug.SetMemoryLimit(-1)),
 	}
 }
 

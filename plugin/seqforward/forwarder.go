@@ -12,6 +12,7 @@ import (
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin/dnstap"
 
+	"github.com/fleetdns/fleetdns/plugin/internal/fair"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/targets"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/transport"
@@ -28,11 +29,11 @@ type forwarder struct {
 	predecessors map[string]*failover.Upstream
 	unregister   func()
 
-	list     atomic.Pointer[upstreamList]
-	flights  flights
-	inFlight atomic.Int64
-	started  time.Time
-	taps     []*dnstap.Dnstap
+	list    atomic.Pointer[upstreamList]
+	flights flights
+	places  fair.Places
+	started time.Time
+	taps    []*dnstap.Dnstap
 }
 
 // upstreamList is the upstreams in order. It never changes, so a question keeps the one that it began with.

@@ -55,10 +55,12 @@ func (f *forwarder) serve(ctx context.Context, state request.Request, pinned boo
 		return dns.RcodeRefused, errSigned
 	}
 
-	defer f.inFlight.Add(-1)
-	if count, limit := f.inFlight.Add(1), f.limit(pinned); limit > 0 && count > limit {
-		stockMetrics().rejected.Inc()
-		return dns.RcodeRefused, fmt.Errorf("more than %d questions are in flight (max_concurrent)", limit)
+	if limit := f.limit(pinned); limit > 0 {
+		source := sourceOf(ctx)
+		if !f.places.Take(source, limit) {
+			return dns.RcodeRefused, reportRefusal(ctx, state.Name(), limit)
+		}
+		defer f.places.Release(source)
 	}
 
 	query, err := exchange.NewQuery(state.Req)
@@ -87,16 +89,6 @@ func (f *forwarder) serve(ctx context.Context, state request.Request, pinned boo
 	exchange.AddressTo(got.reply, state.Req)
 	_ = state.W.WriteMsg(got.reply) // the client is gone, and nothing more can be sent
 	return dns.RcodeSuccess, nil
-}
-
-// limit keeps half the room from pinned questions that are stuck on a dead first upstream,
-// so that they cannot crowd out those that the others would answer.
-func (f *forwarder) limit(pinned bool) int64 {
-	limit := int64(f.cfg.maxConcurrent)
-	if upstreams := f.list.Load().upstreams; pinned && len(upstreams) > 1 && upstreams[0].State() == failover.Down {
-		return (limit + 1) / 2
-	}
-	return limit
 }
 
 // result is how a question ended: with a reply or an error.

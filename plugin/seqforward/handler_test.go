@@ -138,9 +138,15 @@ func (h *handler) expect(t *testing.T, name, want string) response {
 	return got
 }
 
-func (h *handler) awaitInFlight(t *testing.T, count int64) {
+// awaitInFlight waits until so many distinct questions are under way.
+func (h *handler) awaitInFlight(t *testing.T, count int) {
 	t.Helper()
-	await(t, func() bool { return h.forwarders[0].inFlight.Load() == count })
+	flights := &h.forwarders[0].flights
+	await(t, func() bool {
+		flights.mu.Lock()
+		defer flights.mu.Unlock()
+		return len(flights.byKey) == count
+	})
 }
 
 func await(t *testing.T, holds func() bool) {

@@ -1,7 +1,6 @@
 package seqforward
 
 import (
-	"errors"
 	"slices"
 	"sync"
 
@@ -10,6 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
+	"github.com/fleetdns/fleetdns/plugin/internal/stockmetrics"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
 )
 
@@ -65,35 +65,19 @@ type stockSeries struct {
 	allDown, rejected             prometheus.Counter
 }
 
-// stockMetrics gets at stock's collectors, which are not exported, by registering their twins.
-// That works only if name, help and labels are stock's to the letter, and only after stock's
-// init has run, so it is not done in ours.
+// stockMetrics is lazy, since stock's collectors can be adopted only after stock's init has run.
 var stockMetrics = sync.OnceValue(func() *stockSeries {
 	perUpstream := func(more ...string) []string { return append([]string{"proxy_name", "to"}, more...) }
 	return &stockSeries{
-		duration: adopt(prometheus.NewHistogramVec(prometheus.HistogramOpts{
+		duration: stockmetrics.Adopt(prometheus.NewHistogramVec(prometheus.HistogramOpts{
 			Namespace: plugin.Namespace, Subsystem: "proxy", Name: "request_duration_seconds", Help: "Histogram of the time each request took.",
 			Buckets: plugin.TimeBuckets, NativeHistogramBucketFactor: plugin.NativeHistogramBucketFactor,
 		}, perUpstream("rcode"))),
-		probeFailures: adopt(prometheus.NewCounterVec(counter("proxy", "healthcheck_failures_total", "Counter of the number of failed healthchecks."), perUpstream())),
-		reused:        adopt(prometheus.NewCounterVec(counter("proxy", "conn_cache_hits_total", "Counter of connection cache hits per upstream and protocol."), perUpstream("proto"))),
-		opened:        adopt(prometheus.NewCounterVec(counter("proxy", "conn_cache_misses_total", "Counter of connection cache misses per upstream and protocol."), perUpstream("proto"))),
-		allDown:       adopt(prometheus.NewCounter(counter("forward", "healthcheck_broken_total", "Counter of the number of complete failures of the healthchecks."))),
-		rejected: adopt(prometheus.NewCounter(counter("forward", "max_concurrent_rejects_total",
+		probeFailures: stockmetrics.Adopt(prometheus.NewCounterVec(counter("proxy", "healthcheck_failures_total", "Counter of the number of failed healthchecks."), perUpstream())),
+		reused:        stockmetrics.Adopt(prometheus.NewCounterVec(counter("proxy", "conn_cache_hits_total", "Counter of connection cache hits per upstream and protocol."), perUpstream("proto"))),
+		opened:        stockmetrics.Adopt(prometheus.NewCounterVec(counter("proxy", "conn_cache_misses_total", "Counter of connection cache misses per upstream and protocol."), perUpstream("proto"))),
+		allDown:       stockmetrics.Adopt(prometheus.NewCounter(counter("forward", "healthcheck_broken_total", "Counter of the number of complete failures of the healthchecks."))),
+		rejected: stockmetrics.Adopt(prometheus.NewCounter(counter("forward", "max_concurrent_rejects_total",
 			"Counter of the number of queries rejected because the concurrent queries were at maximum."))),
 	}
 })
-
-// adopt returns the registered collector that twin describes, which is twin itself in a build without stock's.
-func adopt[C prometheus.Collector](twin C) C {
-	err := prometheus.Register(twin)
-	if registered, ok := errors.AsType[prometheus.AlreadyRegisteredError](err); ok {
-		if stock, ok := registered.ExistingCollector.(C); ok {
-			return stock
-		}
-	}
-	if err != nil {
-		log.Warningf("One of forward's metrics will not be filled: %v", err)
-	}
-	return twin
-}

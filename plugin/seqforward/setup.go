@@ -37,11 +37,29 @@ func setup(c *caddy.Controller) error {
 
 	for _, f := range forwarders {
 		lifecycle.Run(c, f.start)
-		lifecycle.AfterAll(c, pluginName, f.survey)
+		if claimSurvey(c, f) {
+			lifecycle.AfterAll(c, pluginName, f.survey)
+		}
 	}
 	// Each socket gets a chain of its own, so only the link to the next plugin is in the handler.
 	dnsserver.GetConfig(c).AddPlugin(func(next plugin.Handler) plugin.Handler {
 		return &handler{forwarders: forwarders, next: next}
 	})
 	return nil
+}
+
+// maxSurveys is how many stanzas for zones other than the root have their upstreams probed at a start.
+// A Corefile may have thousands, most of them seldom used, and a probe costs a socket and its reader.
+const maxSurveys = 16
+
+type surveysKey struct{}
+
+// claimSurvey reports whether the stanza is surveyed. If not, it opens no socket before its first question.
+func claimSurvey(c *caddy.Controller, f *forwarder) bool {
+	if f.zone() == "." && f.server.Zone == "." {
+		return true
+	}
+	claims := lifecycle.PerInstance(c, surveysKey{}, func() *int { return new(int) })
+	*claims++
+	return *claims <= maxSurveys
 }

@@ -1,0 +1,53 @@
+package seqforward
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
+)
+
+const (
+	// defaultMaxConcurrent carries 16,000 questions a second through the quarter second that a failover takes.
+	defaultMaxConcurrent = 4096
+	// leastMaxConcurrent keeps a server with very little memory useful.
+	leastMaxConcurrent = 256
+	// memoryPerPlace is the memory limit that each waiting question needs. A question holds up to 16 KiB,
+	// most of it the stack of its goroutine, and all together may take an eighth of the limit. The rest is
+	// for the cluster's records, the cache, and the room without which garbage collection never ends.
+	memoryPerPlace = 8 * 16 << 10
+)
+
+// maxConcurrentFor returns the default for a memory limit of the Go runtime.
+func maxConcurrentFor(memoryLimit int64) int {
+	return int(min(max(memoryLimit/memoryPerPlace, leastMaxConcurrent), defaultMaxConcurrent))
+}
+
+// limit keeps half the room from pinned questions that are stuck on a dead first upstream,
+// so that they cannot crowd out those that the others would answer.
+func (f *forwarder) limit(pinned bool) int {
+	if upstreams := f.list.Load().upstreams; pinned && len(upstreams) > 1 && upstreams[0].State() == failover.Down {
+		return (f.cfg.maxConcurrent + 1) / 2
+	}
+	return f.cfg.maxConcurrent
+}
+
+// sourceOf returns the client's address as express knows it. Without express all clients count as one.
+func sourceOf(ctx context.Context) netip.Addr {
+	if asked := inquiry.From(ctx); asked != nil {
+		return asked.Source
+	}
+	return netip.Addr{}
+}
+
+// reportRefusal returns the error for the errors plugin to log, or nil if express logs it, at a bounded rate.
+func reportRefusal(ctx context.Context, name string, limit int) error {
+	stockMetrics().rejected.Inc()
+	if asked := inquiry.From(ctx); asked != nil {
+		asked.Overload.ForwardRefused(asked.Source, name)
+		return nil
+	}
+	return fmt.Errorf("more than %d questions are in flight (max_concurrent)", limit)
+}
