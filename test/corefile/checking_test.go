@@ -237,6 +237,7 @@ files.test:{dns} {
 }
 `, user.Kubeconfig, first.Addr, second.Addr, stub.Addr), "\n", "\r\n") + `.:{dns2} {
     bind 127.0.0.1
+    reload
     azuresync k8s.test {
         resource_group dns
     }
@@ -250,7 +251,8 @@ files.test:{dns} {
 	toPorts, toPlaceholders := strings.NewReplacer("{dns}", "1001", "{dns2}", "1002"), strings.NewReplacer(":1001 ", ":{dns} ", ":1002 ", ":{dns2} ")
 	reverted := e2e.MustRun(t, "-revert", "\ufeff"+toPorts.Replace(ours)).Expect(t, 0,
 		"dropped: pin corp.test", "dropped: silence 1s", "dropped: fallback_ttl 30", "dropped: upstream", "dropped: clusterrecords",
-		"dropped: search_shortcut example.org", "dropped: k8s_external", "dropped: azuresync", "with release", "left with nothing to answer from")
+		"dropped: search_shortcut example.org", "dropped: k8s_external", "dropped: azuresync", "with release",
+		"dropped: this server block", "left with nothing to answer from")
 
 	dns := coredns.New(t).Start(e2e.StockBinary(t), toPlaceholders.Replace(reverted.Stdout))
 	dns.Await(ns.FQDN("web")+" A", web.Spec.ClusterIP)

@@ -10,7 +10,6 @@ import (
 	"slices"
 
 	"github.com/coredns/caddy"
-	"github.com/coredns/coredns/core/dnsserver"
 
 	"github.com/fleetdns/fleetdns/build/internal/conf"
 	"github.com/fleetdns/fleetdns/build/internal/convert"
@@ -23,9 +22,9 @@ type command func(name, text string, out io.Writer) conf.Notes
 // Run parses the command line. If that has one of the three flags, it does the work and returns the exit status.
 func Run() (status int, ran bool) {
 	commands := map[*bool]command{
-		flag.Bool("validate", false, "Check the Corefile, without listening or contacting anything, and exit"):  check,
-		flag.Bool("convert", false, "Print the Corefile with clusterrecords and seqforward in place, and exit"): rewriteWith(convert.ToOurs),
-		flag.Bool("revert", false, "Print the Corefile for stock CoreDNS, and exit"):                            rewriteWith(convert.ToStock),
+		flag.Bool("validate", false, "Check the Corefile, or a ConfigMap that holds it, without listening or contacting anything, and exit"): check,
+		flag.Bool("convert", false, "Print the Corefile with clusterrecords and seqforward in place, and exit"):                              rewriteWith(convert.ToOurs),
+		flag.Bool("revert", false, "Print the Corefile for stock CoreDNS, and exit"):                                                         rewriteWith(convert.ToStock),
 	}
 	flag.Parse()
 	var chosen []command
@@ -51,14 +50,15 @@ func Run() (status int, ran bool) {
 
 func run(do command, name string, stdin io.Reader, stdout, stderr io.Writer) (status int) {
 	text, notes := read(name, stdin)
-	if len(notes.Of(conf.Error)) == 0 {
+	if !notes.Failed() {
 		notes = append(notes, do(name, text, stdout)...)
 	}
-	for _, note := range notes.Sorted() {
+	notes = notes.Sorted()
+	for _, note := range notes {
 		fmt.Fprintln(stderr, note)
 	}
 	fmt.Fprintf(stderr, "%s: %s\n", name, summary(notes))
-	if len(notes.Of(conf.Error)) > 0 {
+	if notes.Failed() {
 		return 1
 	}
 	return 0
@@ -66,7 +66,7 @@ func run(do command, name string, stdin io.Reader, stdout, stderr io.Writer) (st
 
 func summary(notes conf.Notes) string {
 	text := "ok"
-	if len(notes.Of(conf.Error)) > 0 {
+	if notes.Failed() {
 		text = "failed"
 	}
 	for _, kind := range []conf.Kind{conf.Error, conf.Changed, conf.Dropped, conf.Kept, conf.Warning, conf.NotChecked} {
@@ -82,23 +82,25 @@ func summary(notes conf.Notes) string {
 }
 
 func check(name, text string, _ io.Writer) conf.Notes {
-	f, notes := conf.Parse(name, text)
-	if f == nil {
+	doc, notes := open(name, text)
+	if doc == nil {
 		return notes
 	}
-	return append(notes, validate.File(f)...)
+	files, notes := doc.Parse()
+	for _, f := range files {
+		notes = append(notes, validate.File(f)...)
+	}
+	return doc.Locate(notes)
 }
+
+// direction is convert.ToOurs or convert.ToStock.
+type direction func(...*conf.File) (*conf.Editor, conf.Notes)
 
 // rewriteWith prints a Corefile even when it fails, unchanged if need be.
 // Behind a pipe to kubectl, no output would be an empty Corefile, and an outage.
-func rewriteWith(rewrite func(*conf.File) (string, conf.Notes)) command {
+func rewriteWith(change direction) command {
 	return func(name, text string, out io.Writer) conf.Notes {
-		f, notes := parseWholeOrPart(name, text)
-		if f != nil {
-			var changes conf.Notes
-			text, changes = rewrite(f)
-			notes = slices.Concat(notes, changes, errorsInOutput(name, text))
-		}
+		text, notes := rewrite(change, name, text)
 		if _, err := io.WriteString(out, text); err != nil {
 			notes.Add(conf.Place{File: name}, conf.Error, "%v", err)
 		}
@@ -106,12 +108,26 @@ func rewriteWith(rewrite func(*conf.File) (string, conf.Notes)) command {
 	}
 }
 
-func errorsInOutput(name, text string) conf.Notes {
-	f, notes := parseWholeOrPart(name, text)
-	if f != nil {
-		notes = validate.File(f)
+func rewrite(change direction, name, text string) (string, conf.Notes) {
+	doc, notes := open(name, text)
+	if doc == nil {
+		return text, notes
 	}
-	notes = notes.Of(conf.Error)
+	files, notes := doc.Parse()
+	if notes.Failed() {
+		return text, doc.Locate(notes)
+	}
+	changes, decisions := change(files...)
+	output, err := doc.Rewritten(changes)
+	if err != nil {
+		notes.Add(conf.Place{File: name}, conf.Error, "%v", err)
+		return text, doc.Locate(notes)
+	}
+	return output, slices.Concat(doc.Locate(notes), doc.Locate(decisions), errorsInOutput(name, output))
+}
+
+func errorsInOutput(name, output string) conf.Notes {
+	notes := check(name, output, nil).Of(conf.Error)
 	for i := range notes {
 		if notes[i].File == name {
 			notes[i].File += " (output)"
@@ -119,22 +135,3 @@ func errorsInOutput(name, text string) conf.Notes {
 	}
 	return notes
 }
-
-// parseWholeOrPart also takes a file that a server block imports. Such a file
-// starts with a directive, but so does a Corefile for a zone such as "local".
-func parseWholeOrPart(name, text string) (*conf.File, conf.Notes) {
-	whole, notes := conf.Parse(name, text)
-	part, partNotes := conf.ParsePart(name, text)
-	if part == nil || len(part.Blocks[0].Stanzas) == 0 || !isDirective(part.Blocks[0].Stanzas[0]) {
-		return whole, notes
-	}
-	if whole != nil && len(whole.Blocks) > 0 && whole.Blocks[0].Braced && slices.ContainsFunc(whole.Blocks[0].Stanzas, isOnlyDirective) {
-		return whole, notes
-	}
-	return part, partNotes
-}
-
-func isDirective(s conf.Stanza) bool { return slices.Contains(dnsserver.Directives, s.Name()) }
-
-// isOnlyDirective leaves out the word that is an option of our plugins too.
-func isOnlyDirective(s conf.Stanza) bool { return isDirective(s) && s.Name() != "tls" }

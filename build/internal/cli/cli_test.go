@@ -17,7 +17,6 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"pgregory.net/rapid"
 
-	"github.com/fleetdns/fleetdns/build/internal/convert"
 	_ "github.com/fleetdns/fleetdns/plugin/azuresync"
 	_ "github.com/fleetdns/fleetdns/plugin/clusterrecords"
 	_ "github.com/fleetdns/fleetdns/plugin/seqforward"
@@ -41,7 +40,6 @@ func TestStatusOutputAndReport(t *testing.T) {
 		}
 		return text
 	}
-	toOurs, toStock := rewriteWith(convert.ToOurs), rewriteWith(convert.ToStock)
 
 	for name, c := range map[string]struct {
 		do              command
@@ -51,10 +49,9 @@ func TestStatusOutputAndReport(t *testing.T) {
 		"valid":           {check, ". {\nwhoami\n}", "", "stdin: ok\n", 0},
 		"invalid":         {check, ". {\r\na\r\nb\r\n}", "", "stdin: failed, 2 errors\n", 1},
 		"empty":           {check, "", "", "there is no server block", 1},
-		"ConfigMap":       {check, "apiVersion: v1\ndata:\n", "", "this is a Kubernetes object", 1},
-		"ConfigMap, JSON": {check, "{\n    \"apiVersion\": \"v1\"\n}", "", "this is a Kubernetes object", 1},
+		"ConfigMap":       {check, "apiVersion: v1\ndata:\n", "", "has no ConfigMap with a key Corefile", 1},
+		"ConfigMap, JSON": {check, "{\n    \"apiVersion\": \"v1\"\n}", "", "has no ConfigMap with a key Corefile", 1},
 		"CR":              {check, ". {\rlog\r}\r", "", "CR alone", 1},
-		"too large":       {check, strings.Repeat(" ", maxSize+1), "", "more than 16 MiB", 1},
 		"bare UTF-16":     {check, utf16(unicode.LittleEndian, unicode.IgnoreBOM), "", "save it as UTF-8", 1},
 
 		"UTF-8 with a mark": {toOurs, "\ufeff" + stock, ours, "stdin:2: changed", 0},
@@ -107,7 +104,7 @@ func TestMangledCorefilesCauseNoCrashAndNoLookUp(t *testing.T) {
 			words = slices.Replace(words, at, at+rapid.IntRange(0, 3).Draw(t, "cut"), rapid.SliceOfN(word, 0, 4).Draw(t, "put")...)
 		}
 		text := strings.Join(words, " ")
-		for _, do := range []command{check, rewriteWith(convert.ToOurs), rewriteWith(convert.ToStock)} {
+		for _, do := range []command{check, toOurs, toStock} {
 			run(do, "stdin", strings.NewReader(text), io.Discard, io.Discard)
 		}
 		if lookUps.Swap(0) > 0 {

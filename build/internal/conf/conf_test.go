@@ -41,7 +41,7 @@ func TestWordsAreThoseOfCoreDNS(t *testing.T) {
 			text += "a" // CoreDNS drops a last word that is empty and not closed
 		}
 		var got, want []string
-		for _, w := range scan("f", text) {
+		for _, w := range scan(NewSource("f", text)) {
 			got = append(got, fmt.Sprint(w.Line, ":", w.Text))
 		}
 		for d := caddyfile.NewDispenser("f", strings.NewReader(text)); d.Next(); {
@@ -74,7 +74,7 @@ func TestBlocksAreThoseOfCoreDNS(t *testing.T) {
 			text += "last.test\nwhoami\n" + body.Draw(t, "body")
 		}
 		want, err := caddyfile.Parse(name, strings.NewReader(text), nil)
-		f, notes := Parse(name, text)
+		f, notes := new(Reader).Parse(NewSource(name, text))
 		if (f == nil) != (err != nil) {
 			t.Fatalf("%s\ngot %v, want %v", text, notes, err)
 		}
@@ -115,7 +115,7 @@ func TestNotesOnSyntaxAndImports(t *testing.T) {
 		". {\nimport {$NOT_SET}\n}":                "Corefile:2: warning: import: $NOT_SET is not set",
 		"{\nlog\n}":                                "Corefile:2: warning: this block names no zone",
 	} {
-		f, notes := Parse("Corefile", text)
+		f, notes := new(Reader).Parse(NewSource("Corefile", text))
 		if len(notes) == 0 || !strings.HasPrefix(notes[len(notes)-1].String(), want) || (f == nil) != strings.Contains(want, "error") {
 			t.Errorf("%q\n got %v\nwant %s", text, notes, want)
 		}

@@ -10,8 +10,10 @@ import (
 
 // File is a Corefile, with its imports followed.
 type File struct {
-	Name, Text string
-	Blocks     []*Block
+	// Source is where it begins, and Imported holds the other sources that it imports.
+	Source   *Source
+	Imported []*Source
+	Blocks   []*Block
 	// Spare holds the snippets that nothing here imports, each as a partial block.
 	Spare []*Block
 	// Unseen are the imports, outside any block, of files that are not here.
@@ -25,14 +27,48 @@ type Block struct {
 	// Unseen are the imports, anywhere in the block, of files that are not here.
 	Unseen []Word
 	Braced bool
+
+	closing Word
+	// positions holds the indexes of each directive's stanzas, once Named has been called.
+	positions map[string][]int
 }
 
 // Partial reports whether these are only some stanzas of a block that is written elsewhere.
 func (b *Block) Partial() bool { return len(b.Keys) == 0 }
 
 // Named returns the stanzas of the directives, in the order in which they are written.
-func (b *Block) Named(directives ...string) []Stanza {
-	return slices.DeleteFunc(slices.Clone(b.Stanzas), func(s Stanza) bool { return !slices.Contains(directives, s.Name()) })
+func (b *Block) Named(directives ...string) (stanzas []Stanza) {
+	if b.positions == nil {
+		b.positions = map[string][]int{}
+		for i, s := range b.Stanzas {
+			b.positions[s.Name()] = append(b.positions[s.Name()], i)
+		}
+	}
+	var positions []int
+	for _, directive := range directives {
+		positions = append(positions, b.positions[directive]...)
+	}
+	slices.Sort(positions)
+	for _, i := range positions {
+		stanzas = append(stanzas, b.Stanzas[i])
+	}
+	return stanzas
+}
+
+// Owns reports whether a stanza is written in the block itself, so that no other block can import it.
+func (b *Block) Owns(s Stanza) bool {
+	if b.Partial() {
+		return !s[0].Imported()
+	}
+	return s[0].Beside(b.Keys[0])
+}
+
+// Ends returns the first key and the closing brace of a block that has both.
+func (b *Block) Ends() (ends []Word, found bool) {
+	if !b.Braced || b.Partial() {
+		return nil, false
+	}
+	return []Word{b.Keys[0], b.closing}, true
 }
 
 // Stanza is a directive with its arguments and its braces.
@@ -121,9 +157,11 @@ func (s Stanza) EndsOnLineOf(o Option) bool { return s[len(s)-1].continuesLineOf
 
 // Without returns a copy that lacks the words.
 func (s Stanza) Without(words []Word) Stanza {
-	return slices.DeleteFunc(slices.Clone(s), func(w Word) bool {
-		return slices.ContainsFunc(words, func(gone Word) bool { return gone.ID() == w.ID() })
-	})
+	gone := map[ID]bool{}
+	for _, w := range words {
+		gone[w.ID()] = true
+	}
+	return slices.DeleteFunc(slices.Clone(s), func(w Word) bool { return gone[w.ID()] })
 }
 
 // With returns a copy in which one word has a fixed text.
@@ -145,6 +183,3 @@ func (s Stanza) Tokens() []caddyfile.Token {
 	}
 	return tokens
 }
-
-// Written returns words of the file's own text as they stand there, and so shows no value from the environment.
-func (f *File) Written(words []Word) string { return f.Text[words[0].start:words[len(words)-1].end] }

@@ -1,87 +1,171 @@
 package conf
 
 import (
+	"errors"
+	"fmt"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 )
 
-// These end a cycle of imports, which CoreDNS follows for 100,000 rounds.
-const maxImportDepth, maxImports = 50, 10000
+const (
+	// MaxSize is the limit for a file, and for a Corefile with all its imports in place. It is four times what a ConfigMap holds.
+	MaxSize = 4 << 20
+	// maxImports is CoreDNS's own limit for imports of snippets.
+	maxImports = 10000
+	// maxImportDepth ends a cycle of imports, which CoreDNS follows for 100,000 rounds.
+	maxImportDepth = 50
+)
 
-const byteOrderMark = "\ufeff"
+// ReadAll is io.ReadAll with the limit of MaxSize.
+func ReadAll(input io.Reader) ([]byte, error) {
+	content, err := io.ReadAll(io.LimitReader(input, MaxSize+1))
+	if len(content) > MaxSize {
+		return nil, fmt.Errorf("it has more than %d MiB, which is the limit for a Corefile or a manifest", MaxSize>>20)
+	}
+	return content, err
+}
+
+func (r *Reader) overLimit() bool { return r.size > MaxSize || r.imports > maxImports }
 
 // followImport puts what the import line names in its place. If that is not here, it returns the name.
 func (p *parser) followImport() (unseen []Word) {
-	before := p.previous
-	line := []Word{p.take()}
-	for len(p.rest) > 0 && p.rest[0].continuesLineOf(p.previous) {
-		line = append(line, p.take())
+	line := []Word{p.pop()}
+	for p.more() && p.peek().continuesLineOf(line[len(line)-1]) {
+		line = append(line, p.pop())
 	}
-	p.previous = before
-	if len(line) != 2 {
-		return nil // for CoreDNS's parser to report
-	}
+	p.expanded.afterImport = true
 
-	name := line[1]
-	if p.imports++; name.depth == maxImportDepth || p.imports > maxImports {
-		p.notes.Add(name.Place, Error, "import %s: the imports go round in a circle", name.Text)
-		p.rest = nil
+	name := line[len(line)-1]
+	switch {
+	case len(line) != 2 || name.Text == "" && name.Unset == "":
+		p.fail(name.Place, "Import takes only one argument, which names a snippet, a file or a pattern")
+		return nil
+	case name.depth == maxImportDepth:
+		p.fail(name.Place, "import %s: the imports go round in a circle", name.Text)
 		return nil
 	}
-	words, found := p.snippets[name.Text]
-	if found {
-		p.used[name.Text] = true
-	} else if words, found = p.readFiles(name); !found {
-		p.reportUnseen(line)
-		return line[1:]
-	}
-	p.rest = slices.Concat(words, p.rest)
-	for i := range words {
-		p.rest[i].via, p.rest[i].depth = p.imports, name.depth+1
+
+	p.imports++
+	found, err := p.expand(name)
+	switch {
+	case err != nil:
+		p.fail(name.Place, "import: %v", err)
+	case p.imports > maxImports:
+		p.fail(name.Place, "import %s: there are more than %d imports, counting those in imports, which is the limit", name.Text, maxImports)
+	case p.size > MaxSize:
+		p.fail(name.Place, "import %s: with its imports in place the Corefile has more than %d MiB, which is the limit", name.Text, MaxSize>>20)
+	case !found:
+		p.reportUnseen(name)
+		return []Word{name}
 	}
 	return nil
 }
 
-func (p *parser) readFiles(pattern Word) (words []Word, found bool) {
-	if pattern.Unset != "" {
-		return nil, false
+// expand makes the words of a snippet, or of all matching keys or files, the next to be read.
+func (p *parser) expand(name Word) (found bool, err error) {
+	if words, isSnippet := p.snippets[name.Text]; isSnippet {
+		p.used[name.Text] = true
+		p.push(words, p.imports, name.depth+1)
+		return true, nil
 	}
-	glob := pattern.Text
-	if !filepath.IsAbs(glob) {
-		glob = filepath.Join(filepath.Dir(pattern.File), glob)
+	if name.Unset != "" {
+		return false, nil
 	}
-	// CoreDNS's parser reports a bad pattern, and a file that cannot be read.
-	paths, _ := filepath.Glob(glob)
-	for _, path := range paths {
-		content, _ := os.ReadFile(path)
-		if slices.Contains(content, 0) {
-			p.notes.Add(pattern.Place, Error, "import: %s is not UTF-8 text, the only kind that CoreDNS reads", path)
-			continue
+	sources, err := p.resolve(name)
+	for i, source := range slices.Backward(sources) {
+		if p.overLimit() {
+			break
 		}
-		words = append(words, scan(path, strings.TrimPrefix(string(content), byteOrderMark))...)
+		if i < len(sources)-1 {
+			p.imports++ // each file of a pattern counts, so that its words are beside no other file's
+		}
+		p.file.Imported = append(p.file.Imported, source)
+		p.push(source.words(), p.imports, name.depth+1)
 	}
-	return words, len(paths) > 0
+	return len(sources) > 0, err
 }
 
-func (p *parser) reportUnseen(line []Word) {
-	switch name := line[1]; {
+func (r *Reader) resolve(name Word) (sources []*Source, err error) {
+	pattern, from := name.Text, name.Source
+	hasClass := strings.Contains(pattern, "[") && strings.Contains(pattern, "]")
+	if strings.Count(pattern, "*") > 1 || strings.Count(pattern, "?") > 1 || hasClass {
+		return nil, fmt.Errorf("CoreDNS allows only one wildcard in a pattern, and %s has more", pattern)
+	}
+	if from.Siblings != nil {
+		if keys := from.Siblings(pattern); len(keys) > 0 {
+			return keys, nil
+		}
+	}
+
+	if !filepath.IsAbs(pattern) {
+		pattern = filepath.Join(from.Dir, pattern)
+	}
+	paths, err := filepath.Glob(pattern)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", name.Text, err)
+	}
+	size := 0
+	for _, path := range paths {
+		source, err := r.open(path)
+		if err != nil {
+			return nil, fmt.Errorf("%s %w", path, err)
+		}
+		if size += len(source.Text); size > MaxSize {
+			return nil, fmt.Errorf("the files that match %s have more than %d MiB, which is the limit", name.Text, MaxSize>>20)
+		}
+		sources = append(sources, source)
+	}
+	return sources, nil
+}
+
+// open reads a file the first time that it is imported.
+func (r *Reader) open(path string) (*Source, error) {
+	if source, found := r.files[path]; found {
+		return source, nil
+	}
+	// A device may never end, and a pipe may never open.
+	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() && path != os.DevNull {
+		return nil, errors.New("is a folder, a device or a pipe, and only a regular file can be imported")
+	}
+	content, err := ReadFile(path)
+	if err != nil {
+		return nil, fmt.Errorf("cannot be read: %w", err)
+	}
+	if slices.Contains(content, 0) {
+		return nil, errors.New("is not UTF-8 text, the only kind that CoreDNS reads")
+	}
+
+	if r.files == nil {
+		r.files = map[string]*Source{}
+	}
+	source := NewSource(path, string(content))
+	source.Printed = false
+	r.files[path] = source
+	return source, nil
+}
+
+// ReadFile is os.ReadFile with the limit of MaxSize.
+func ReadFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return ReadAll(file)
+}
+
+func (p *parser) reportUnseen(name Word) {
+	switch {
 	case name.Unset != "":
 		p.notes.Add(name.Place, Warning, "import: $%s is not set here, so what the pod imports is not checked", name.Unset)
-		p.absent = append(p.absent, line)
 	case strings.ContainsAny(name.Text, "*?["):
 		p.notes.Add(name.Place, Warning, "import: no file here matches %s; any that the pod has is not checked", name.Text)
 	case len(p.snippets) > 0 && !strings.ContainsAny(name.Text, `./\`):
 		p.notes.Add(name.Place, Error, "import: %s is neither a snippet defined above nor a file; if the pod has such a file, write ./%[1]s", name.Text)
 	default:
 		p.notes.Add(name.Place, Warning, "import: %s is not here, so it is not checked; the pod must have it", name.Text)
-		p.absent = append(p.absent, line)
 	}
-}
-
-// isAbout reports whether an error of CoreDNS's parser, which spells paths in full, is for a place.
-func isAbout(err error, at Place) bool {
-	at.File, _ = filepath.Abs(at.File)
-	return strings.HasPrefix(err.Error(), at.String()+" - ")
 }

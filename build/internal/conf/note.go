@@ -44,11 +44,14 @@ func (n Note) String() string { return fmt.Sprintf("%s: %s: %s", n.Place, n.Kind
 // Notes is a report.
 type Notes []Note
 
-// Add adds a note, unless it is there already, as it is when several blocks import one snippet.
+// Add adds a note.
 func (notes *Notes) Add(at Place, kind Kind, format string, args ...any) {
-	if note := (Note{at, kind, fmt.Sprintf(format, args...)}); !slices.Contains(*notes, note) {
-		*notes = append(*notes, note)
-	}
+	*notes = append(*notes, Note{at, kind, fmt.Sprintf(format, args...)})
+}
+
+// Failed reports whether there is an Error.
+func (notes Notes) Failed() bool {
+	return slices.ContainsFunc(notes, func(n Note) bool { return n.Kind == Error })
 }
 
 // Of returns the notes of one kind.
@@ -56,9 +59,18 @@ func (notes Notes) Of(kind Kind) Notes {
 	return slices.DeleteFunc(slices.Clone(notes), func(n Note) bool { return n.Kind != kind })
 }
 
-// Sorted returns the notes by file and line.
+// Sorted returns the notes by file and line. It leaves out the repeats that come from a snippet in several blocks.
 func (notes Notes) Sorted() Notes {
-	return slices.SortedStableFunc(slices.Values(notes), func(a, b Note) int {
+	var distinct Notes
+	seen := map[Note]bool{}
+	for _, note := range notes {
+		if !seen[note] {
+			seen[note] = true
+			distinct = append(distinct, note)
+		}
+	}
+	slices.SortStableFunc(distinct, func(a, b Note) int {
 		return cmp.Or(cmp.Compare(a.File, b.File), cmp.Compare(a.Line, b.Line))
 	})
+	return distinct
 }

@@ -1,67 +1,112 @@
 package conf
 
 import (
-	"io"
-	"log"
 	"maps"
-	"regexp"
 	"slices"
-	"strconv"
 	"strings"
-
-	"github.com/coredns/caddy/caddyfile"
 )
 
-// Parse reads a Corefile. Its notes are about syntax and imports; after an Error the File is nil.
-func Parse(name, text string) (*File, Notes) {
-	p := newParser(name, text)
-	for len(p.rest) > 0 {
+// Reader reads the Corefiles of one run. They share its limits, so that many keys cannot multiply them.
+type Reader struct {
+	// size and imports count what has been expanded so far.
+	size, imports int
+	files         map[string]*Source // by path
+}
+
+// Parse reads a Corefile, or several sources as one. Its notes are about syntax and imports; after an Error the File is nil.
+func (r *Reader) Parse(sources ...*Source) (*File, Notes) {
+	p := r.newParser(sources)
+	for p.more() {
 		p.readBlock()
 	}
 	for _, name := range slices.Sorted(maps.Keys(p.snippets)) {
-		if !p.used[name] {
-			// What is wrong in a snippet matters only once it is imported.
-			spare := &parser{file: p.file, rest: p.snippets[name], snippets: p.snippets, used: map[string]bool{}}
-			p.file.Spare = append(p.file.Spare, spare.readStanzas(new(Block)))
+		if p.used[name] || r.overLimit() {
+			continue
+		}
+		// What is wrong in a snippet matters only once it is imported.
+		spare := &parser{Reader: r, file: new(File), snippets: p.snippets, used: map[string]bool{}}
+		spare.push(p.snippets[name], 0, 0)
+		p.file.Spare = append(p.file.Spare, spare.readStanzas(new(Block)))
+		if r.overLimit() {
+			p.notes = append(p.notes, spare.notes.Of(Error)...)
 		}
 	}
-	return p.finish("")
+	return p.finish()
 }
 
-// ParsePart is Parse for a file that a server block imports, and which so holds only stanzas.
-func ParsePart(name, text string) (*File, Notes) {
-	p := newParser(name, text)
-	p.file.Blocks = []*Block{p.readStanzas(new(Block))}
-	return p.finish(". { ")
+// ParsePart is Parse for what a server block imports, which so holds only stanzas.
+func (r *Reader) ParsePart(sources ...*Source) (*File, Notes) {
+	p := r.newParser(sources)
+	p.expanded.addLine(". {", Place{File: sources[0].Name})
+	b := p.readStanzas(new(Block))
+	if b.closing.Text != "" {
+		p.notes.Add(b.closing.Place, Error, "this } has no opening brace, so it would close the server block that imports these stanzas")
+	}
+	p.expanded.addLine("}", p.previous.Place)
+	p.file.Blocks = []*Block{b}
+	return p.finish()
 }
 
 // parser finds the structure of a text that CoreDNS accepts. Whether it does, CoreDNS's own parser says.
 type parser struct {
-	file     *File
+	*Reader
+	file  *File
+	notes Notes
+
 	previous Word
-	rest     []Word
-	notes    Notes
+	// pending has the next word last, so that an import moves no other word.
+	pending  []Word
+	expanded expansion
 
 	snippets map[string][]Word
 	used     map[string]bool
-	imports  int
-	// absent are the import lines that would stop CoreDNS's parser here, though not in the pod.
-	absent [][]Word
 }
 
-func newParser(name, text string) *parser {
-	return &parser{file: &File{Name: name, Text: text}, rest: scan(name, text), snippets: map[string][]Word{}, used: map[string]bool{}}
+func (r *Reader) newParser(sources []*Source) *parser {
+	p := &parser{Reader: r, file: &File{Source: sources[0]}, snippets: map[string][]Word{}, used: map[string]bool{}}
+	for _, source := range slices.Backward(sources) {
+		p.push(source.words(), 0, 0)
+	}
+	return p
 }
 
+// push makes words the next to be read.
+func (p *parser) push(words []Word, via, depth int) {
+	for _, w := range slices.Backward(words) {
+		w.via, w.depth = via, depth
+		p.pending = append(p.pending, w)
+		p.size += len(w.Raw) + 1
+	}
+}
+
+// fail ends the parsing with an error.
+func (p *parser) fail(at Place, format string, args ...any) {
+	p.notes.Add(at, Error, format, args...)
+	p.pending = nil
+}
+
+func (p *parser) more() bool { return len(p.pending) > 0 }
+
+func (p *parser) peek() Word { return p.pending[len(p.pending)-1] }
+
+func (p *parser) next(text string) bool { return p.more() && p.peek().Text == text }
+
+func (p *parser) pop() Word {
+	w := p.peek()
+	p.pending = p.pending[:len(p.pending)-1]
+	return w
+}
+
+// take is pop for a word that is no part of an import line.
 func (p *parser) take() Word {
-	p.previous, p.rest = p.rest[0], p.rest[1:]
+	p.expanded.add(p.peek(), p.atLineStart())
+	p.previous = p.pop()
+	p.checkBraces(p.previous)
 	return p.previous
 }
 
-func (p *parser) next(text string) bool { return len(p.rest) > 0 && p.rest[0].Text == text }
-
 func (p *parser) atLineStart() bool {
-	return p.rest[0].File != p.previous.File || p.rest[0].Line > p.previous.lastLine
+	return p.peek().File != p.previous.File || p.peek().Line > p.previous.lastLine
 }
 
 func (p *parser) readBlock() {
@@ -81,7 +126,7 @@ func (p *parser) readBlock() {
 }
 
 func (p *parser) readKeys() (keys []Word) {
-	for mayBreak := true; len(p.rest) > 0 && !p.next("{") && (mayBreak || !p.atLineStart()); {
+	for mayBreak := true; p.more() && !p.next("{") && (mayBreak || !p.atLineStart()); {
 		if p.next("import") && p.atLineStart() {
 			p.file.Unseen = append(p.file.Unseen, p.followImport()...)
 			continue
@@ -95,7 +140,9 @@ func (p *parser) readKeys() (keys []Word) {
 }
 
 func (p *parser) readSnippet() (words []Word) {
-	for depth := 1; len(p.rest) > 0; words = append(words, p.previous) {
+	p.expanded.inSnippet = true
+	defer func() { p.expanded.inSnippet = false }()
+	for depth := 1; p.more(); words = append(words, p.previous) {
 		if depth += nesting(p.take()); depth == 0 {
 			break
 		}
@@ -104,10 +151,10 @@ func (p *parser) readSnippet() (words []Word) {
 }
 
 func (p *parser) readStanzas(b *Block) *Block {
-	for len(p.rest) > 0 {
+	for p.more() {
 		switch {
 		case p.next("}"):
-			p.take()
+			b.closing = p.take()
 			return b
 		case p.next("import"):
 			b.Unseen = append(b.Unseen, p.followImport()...)
@@ -120,7 +167,7 @@ func (p *parser) readStanzas(b *Block) *Block {
 
 func (p *parser) readStanza(b *Block) Stanza {
 	s := Stanza{p.take()}
-	for depth := 0; len(p.rest) > 0 && (depth > 0 || p.next("{") || !p.atLineStart()); {
+	for depth := 0; p.more() && (depth > 0 || p.next("{") || !p.atLineStart()); {
 		if p.next("import") && p.atLineStart() {
 			b.Unseen = append(b.Unseen, p.followImport()...)
 			continue
@@ -129,49 +176,4 @@ func (p *parser) readStanza(b *Block) Stanza {
 		depth += nesting(p.previous)
 	}
 	return s
-}
-
-var caddyError = regexp.MustCompile(`(?s)^(.*?):(\d+) - (?:Error during parsing: )?(.*)`)
-
-// finish has CoreDNS's parser judge the text, which for a part goes between opening and a closing brace.
-func (p *parser) finish(opening string) (*File, Notes) {
-	if len(p.notes.Of(Error)) > 0 {
-		return nil, p.notes
-	}
-	text := []byte(p.file.Text)
-	for _, line := range p.absent {
-		if line[0].File == p.file.Name {
-			start, end := line[0].start, line[len(line)-1].end
-			copy(text[start:], strings.Repeat(" ", end-start))
-		}
-	}
-	if opening != "" {
-		text = slices.Concat([]byte(opening), text, []byte("\n}"))
-	}
-
-	// It logs the imports that match nothing, which have their notes already.
-	defer log.SetOutput(log.Writer())
-	log.SetOutput(io.Discard)
-	_, err := caddyfile.Parse(p.file.Name, strings.NewReader(string(text)), nil)
-	if err == nil || slices.ContainsFunc(p.absent, func(line []Word) bool { return isAbout(err, line[0].Place) }) {
-		return p.file, p.notes
-	}
-	at, cause := Place{File: p.file.Name}, err.Error()
-	if match := caddyError.FindStringSubmatch(cause); match != nil {
-		at.File, cause = match[1], match[3]
-		at.Line, _ = strconv.Atoi(match[2])
-	}
-	p.notes.Add(at, Error, "%s", explainSyntax(cause))
-	return nil, p.notes
-}
-
-func explainSyntax(cause string) string {
-	const most = 200 // a quote that is never closed makes one token of the rest of the file
-	switch {
-	case len(cause) > most && strings.Contains(cause, "\n"):
-		return strconv.Quote(cause[:most]) + "...; is a quote not closed?"
-	case strings.Contains(cause, "Unexpected EOF") || strings.HasSuffix(cause, "expecting '}'"):
-		return cause + "; a brace or a quote on or above this line is not closed"
-	}
-	return cause
 }

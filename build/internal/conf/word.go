@@ -9,6 +9,7 @@ import (
 // Word is a token of a Corefile.
 type Word struct {
 	Place
+	Source *Source
 	// Text is what a plugin sees: without quotes, and with the values of environment variables.
 	Text string
 	// Raw is the word as it is written.
@@ -42,6 +43,11 @@ func (w Word) continuesLineOf(previous Word) bool {
 	return w.File == previous.File && w.Line == previous.lastLine
 }
 
+// Written returns words that follow each other as their source has them, and so shows no value from the environment.
+func Written(words []Word) string {
+	return words[0].Source.Text[words[0].start:words[len(words)-1].end]
+}
+
 // Join returns the words as they would be written on one line.
 func Join(words []Word) string { return strings.Join(Texts(words), " ") }
 
@@ -53,6 +59,8 @@ func Texts(words []Word) []string {
 	}
 	return texts
 }
+
+const byteOrderMark = "\ufeff"
 
 // space is what unicode.IsSpace takes. CoreDNS skips a carriage return, even inside a word.
 const space = `\s\v\x{85}\p{Z}`
@@ -67,10 +75,16 @@ var (
 )
 
 // scan splits a text as CoreDNS does, whose lexer does not say where in a line a token is.
-func scan(file, text string) (words []Word) {
+func scan(source *Source) []Word {
+	text := source.Text
+	if rest, marked := strings.CutPrefix(text, byteOrderMark); marked {
+		// Spaces keep the offsets as they are.
+		text = strings.Repeat(" ", len(byteOrderMark)) + rest
+	}
+	words := []Word{}
 	line, counted := 1, 0
 	for _, match := range token.FindAllStringSubmatchIndex(text, -1) {
-		w := Word{start: match[0], end: match[1]}
+		w := Word{Source: source, start: match[0], end: match[1]}
 		switch {
 		case match[2] >= 0:
 			w.Text = escape.ReplaceAllStringFunc(text[match[2]:match[3]], func(pair string) string {
@@ -82,7 +96,7 @@ func scan(file, text string) (words []Word) {
 			continue
 		}
 		line, counted = line+strings.Count(text[counted:w.start], "\n"), w.start
-		w.Place, w.lastLine = Place{file, line}, line+strings.Count(w.Text, "\n")
+		w.Place, w.lastLine = Place{source.Name, line}, line+strings.Count(w.Text, "\n")
 		w.Raw = text[w.start:w.end]
 		w.fillPlaceholders()
 		words = append(words, w)

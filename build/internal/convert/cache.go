@@ -95,7 +95,7 @@ func (r *rewrite) noteCacheBypass(b *conf.Block, p plan) {
 	}
 	if stored := cache.storedOf(zonesOf(b, p.stanza.Args())); len(stored) > 0 {
 		r.notes.Add(p.stanza[0].Place, conf.Changed, "the cluster's records in %s no longer pass through cache (%s); clients still keep them for their TTL",
-			strings.Join(stored, " and "), cache.Stanza[0].Place)
+			strings.Join(stored, ", "), cache.Stanza[0].Place)
 	}
 	r.compareTTLs(b, p, cache)
 }
@@ -107,7 +107,7 @@ func (r *rewrite) noteCacheReturn(b *conf.Block, s conf.Stanza) {
 	}
 	if stored := cache.storedOf(zonesOf(b, s.Args())); len(stored) > 0 {
 		r.notes.Add(s[0].Place, conf.Changed, "the cluster's records in %s pass through cache (%s) again, so a change can show later",
-			strings.Join(stored, " and "), cache.Stanza[0].Place)
+			strings.Join(stored, ", "), cache.Stanza[0].Place)
 	}
 }
 

@@ -18,22 +18,34 @@ const (
 	stockForward, ourForward = "forward", "seqforward"
 )
 
-// rewrite is a Corefile that is being changed, in either direction.
+// rewrite is a set of Corefiles that are being changed, in either direction. They may import the same sources.
 type rewrite struct {
-	file   *conf.File
 	editor *conf.Editor
 	notes  conf.Notes
 	// blocks include the snippets that only the pod may import.
 	blocks []*conf.Block
+	// fileOf holds the file of each block.
+	fileOf map[*conf.Block]*conf.File
+	routes map[conf.ID]route
 }
 
-func newRewrite(f *conf.File) *rewrite {
-	return &rewrite{file: f, editor: f.Edit(), blocks: slices.Concat(f.Blocks, f.Spare)}
+func newRewrite(files []*conf.File) *rewrite {
+	r := &rewrite{editor: new(conf.Editor), fileOf: map[*conf.Block]*conf.File{}, routes: map[conf.ID]route{}}
+	for _, f := range files {
+		for _, b := range slices.Concat(f.Blocks, f.Spare) {
+			r.blocks, r.fileOf[b] = append(r.blocks, b), f
+			r.checkForwardCount(b)
+		}
+	}
+	return r
 }
 
-// ToOurs returns the Corefile with our plugins wherever they can take over, and a note on each decision.
-func ToOurs(f *conf.File) (string, conf.Notes) {
-	r := newRewrite(f)
+// ToOurs puts our plugins wherever they can take over. It returns the changes, and a note on each decision.
+func ToOurs(files ...*conf.File) (*conf.Editor, conf.Notes) {
+	r := newRewrite(files)
+	if r.notes.Failed() {
+		return r.editor, r.notes
+	}
 
 	// A stanza in a snippet changes in every block that imports it, or in none.
 	stays := reasons{}
@@ -47,7 +59,7 @@ func ToOurs(f *conf.File) (string, conf.Notes) {
 	for settled := -1; settled != len(stays); {
 		settled = len(stays)
 		for _, b := range r.blocks {
-			keepRouting(b, stays)
+			r.keepRouting(b, stays)
 		}
 	}
 
@@ -60,7 +72,7 @@ func ToOurs(f *conf.File) (string, conf.Notes) {
 			}
 		}
 	}
-	return r.editor.String(), r.notes
+	return r.editor, r.notes
 }
 
 func (r *rewrite) convert(b *conf.Block, p plan) {
@@ -98,15 +110,15 @@ func (r *rewrite) whyStays(b *conf.Block, p plan) string {
 	if reason != "" {
 		return reason
 	}
-	return r.whyRefused(b, p)
+	return whyRefused(b, p)
 }
 
 // whyRefused asks our plugin's own set-up, so that no Corefile is turned into one that we refuse.
-func (r *rewrite) whyRefused(b *conf.Block, p plan) string {
+func whyRefused(b *conf.Block, p plan) string {
 	s, ours, surplus := p.stanza, p.Directive, p.droppedWords()
 	switch {
-	case !r.editable(s...):
-		return "it is in an imported file, and only " + r.file.Name + " is rewritten"
+	case !editable(s...):
+		return "it is in an imported file, which is not printed; convert that file too"
 	case s[0].Variable:
 		return "its name comes from the environment"
 	case slices.ContainsFunc(surplus, func(w conf.Word) bool { return !w.Beside(s[0]) }):
@@ -137,9 +149,10 @@ func within(s conf.Stanza, w conf.Word) bool {
 	return w.Beside(s[0]) && s[0].Line <= w.Line && w.Line <= s[len(s)-1].Line
 }
 
-// editable reports whether words begin and end in one stretch of the text that is printed.
-func (r *rewrite) editable(words ...conf.Word) bool {
-	return words[0].File == r.file.Name && words[0].Beside(words[len(words)-1])
+// editable reports whether words begin and end in one stretch of a text that is printed.
+func editable(words ...conf.Word) bool {
+	first, last := words[0], words[len(words)-1]
+	return first.Source.Printed && first.Source == last.Source && first.Beside(last)
 }
 
 func variable(words []conf.Word) bool {

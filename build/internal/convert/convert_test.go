@@ -28,14 +28,15 @@ func TestMain(m *testing.M) {
 	os.Exit(m.Run())
 }
 
-type direction func(*conf.File) (string, conf.Notes)
+type direction func(...*conf.File) (*conf.Editor, conf.Notes)
 
 func (rewrite direction) of(t interface{ Fatalf(string, ...any) }, text string) (string, conf.Notes) {
-	f, notes := conf.Parse("C", text)
+	f, notes := new(conf.Reader).Parse(conf.NewSource("C", text))
 	if f == nil {
 		t.Fatalf("%s\n%v", text, notes)
 	}
-	return rewrite(f)
+	changes, notes := rewrite(f)
+	return changes.Text(f.Source), notes
 }
 
 // example has | for a line break. An empty out is the same as in. A note that starts with ! must be absent.
@@ -163,7 +164,11 @@ func TestRevert(t *testing.T) {
 			". {|  forward . ::1 ::2 { # why|    read_timeout 3s|    policy sequential|    failover SERVFAIL REFUSED NOTIMP|  }|}",
 			says("C:3: dropped: pin a.: these names can now reach", "C:5: dropped: silence 1s", "C:6: dropped: fallback_ttl 9", "patience becomes read_timeout"),
 		},
-		{". {|  seqforward . ::1 { # one|    failover none|  }|}", ". {|  forward . ::1 { # one|  }|}", nil},
+		{". {|  seqforward . ::1 { # one|    failover none|  }|}", ". {|  forward . ::1 # one|}", nil},
+		{". {|  seqforward . ::1 {|    # why|    silence 1s|  }|}", ". {|  forward . ::1|    # why|}", nil},
+		{". {|  whoami|}|a. {|  errors|  azuresync a.|}|b. {|  log|}", ". {|  whoami|}|b. {|  log|}", says("C:4: dropped: this server block")},
+		{". {|  whoami|}|a. {|  health|  azuresync a.|}", ". {|  whoami|}|a. {|  health|}", says("C:4: warning: this server block is left")},
+		{"a. {|  azuresync a.|}|b. {|  log|  azuresync b.|}", "b. {|  log|}", says("C:1: dropped: this server block", "C:4: warning")},
 		{". {|  seqforward . ::1 {|    failover REFUSED|    failover NONE|  }|}", ". {|  forward . ::1|}", says("cancels it")},
 		{". {|  seqforward . ::1 { force_tcp }|}", ". {|  forward . ::1 {|    force_tcp|  }|}", nil},
 		{". {|  seqforward 10.0.0.0/15 ::1|  log|}", ". {|  forward 0.10.in-addr.arpa ::1|  forward 1.10.in-addr.arpa ::1|  log|}", says("becomes 2 stanzas")},

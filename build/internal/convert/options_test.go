@@ -38,7 +38,7 @@ func TestStockKnowsEveryOptionThatRevertLeaves(t *testing.T) {
 func TestNotesOnCacheNameOnlyWhatItStored(t *testing.T) {
 	const kubeadm = "cache 30 {|disable success cluster.local|disable denial cluster.local|}"
 	for _, c := range []struct{ zones, cache, stored string }{
-		{"cluster.local in-addr.arpa ip6.arpa", kubeadm, "in-addr.arpa and ip6.arpa"},
+		{"cluster.local in-addr.arpa ip6.arpa", kubeadm, "in-addr.arpa, ip6.arpa"},
 		{"cluster.local", kubeadm, ""},
 		{"cluster.local", "cache 30", "cluster.local"},
 		{"cluster.local", "cache 30 {|disable success cluster.local|}", "cluster.local"},

@@ -58,15 +58,15 @@ func (r *rewrite) apply(p plan) {
 	r.notes.Add(directive.Place, conf.Changed, "%s becomes %s: %s", directive.Text, p.Directive, p.Effect)
 
 	for _, drop := range p.Drops {
-		if words := p.lines[drop.Line][drop.From:drop.To]; r.editable(words...) {
+		if words := p.lines[drop.Line][drop.From:drop.To]; editable(words...) {
 			r.editor.Remove(words)
-			r.notes.Add(words[0].Place, conf.Dropped, "%s: %s", r.file.Written(words), drop.Note)
+			r.notes.Add(words[0].Place, conf.Dropped, "%s: %s", conf.Written(words), drop.Note)
 		}
 	}
 	for _, change := range p.Replacements {
-		if words := p.lines[change.Line][change.From:change.To]; r.editable(words...) {
+		if words := p.lines[change.Line][change.From:change.To]; editable(words...) {
 			r.editor.Replace(change.Text, words...)
-			r.notes.Add(words[0].Place, conf.Changed, "%s becomes %s: %s", r.file.Written(words), change.Text, change.Note)
+			r.notes.Add(words[0].Place, conf.Changed, "%s becomes %s: %s", conf.Written(words), change.Text, change.Note)
 		}
 	}
 	for _, addition := range p.Additions {

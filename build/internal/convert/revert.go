@@ -12,39 +12,46 @@ import (
 // stockDirectives is read before the main package puts those of plugin.cfg in their place.
 var stockDirectives = slices.Clone(dnsserver.Directives)
 
-// ToStock returns a Corefile for stock CoreDNS, and a note on all that is lost.
-func ToStock(f *conf.File) (string, conf.Notes) {
-	r := newRewrite(f)
+// ToStock makes Corefiles fit for stock CoreDNS. It returns the changes, and a note on all that is lost.
+func ToStock(files ...*conf.File) (*conf.Editor, conf.Notes) {
+	r := newRewrite(files)
+	if r.notes.Failed() {
+		return r.editor, r.notes
+	}
 	done := map[conf.ID]bool{}
 	for _, b := range r.blocks {
 		r.closeForwards(b)
-		left := len(b.Stanzas)
 		for _, s := range b.Stanzas {
-			reason, goes := whyStanzaGoes(b, s)
-			p, ours := planOf(s, conversion.Revert)
-			switch {
-			case !goes && !ours:
-			case !r.editable(s...):
-				r.notes.Add(s[0].Place, conf.Error, "%s is in an imported file, and only %s is rewritten; revert that file first", s.Name(), f.Name)
-			case goes:
-				left--
-				r.editor.Remove(s)
-				r.notes.Add(s[0].Place, conf.Dropped, "%s: %s", s.Name(), reason)
-			case !done[s[0].ID()]:
-				r.apply(p)
-				r.editor.Finish(s, p.addedOptions()...)
-				if s.Name() == ourRecords {
-					r.noteCacheReturn(b, s)
-				}
+			if !done[s[0].ID()] {
+				r.revert(b, s)
 			}
 			done[s[0].ID()] = true
 		}
-		if left < len(b.Stanzas) && !b.Partial() && !slices.ContainsFunc(b.Stanzas, func(s conf.Stanza) bool { return mayAnswer(b, s) }) {
-			r.notes.Add(b.Keys[0].Place, conf.Warning, "this server block is left with nothing to answer from; it starts, and fails every question for its zones")
-		}
 	}
 	r.placeForwards()
-	return r.editor.String(), r.notes
+	for _, f := range files {
+		r.removeEmptiedBlocks(f)
+	}
+	return r.editor, r.notes
+}
+
+func (r *rewrite) revert(b *conf.Block, s conf.Stanza) {
+	reason, goes := whyStanzaGoes(b, s)
+	p, ours := planOf(s, conversion.Revert)
+	switch {
+	case !goes && !ours:
+	case !editable(s...):
+		r.notes.Add(s[0].Place, conf.Error, "%s is in an imported file, which is not printed; revert that file first", s.Name())
+	case goes:
+		r.editor.Remove(s)
+		r.notes.Add(s[0].Place, conf.Dropped, "%s: %s", s.Name(), reason)
+	default:
+		r.apply(p)
+		r.editor.Finish(s, p.addedOptions()...)
+		if s.Name() == ourRecords {
+			r.noteCacheReturn(b, s)
+		}
+	}
 }
 
 func whyStanzaGoes(b *conf.Block, s conf.Stanza) (reason string, goes bool) {
@@ -61,8 +68,47 @@ func whyStanzaGoes(b *conf.Block, s conf.Stanza) (reason string, goes bool) {
 	return "stock CoreDNS has no such plugin", !slices.Contains(stockDirectives, s.Name()) && slices.Contains(dnsserver.Directives, s.Name())
 }
 
-// mayAnswer is false for what is dropped, and for the plugins that a block has whatever it serves.
-func mayAnswer(b *conf.Block, s conf.Stanza) bool {
-	_, goes := whyStanzaGoes(b, s)
-	return !goes && !slices.Contains([]string{"bind", "cache", "errors", "health", "loadbalance", "log", "loop", "prometheus", "ready", "reload"}, s.Name())
+var (
+	// blockHelpers answer nothing, and matter only to their own server block.
+	blockHelpers = []string{"bind", "cache", "errors", "loadbalance", "log", "loop"}
+	// processHelpers answer nothing either, but probes, scrapes and reloads depend on them.
+	processHelpers = []string{"health", "prometheus", "ready", "reload"}
+)
+
+// removeEmptiedBlocks takes out the server blocks that have lost all that they answered from.
+// Left in, they would fail every question for their zones.
+func (r *rewrite) removeEmptiedBlocks(f *conf.File) {
+	left := len(f.Blocks)
+	for _, b := range f.Blocks {
+		emptied, helpsProcess := isEmptied(b)
+		if !emptied {
+			continue
+		}
+		ends, braced := b.Ends()
+		isLast := left == 1 && !f.Source.HoldsBlocks()
+		if helpsProcess || isLast || len(b.Unseen) > 0 || !braced || !editable(ends...) {
+			r.notes.Add(b.Keys[0].Place, conf.Warning, "this server block is left with nothing to answer from; it starts, and fails every question for its zones")
+			continue
+		}
+		left--
+		r.editor.Remove(ends)
+		r.notes.Add(b.Keys[0].Place, conf.Dropped, "this server block: it has nothing left to answer from, so its names now go to the block of a wider zone, if there is one")
+	}
+}
+
+func isEmptied(b *conf.Block) (emptied, helpsProcess bool) {
+	if b.Partial() {
+		return false, false
+	}
+	for _, s := range b.Stanzas {
+		switch _, goes := whyStanzaGoes(b, s); {
+		case goes:
+			emptied = true
+		case slices.Contains(processHelpers, s.Name()):
+			helpsProcess = true
+		case !slices.Contains(blockHelpers, s.Name()):
+			return false, false
+		}
+	}
+	return emptied, helpsProcess
 }

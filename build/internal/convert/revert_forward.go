@@ -9,8 +9,11 @@ import (
 
 // closeForwards mends a forward that takes its closing brace for an argument, which works only while no other follows.
 func (r *rewrite) closeForwards(b *conf.Block) {
+	if len(b.Named(ourForward)) == 0 {
+		return
+	}
 	for _, s := range b.Named(stockForward) {
-		if options := s.Options(); len(b.Named(ourForward)) > 0 && len(options) > 0 && s.EndsOnLineOf(options[len(options)-1]) && r.editable(s...) {
+		if options := s.Options(); len(options) > 0 && s.EndsOnLineOf(options[len(options)-1]) && editable(s...) {
 			r.editor.Finish(s)
 			r.notes.Add(s[0].Place, conf.Changed, "the closing brace gets a line of its own, so that another forward can follow")
 		}
@@ -23,15 +26,15 @@ func (r *rewrite) placeForwards() {
 	for _, b := range r.blocks {
 		anchor, misplaced := r.misplaced(b)
 		for _, s := range b.Named(ourForward) {
-			if placed[s[0].ID()] || !r.editable(s...) {
+			if placed[s[0].ID()] || !editable(s...) {
 				continue
 			}
 			placed[s[0].ID()] = true
 			switch {
-			case slices.ContainsFunc(misplaced, func(other conf.Stanza) bool { return other[0] == s[0] }):
+			case slices.ContainsFunc(misplaced, func(other conf.Stanza) bool { return other[0].ID() == s[0].ID() }):
 				r.notes.Add(s[0].Place, conf.Changed, "it moves below the forward at %s, which was asked first and still is", anchor[0].Place)
 				r.rewriteAfter(anchor, s)
-			case len(fromZones(s)) > 1:
+			case len(r.routeOf(s).from) > 1:
 				r.rewriteAfter(s, s)
 			}
 		}
@@ -48,8 +51,8 @@ func (r *rewrite) misplaced(b *conf.Block) (anchor conf.Stanza, stanzas []conf.S
 			continue
 		}
 		anchor, stanzas = s, above
-		overtakes = overtakes || slices.ContainsFunc(above, func(ours conf.Stanza) bool { return overlap(ours, s) })
-		if handsOver(s) && len(b.Named(ourForward)) > 0 {
+		overtakes = overtakes || slices.ContainsFunc(above, func(ours conf.Stanza) bool { return r.routeOf(ours).overlaps(r.routeOf(s)) })
+		if r.routeOf(s).handsOver && len(b.Named(ourForward)) > 0 {
 			r.notes.Add(s[0].Place, conf.Warning, "this forward may now hand questions to what was %s", ourForward)
 		}
 	}
@@ -61,7 +64,8 @@ func (r *rewrite) misplaced(b *conf.Block) (anchor conf.Stanza, stanzas []conf.S
 	if !overtakes {
 		return nil, nil
 	}
-	if slices.ContainsFunc(append([]conf.Stanza{anchor}, stanzas...), func(s conf.Stanza) bool { return s[0].Imported() || !r.editable(s...) }) {
+	isFixed := func(s conf.Stanza) bool { return !b.Owns(s) || !editable(s...) || s[0].Source != anchor[0].Source }
+	if isFixed(anchor) || slices.ContainsFunc(stanzas, isFixed) {
 		r.notes.Add(stanzas[0][0].Place, conf.Warning, "this now takes names that went to a forward further down; move it, or its import, below %s", anchor[0].Place)
 		return nil, nil
 	}
@@ -70,12 +74,12 @@ func (r *rewrite) misplaced(b *conf.Block) (anchor conf.Stanza, stanzas []conf.S
 
 // rewriteAfter writes a stanza after another, once for each of its zones, since forward takes only the first zone of a CIDR.
 func (r *rewrite) rewriteAfter(anchor, s conf.Stanza) {
-	text, zones := r.editor.Take(s), fromZones(s)
+	text, zones := r.editor.Take(s), r.routeOf(s).from
 	if len(zones) <= 1 {
 		r.editor.PutAfter(anchor, text)
 		return
 	}
-	from := r.file.Written(s[1:2])
+	from := conf.Written(s[1:2])
 	r.notes.Add(s[0].Place, conf.Changed, "%s becomes %d stanzas, since forward takes only the first zone of a CIDR", from, len(zones))
 	for _, zone := range zones {
 		r.editor.PutAfter(anchor, strings.Replace(text, from, strings.TrimSuffix(zone, "."), 1))

@@ -20,14 +20,15 @@ const serverType = "dns"
 type instance struct {
 	base   *caddy.Controller
 	blocks []*block
+	index  map[*block]int
 	keys   [][]string // for each block, as CoreDNS spells them
 }
 
 func newInstance(blocks ...*block) *instance {
-	in := &instance{base: caddy.NewTestController(serverType, ""), blocks: blocks}
+	in := &instance{base: caddy.NewTestController(serverType, ""), blocks: blocks, index: map[*block]int{}}
 	servers := make([]caddyfile.ServerBlock, len(blocks))
 	for i, b := range blocks {
-		servers[i].Keys = slices.Clone(b.keys)
+		servers[i].Keys, in.index[b] = slices.Clone(b.keys), i
 	}
 	// newBlock has replaced the keys that this would refuse.
 	servers, _ = in.base.Context().InspectServerBlocks("", servers)
@@ -39,7 +40,7 @@ func newInstance(blocks ...*block) *instance {
 
 func (in *instance) controller(b *block) *caddy.Controller {
 	c := *in.base
-	c.ServerBlockIndex = slices.Index(in.blocks, b)
+	c.ServerBlockIndex = in.index[b]
 	c.ServerBlockKeys = in.keys[c.ServerBlockIndex]
 	c.Key = c.ServerBlockKeys[0]
 	return &c
@@ -68,8 +69,8 @@ func (in *instance) setUp(b *block, s conf.Stanza) (result outcome) {
 	c.Dispenser = caddyfile.NewDispenserTokens(s[0].File, s.Tokens())
 	c.Set(checkKey, check{b, &result})
 
-	result.warnings = logged(func() {
-		result.err = survive(func() error {
+	result.warnings = captureWarnings(func() {
+		result.err = recovering(func() error {
 			setUp, err := caddy.DirectiveAction(serverType, s.Name())
 			if err != nil {
 				return err
@@ -81,8 +82,8 @@ func (in *instance) setUp(b *block, s conf.Stanza) (result outcome) {
 	return result
 }
 
-// survive turns a panic into an error. Some stock plugins have one for an empty argument.
-func survive(f func() error) (err error) {
+// recovering turns a panic into an error. Some stock plugins have one for an empty argument.
+func recovering(f func() error) (err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("CoreDNS would crash: %v", cause)
@@ -91,8 +92,8 @@ func survive(f func() error) (err error) {
 	return f()
 }
 
-// logged returns the warnings and errors that f logs, and drops the rest.
-func logged(f func()) (warnings []string) {
+// captureWarnings returns the warnings and errors that f logs, and drops the rest.
+func captureWarnings(f func()) (warnings []string) {
 	var text bytes.Buffer
 	before := log.Writer()
 	log.SetOutput(&text)

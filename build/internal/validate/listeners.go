@@ -28,13 +28,17 @@ func newBlock(written *conf.Block, notes *conf.Notes) *block {
 			b.keys = append(b.keys, key.Text)
 			continue
 		}
-		b.incomplete[""] = true
+		b.hasStandInKey = true
 	}
-	if b.incomplete[""] || b.Partial() {
+	if b.hasStandInKey || b.Partial() {
 		b.keys = append(b.keys, ".")
 	}
 	if !b.Partial() && !b.Braced {
-		if first := b.Keys[0]; first.Text == "}" || slices.Contains(dnsserver.Directives, first.Text) {
+		switch first := b.Keys[0]; {
+		case first.Source.HoldsBlocks() && !strings.ContainsAny(first.Text, ".:"):
+			notes.Add(first.Place, conf.Error, "%q is outside any server block, so CoreDNS takes it for a zone; "+
+				"a .server file holds blocks such as example.org { ... }, and bare stanzas go in a .override file", first.Text)
+		case first.Text == "}" || slices.Contains(dnsserver.Directives, first.Text):
 			notes.Add(first.Place, conf.Warning, "%q is outside any server block, so CoreDNS takes it for a zone", first.Text)
 		}
 	}
@@ -43,7 +47,7 @@ func newBlock(written *conf.Block, notes *conf.Notes) *block {
 
 // addresses returns a key as TRANSPORT://ZONE:PORT. A CIDR can give several.
 func addresses(key string) (all []string, err error) {
-	err = survive(func() error {
+	err = recovering(func() error {
 		blocks, err := caddy.NewTestController(serverType, "").Context().InspectServerBlocks("", []caddyfile.ServerBlock{{Keys: []string{key}}})
 		if err != nil {
 			return err
@@ -63,21 +67,21 @@ func checkListeners(whole *instance, notes *conf.Notes) {
 
 	// What is left, such as two certificates on one port, CoreDNS finds in making its servers. They do not listen yet.
 	unknown := func(b *block) bool {
-		return b.Partial() || len(b.Unseen) > 0 && len(whole.blocks) > 1 ||
-			slices.ContainsFunc([]string{"", "bind", "view", "tls"}, func(part string) bool { return b.incomplete[part] })
+		mayImportListener := len(b.Unseen) > 0 && len(whole.blocks) > 1
+		return b.Partial() || b.hasStandInKey || mayImportListener || b.incomplete["bind"] || b.incomplete["view"] || b.incomplete["tls"]
 	}
-	if len(notes.Of(conf.Error)) > 0 || len(whole.blocks) == 0 || slices.ContainsFunc(whole.blocks, unknown) {
+	if notes.Failed() || len(whole.blocks) == 0 || slices.ContainsFunc(whole.blocks, unknown) {
 		return
 	}
-	logged(func() {
-		if err := survive(func() error { _, err := whole.base.Context().MakeServers(); return err }); err != nil {
-			notes.Add(whole.blame(err), conf.Error, "%v", err)
+	captureWarnings(func() {
+		if err := recovering(func() error { _, err := whole.base.Context().MakeServers(); return err }); err != nil {
+			notes.Add(whole.placeOf(err), conf.Error, "%v", err)
 		}
 	})
 }
 
-// blame returns the last key whose listener an error names.
-func (in *instance) blame(err error) conf.Place {
+// placeOf returns the last key whose listener an error names.
+func (in *instance) placeOf(err error) conf.Place {
 	for i, b := range slices.Backward(in.blocks) {
 		for _, address := range in.keys[i] {
 			scheme, _, _ := strings.Cut(address, "://")

@@ -1,7 +1,10 @@
 package validate
 
 import (
+	"io/fs"
+	"os"
 	"slices"
+	"strings"
 
 	"github.com/fleetdns/fleetdns/build/internal/conf"
 )
@@ -48,5 +51,16 @@ func hazard(s conf.Stanza) (reason string, found bool) {
 	if !slices.Contains(harmless, s.Name()) {
 		return "it is not known whether its set-up uses the network", true
 	}
+	if device := slices.IndexFunc(s, namesDevice); device >= 0 {
+		return s[device].Text + " is a device or a pipe, which its set-up might read for ever", true
+	}
 	return "", false
+}
+
+func namesDevice(w conf.Word) bool {
+	if !strings.Contains(w.Text, "/") || w.Text == os.DevNull {
+		return false
+	}
+	info, err := os.Stat(w.Text)
+	return err == nil && info.Mode()&(fs.ModeDevice|fs.ModeNamedPipe) != 0
 }

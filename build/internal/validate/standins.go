@@ -35,17 +35,21 @@ var standIns = map[string]func(*block, conf.Stanza) conf.Stanza{
 	"tsig":       (*block).withoutMissingSecrets,
 }
 
+// withStandIns returns a copy, which the functions of standIns change in place.
 func (b *block) withStandIns(s conf.Stanza) conf.Stanza {
+	s = slices.Clone(s)
 	if standIn, found := standIns[s.Name()]; found {
 		s = standIn(b, s)
 	}
-	for _, arg := range s.Args() {
+	for i, arg := range s.Args() {
 		if arg.Unset != "" {
-			s = s.With(arg, standInZone)
+			setText(&s[1+i], standInZone)
 		}
 	}
 	return s
 }
+
+func setText(w *conf.Word, text string) { w.Text, w.Unset = text, "" }
 
 func (b *block) standInUpstreams(s conf.Stanza) conf.Stanza {
 	// forward takes the words after a stray brace for more upstreams, and would look them up.
@@ -60,16 +64,18 @@ func (b *block) standInUpstreams(s conf.Stanza) conf.Stanza {
 		scheme, host := parse.Transport(to.Text)
 		switch {
 		case to.Unset != "":
+		case isPlaceholder(to):
+			b.reportPlaceholder(s, to)
 		case scheme == transport.DNS && onlyThePodHas(host):
 			b.notes.Add(to.Place, conf.Warning, "%s: %s names no server here; in the pod it must", s.Name(), host)
 		case s.Name() == "forward" && !isAddressOrFile(to.Text):
 			// seqforward leaves out its look-ups by itself, and grpc makes none.
-			s = s.With(to, b.standInHost(s, to))
+			setText(&s[1+i], b.standInHost(s, to))
 			continue
 		default:
 			continue
 		}
-		s = s.With(to, standInAddr)
+		setText(&s[1+i], standInAddr)
 	}
 	return s
 }
@@ -130,7 +136,14 @@ func (b *block) standInInterfaces(s conf.Stanza) conf.Stanza {
 	for _, except := range s.Options("except") {
 		names = append(slices.Clip(names), except[1:]...)
 	}
+	isName := map[conf.ID]bool{}
 	for _, name := range names {
+		isName[name.ID()] = true
+	}
+	for i, name := range s {
+		if !isName[name.ID()] {
+			continue
+		}
 		if name.Unset == "" {
 			if _, err := net.InterfaceByName(name.Text); err == nil || !interfaceName.MatchString(name.Text) || name.Text == "localhost" {
 				continue
@@ -139,7 +152,7 @@ func (b *block) standInInterfaces(s conf.Stanza) conf.Stanza {
 		}
 		// Each name gets an address of its own, so that blocks still overlap where they would in the pod.
 		sum := sha256.Sum256([]byte(name.Unset + "=" + name.Text))
-		s = s.With(name, netip.AddrFrom16([16]byte(sum[:16])).String())
+		setText(&s[i], netip.AddrFrom16([16]byte(sum[:16])).String())
 	}
 	return s
 }

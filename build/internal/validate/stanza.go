@@ -10,15 +10,18 @@ import (
 	"github.com/fleetdns/fleetdns/build/internal/conf"
 )
 
+// maxFailedOptions limits how often one stanza is set up.
+const maxFailedOptions = 20
+
 // checkStanza sets a stanza up, and after each option that fails, again without it. It returns what is left
 // of the stanza, and whether that is sound: it can be set up, or lacks only what the pod has.
 func (b *block) checkStanza(whole *instance, written conf.Stanza) (_ conf.Stanza, sound bool) {
 	b.warnOfUnset(written)
-	doubt := doubt{args: hasUnset(written.Args())}
+	changes := alteration{args: hasUnset(written.Args())}
 	s := b.withStandIns(written)
-	for {
+	for len(changes.leftOut) < maxFailedOptions {
 		result := whole.scratch(b).setUp(b, s)
-		b.relay(s, result)
+		b.reportSetUp(s, result)
 		if result.err == nil {
 			return s, true
 		}
@@ -34,37 +37,39 @@ func (b *block) checkStanza(whole *instance, written conf.Stanza) (_ conf.Stanza
 		if unset := slices.IndexFunc(s.Options(), func(o conf.Option) bool { return hasUnset(o) }); option == nil && unset >= 0 {
 			// The empty value may be what failed, once all options were read.
 			option = s.Options()[unset]
-			s, doubt.leftOut = s.Without(option), append(doubt.leftOut, option.Name())
+			s, changes.leftOut = s.Without(option), append(changes.leftOut, option.Name())
 			continue
 		}
 
 		lacking := onlyInPod(result.err, s)
 		switch {
 		case hasUnset(option) && !misspelt.MatchString(cause):
-		case isNotInPod(result.err) && len(doubt.leftOut) > 0:
+		case isNotInPod(result.err) && len(changes.leftOut) > 0:
 		case lacking:
 			b.notes.Add(at, conf.Warning, "%s: %s", s.Name(), describeLack(result.err, cause))
-		case !doubt.explains(s, option, cause):
-			b.notes.Add(at, conf.Error, "%s: %s", s.Name(), cause)
+		case !changes.explains(s, option, cause):
+			b.notes.Add(at, conf.Error, "%s: %s%s", s.Name(), cause, explainOption(s, option))
 		}
 		if option == nil {
 			return s, lacking
 		}
-		s, doubt.leftOut = s.Without(option), append(doubt.leftOut, option.Name())
+		s, changes.leftOut = s.Without(option), append(changes.leftOut, option.Name())
 	}
+	b.notes.Add(s[0].Place, conf.NotChecked, "%s: the rest of this stanza, after %d options that could not be set up", s.Name(), maxFailedOptions)
+	return s, false
 }
 
 // misspelt matches the errors that no value of a variable would mend.
 var misspelt = regexp.MustCompile(`unknown (property|option)|: unexpected "[^"]`)
 
-// doubt is how the stanza that is set up differs from the one that the pod will see.
-type doubt struct {
+// alteration is how the stanza that is set up differs from the one that the pod will see.
+type alteration struct {
 	args    bool     // some are stand-ins
 	leftOut []string // options
 }
 
 // explains reports whether the difference may be the cause of an error, in an option or with nil in the whole stanza.
-func (d doubt) explains(s conf.Stanza, option conf.Option, cause string) bool {
+func (d alteration) explains(s conf.Stanza, option conf.Option, cause string) bool {
 	if misspelt.MatchString(cause) {
 		return false
 	}
@@ -91,8 +96,8 @@ func (b *block) warnOfUnset(s conf.Stanza) {
 	}
 }
 
-// relay passes on what a plugin said during its set-up.
-func (b *block) relay(s conf.Stanza, result outcome) {
+// reportSetUp passes on what a plugin said during its set-up.
+func (b *block) reportSetUp(s conf.Stanza, result outcome) {
 	for _, warning := range result.warnings {
 		at, text, _ := locate(warning, s)
 		b.notes.Add(at, conf.Warning, "%s: %s", s.Name(), text)

@@ -14,8 +14,8 @@ import (
 // File returns what is wrong with a Corefile, and what could not be checked.
 func File(f *conf.File) conf.Notes {
 	var notes conf.Notes
-	if len(f.Blocks) == 0 && len(f.Unseen) == 0 {
-		notes.Add(conf.Place{File: f.Name}, conf.Error, "there is no server block, so CoreDNS would serve nothing")
+	if len(f.Blocks) == 0 && len(f.Unseen) == 0 && !f.Source.HoldsBlocks() {
+		notes.Add(conf.Place{File: f.Source.Name}, conf.Error, "there is no server block, so CoreDNS would serve nothing")
 	}
 	blocks := make([]*block, len(f.Blocks))
 	for i, b := range f.Blocks {
@@ -49,7 +49,9 @@ type block struct {
 	notes *conf.Notes
 	// keys are those that CoreDNS can take, with stand-ins for the others.
 	keys []string
-	// incomplete holds the directives that could not be set up as they are written, and "" for the keys.
+	// hasStandInKey is whether some key could not be taken as it is written.
+	hasStandInKey bool
+	// incomplete holds the directives that could not be set up as they are written.
 	incomplete map[string]bool
 }
 
@@ -59,7 +61,7 @@ func (b *block) check(whole *instance) {
 		case name.Unset != "":
 			b.notes.Add(name.Place, conf.Warning, "$%s is not set here, so this stanza is not checked", name.Unset)
 		case !slices.Contains(dnsserver.Directives, name.Text):
-			b.notes.Add(name.Place, conf.Error, "unknown directive %q; coredns -plugins lists those of this binary", name.Text)
+			b.notes.Add(name.Place, conf.Error, "unknown directive %q; %s", name.Text, explainUnknown(s))
 		}
 	}
 	for _, directive := range dnsserver.Directives {
@@ -108,8 +110,9 @@ func (b *block) checkDirective(whole *instance, directive string) {
 
 // checkStartUp finds what passes set-up in stock plugins, and fails in their start-up hooks.
 func (b *block) checkStartUp() {
+	mayHaveRecords := len(b.Named("kubernetes", "clusterrecords")) > 0 || len(b.Unseen) > 0 || b.Partial()
 	for _, s := range b.Named("k8s_external") {
-		if len(b.Named("kubernetes", "clusterrecords")) == 0 && len(b.Unseen) == 0 && !b.Partial() {
+		if !mayHaveRecords {
 			b.notes.Add(s[0].Place, conf.Error, "k8s_external: it needs clusterrecords or kubernetes in its server block")
 		}
 	}

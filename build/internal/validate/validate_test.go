@@ -28,7 +28,7 @@ func expect(t *testing.T, cases map[string][]string) {
 	t.Helper()
 	t.Setenv("KUBERNETES_SERVICE_HOST", "")
 	for text, want := range cases {
-		f, notes := conf.Parse("C", strings.ReplaceAll(text, "|", "\n"))
+		f, notes := new(conf.Reader).Parse(conf.NewSource("C", strings.ReplaceAll(text, "|", "\n")))
 		if f != nil {
 			notes = append(notes, File(f)...)
 		}
@@ -64,6 +64,30 @@ func TestErrorsHaveFileLineAndCause(t *testing.T) {
 		"(s) {|cache 0|}|a. {|import s|}|b. {|import s|}":                {"C:2: error: cache"},
 		". {|tsig {|secret k. c2VjcmV0|secret k. c2VjcmV0|}|}":           {"C:4: error: tsig: Wrong argument count or unexpected line ending after the secret"},
 		". {|kubernetes a. {|endpoint 127.0.0.1:1|startup_timeout 0|}|}": {"C:4: error: kubernetes: startup_timeout must be above 0"},
+	})
+}
+
+func TestCommonMistakesAreNamed(t *testing.T) {
+	const placeholder = " looks like a placeholder for an upstream"
+	t.Setenv("UPSTREAM", "127.0.0.1")
+	expect(t, map[string][]string{
+		". {|hosts a.test{|ttl 5|}|log|}": {`C:2: error: the brace in "a.test{" is glued`},
+		".:53{|log|}":                     {`C:1: error: the brace in ".:53{" is glued`},
+		". {|log|}more":                   {`C:3: error: the brace in "}more" is glued`},
+		". {|cache {|serve_stale}|}":      {`C:3: warning: the brace in "serve_stale}" is glued`, "C:3: error: cache"},
+		". {|log . {remote}|rewrite name regex (a{2}) {1}.b|}": nil,
+
+		". {|proxy . ::1|}":             {`C:2: error: unknown directive "proxy"; CoreDNS has removed this plugin; use forward`},
+		". {|a.test:53 {|log|}|}":       {`C:2: error: unknown directive "a.test:53"; it looks like a server block`},
+		". {|<your stanzas>|}":          {`C:2: error: unknown directive "<your"; it looks like a placeholder`},
+		". {|kubernetes {|upstream|}|}": {"C:3: error: kubernetes: unknown property 'upstream'; CoreDNS has removed this option"},
+
+		". {|forward . __PILLAR__DNS__|}": {"C:2: warning: forward: __PILLAR__DNS__" + placeholder},
+		". {|seqforward . ::1 10.0.x.x|}": {"C:2: warning: seqforward: 10.0.x.x" + placeholder},
+		". {|forward . tls://UPSTREAM|}":  {"C:2: warning: forward: tls://UPSTREAM" + placeholder},
+		". {|forward . <DNS_IP>:53|}":     {"C:2: error: forward: <DNS_IP>:53" + placeholder},
+		". {|seqforward . ${UPSTREAM}|}":  {"C:2: error: seqforward: ${UPSTREAM}" + placeholder + "; write an address, or {$NAME}"},
+		". {|forward . {$UPSTREAM} ::1|}": nil,
 	})
 }
 
@@ -155,7 +179,7 @@ func TestDuplicateZones(t *testing.T) {
 	}
 	expect(t, cases)
 	for text, want := range cases {
-		f, _ := conf.Parse("C", strings.ReplaceAll(text, "|", "\n"))
+		f, _ := new(conf.Reader).Parse(conf.NewSource("C", strings.ReplaceAll(text, "|", "\n")))
 		var blocks []*block
 		for _, b := range f.Blocks {
 			blocks = append(blocks, newBlock(b, new(conf.Notes)))

@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/coredns/coredns/core/dnsserver"
+
+	"github.com/fleetdns/fleetdns/build/internal/conf"
+	"github.com/fleetdns/fleetdns/build/internal/configmap"
+)
+
+// document is what -conf names: a Corefile, a file that one imports, or a manifest with some of them in its ConfigMaps.
+type document interface {
+	// Parse returns no file after an Error.
+	Parse() ([]*conf.File, conf.Notes)
+	// Rewritten returns the whole document with the changes.
+	Rewritten(*conf.Editor) (string, error)
+	// Locate gives notes about its files the lines of the document.
+	Locate(conf.Notes) conf.Notes
+}
+
+// open returns either a document, or why there is none.
+func open(name, text string) (document, conf.Notes) {
+	if !configmap.IsManifest(text) {
+		return plainFile{conf.NewSource(name, text)}, nil
+	}
+	manifest, notes := configmap.Read(name, text)
+	if manifest == nil {
+		return nil, notes
+	}
+	return manifest, nil
+}
+
+type plainFile struct{ *conf.Source }
+
+func (p plainFile) Rewritten(changes *conf.Editor) (string, error) {
+	return changes.Text(p.Source), nil
+}
+
+func (plainFile) Locate(notes conf.Notes) conf.Notes { return notes }
+
+func (p plainFile) Parse() ([]*conf.File, conf.Notes) {
+	f, notes := p.parseWholeOrPart()
+	if f == nil {
+		return nil, notes
+	}
+	return []*conf.File{f}, notes
+}
+
+// parseWholeOrPart also takes a file that a server block imports. Its name tells, or else its first line.
+func (p plainFile) parseWholeOrPart() (*conf.File, conf.Notes) {
+	if p.HoldsStanzas() {
+		return new(conf.Reader).ParsePart(p.Source)
+	}
+	whole, notes := new(conf.Reader).Parse(p.Source)
+	if p.HoldsBlocks() || whole != nil && startsWithBlock(whole) {
+		return whole, notes
+	}
+	part, partNotes := new(conf.Reader).ParsePart(p.Source)
+	if part == nil || len(part.Blocks[0].Stanzas) == 0 {
+		return whole, notes
+	}
+	first := part.Blocks[0].Stanzas[0]
+	if !isDirective(first) && !mayBeMistypedStanza(first) {
+		return whole, notes
+	}
+	partNotes.Add(first[0].Place, conf.Warning, "there is no server block, so this is read as stanzas that a block imports; it would not work as a Corefile")
+	return part, partNotes
+}
+
+// startsWithBlock tells a Corefile for a zone such as "local" from a stanza of the plugin of that name.
+func startsWithBlock(f *conf.File) bool {
+	return len(f.Blocks) > 0 && f.Blocks[0].Braced && slices.ContainsFunc(f.Blocks[0].Stanzas, isOnlyDirective)
+}
+
+// mayBeMistypedStanza is true of "rewirte name a b", which CoreDNS would take for four zones.
+func mayBeMistypedStanza(s conf.Stanza) bool {
+	looksLikeZone := s.Name() == "localhost" || s[0].Variable || s[0].Imported() || strings.ContainsAny(s.Name(), ".:(,/")
+	return !looksLikeZone && len(s) > 1 && !s.Mentions("{")
+}
+
+func isDirective(s conf.Stanza) bool { return slices.Contains(dnsserver.Directives, s.Name()) }
+
+// isOnlyDirective leaves out the word that is an option of our plugins too.
+func isOnlyDirective(s conf.Stanza) bool { return isDirective(s) && s.Name() != "tls" }
