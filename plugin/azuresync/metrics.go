@@ -9,7 +9,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/reconcile"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/zonesync"
 )
 
 func newDesc(name, help string, more ...string) *prometheus.Desc {
@@ -100,7 +100,7 @@ func (s *stanza) collect(set gauge) {
 			collectZone(set, *status.Base)
 		}
 	}
-	slices.SortFunc(status.Zones, func(a, b reconcile.ZoneStatus) int { return strings.Compare(a.ID.String(), b.ID.String()) })
+	slices.SortFunc(status.Zones, func(a, b zonesync.Zone) int { return strings.Compare(a.ID.String(), b.ID.String()) })
 	for _, zone := range status.Zones {
 		collectZone(set, zone)
 	}
@@ -116,7 +116,7 @@ func (s *stanza) collect(set gauge) {
 	}
 }
 
-func collectZone(set gauge, zone reconcile.ZoneStatus) {
+func collectZone(set gauge, zone zonesync.Zone) {
 	name, kind := zone.ID.Name, "public"
 	if zone.ID.Private {
 		kind = "private"

@@ -26,7 +26,7 @@ type writer struct {
 	controller atomic.Pointer[reconcile.Controller]
 }
 
-// Run implements runner.
+// Run works until ctx ends.
 func (w *writer) Run(ctx context.Context) {
 	select {
 	case <-ctx.Done():

@@ -9,6 +9,7 @@ import (
 	"os"
 	"runtime"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -66,7 +67,7 @@ func TestEachCloudHasItsOwnEndpoints(t *testing.T) {
 			t.Fatal(err)
 		}
 		endpoints := c.options.Cloud
-		if got := endpoints.ActiveDirectoryAuthorityHost + " " + client.arm.Endpoint(); got != want || c.custom || endpoints.Services[cloud.ResourceManager].Audience == "" {
+		if got := endpoints.ActiveDirectoryAuthorityHost + " " + client.(*sdkClient).arm.Endpoint(); got != want || c.custom || endpoints.Services[cloud.ResourceManager].Audience == "" {
 			t.Errorf("%s: got %s", word, got)
 		}
 	}
@@ -102,6 +103,38 @@ func TestNoMinuteHoldsMoreThanTheLimit(t *testing.T) {
 				t.Errorf("%s: an idle lane is kept", name)
 			}
 		})
+	}
+}
+
+func TestARequestThatGivesUpCostsTheNextNothing(t *testing.T) {
+	const limit = 2
+	contexts := map[string]func(context.Context) (context.Context, context.CancelFunc){
+		"deadline": func(ctx context.Context) (context.Context, context.CancelFunc) {
+			return context.WithTimeout(ctx, time.Second)
+		},
+		"cancel": context.WithCancel,
+	}
+	for kind, perMinute := range map[string]func(int) pace{"reads": readsPerMinute, "writes": writesPerMinute} {
+		for cause, derive := range contexts {
+			synctest.Test(t, func(t *testing.T) {
+				l, s, start := newLimits(), scope{"zone", func() pace { return perMinute(limit) }}, time.Now()
+				impatient, cancel := derive(t.Context())
+				var gaveUp atomic.Int32
+				for range 100 {
+					go func() {
+						if l.wait(impatient, s) != nil {
+							gaveUp.Add(1)
+						}
+					}()
+				}
+				time.Sleep(2 * time.Second)
+				cancel()
+				synctest.Wait()
+				if err := l.wait(t.Context(), s); err != nil || time.Since(start).Round(time.Second) != minute || gaveUp.Load() < 100-limit {
+					t.Errorf("%s, %s: %d gave up, and the next got %v after %s", kind, cause, gaveUp.Load(), err, time.Since(start))
+				}
+			})
+		}
 	}
 }
 

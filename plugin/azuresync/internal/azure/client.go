@@ -21,9 +21,34 @@ import (
 const global = "global"
 
 // Client acts in one subscription with one credential. Its errors are of type *Error.
-type Client struct {
+type Client interface {
 	// Tenant is that of the credential.
-	Tenant string
+	Tenant() string
+
+	// Zone reads a zone's tags and name servers.
+	Zone(context.Context, plan.ZoneID) (plan.Zone, error)
+	// Records lists all record sets of a zone.
+	Records(context.Context, plan.ZoneID) ([]plan.Record, error)
+	// Delegation reads the NS record at a name of a public zone. Missing speaks of the record alone:
+	// a zone that is not found may have been moved or misnamed, and still hold it.
+	Delegation(ctx context.Context, zone plan.ZoneID, name string) (plan.Record, error)
+	// Links lists a private zone's links.
+	Links(context.Context, plan.ZoneID) ([]plan.Link, error)
+	// Group reads a resource group.
+	Group(context.Context, plan.GroupID) (plan.Group, error)
+	// Resources lists the ids of all that a resource group holds.
+	Resources(context.Context, plan.GroupID) ([]string, error)
+	// PublicIP returns the address of a public IP resource, which is invalid if it has none yet.
+	PublicIP(ctx context.Context, group plan.GroupID, name string) (netip.Addr, error)
+
+	// Apply makes a change, and waits until it is complete. It puts what Azure assigned
+	// to a public zone or record, its ETag and name servers, into the change's New.
+	Apply(context.Context, plan.Change) error
+}
+
+// sdkClient is the Client that talks to Azure.
+type sdkClient struct {
+	tenant string
 
 	arm *arm.Client
 
@@ -39,7 +64,7 @@ type Client struct {
 	resources *armresources.Client
 }
 
-func (c *Cloud) newClient(s *session, subscription string) (*Client, error) {
+func (c *Cloud) newClient(s *session, subscription string) (Client, error) {
 	// Registering a resource provider would be a write that no plan shows.
 	options := &arm.ClientOptions{ClientOptions: c.options, DisableRPRegistration: true}
 	options.Retry.ShouldRetry = shouldRetry
@@ -52,17 +77,17 @@ func (c *Cloud) newClient(s *session, subscription string) (*Client, error) {
 	if err := errors.Join(rawErr, publicErr, privateErr, resourcesErr); err != nil {
 		return nil, &Error{Kind: Lasting, text: err.Error()}
 	}
-	return &Client{
-		Tenant: s.credential.Tenant, arm: raw,
+	return &sdkClient{
+		tenant: s.credential.Tenant, arm: raw,
 		zones: public.NewZonesClient(), records: public.NewRecordSetsClient(),
 		privateZones: private.NewPrivateZonesClient(), privateRecords: private.NewRecordSetsClient(), links: private.NewVirtualNetworkLinksClient(),
 		groups: resources.NewResourceGroupsClient(), tags: resources.NewTagsClient(), resources: resources.NewClient(),
 	}, nil
 }
 
-// Apply makes a change, and waits until it is complete. It puts what Azure assigned
-// to a public zone or record, its ETag and name servers, into the change's New.
-func (c *Client) Apply(ctx context.Context, change plan.Change) error {
+func (c *sdkClient) Tenant() string { return c.tenant }
+
+func (c *sdkClient) Apply(ctx context.Context, change plan.Change) error {
 	var err error
 	switch change := change.(type) {
 	case plan.RecordChange:
@@ -90,8 +115,7 @@ func (c *Client) Apply(ctx context.Context, change plan.Change) error {
 	return err
 }
 
-// Zone reads a zone's tags and name servers.
-func (c *Client) Zone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
+func (c *sdkClient) Zone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
 	read := c.publicZone
 	if id.Private {
 		read = c.privateZone
@@ -100,8 +124,7 @@ func (c *Client) Zone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
 	return zone, failure("reading zone "+id.Name+" in "+id.Group.Name, err)
 }
 
-// Records lists all record sets of a zone.
-func (c *Client) Records(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
+func (c *sdkClient) Records(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
 	list := c.publicRecords
 	if id.Private {
 		list = c.privateRecordSets

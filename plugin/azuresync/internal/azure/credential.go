@@ -67,12 +67,12 @@ type session struct {
 	tokens     azcore.TokenCredential
 
 	// Cloud.mu guards these.
-	clients map[string]*Client // by subscription
+	clients map[string]Client // by subscription
 	used    time.Time
 }
 
 // Client returns the client for a credential and a subscription.
-func (c *Cloud) Client(credential Credential, subscription string) (*Client, error) {
+func (c *Cloud) Client(credential Credential, subscription string) (Client, error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	s := c.sessions[credential]
@@ -81,7 +81,7 @@ func (c *Cloud) Client(credential Credential, subscription string) (*Client, err
 		if err != nil {
 			return nil, &Error{Kind: SignIn, text: fmt.Sprintf("%s cannot be used: %v", credential, err)}
 		}
-		s = &session{credential: credential, tokens: tokens, clients: map[string]*Client{}}
+		s = &session{credential: credential, tokens: tokens, clients: map[string]Client{}}
 		c.sessions[credential] = s
 	}
 	s.used = time.Now()

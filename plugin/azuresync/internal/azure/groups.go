@@ -17,14 +17,12 @@ import (
 // publicIPVersion is old enough for every cloud to serve.
 const publicIPVersion = "2023-09-01"
 
-// Group reads a resource group.
-func (c *Client) Group(ctx context.Context, id plan.GroupID) (plan.Group, error) {
+func (c *sdkClient) Group(ctx context.Context, id plan.GroupID) (plan.Group, error) {
 	found, err := c.groups.Get(getGroup.on(ctx, id), id.Name, nil)
 	return plan.Group{ID: id, Location: text(found.Location), Labels: labelsOf(found.Tags)}, failure("reading resource group "+id.Name, err)
 }
 
-// Resources lists the ids of all that a resource group holds.
-func (c *Client) Resources(ctx context.Context, id plan.GroupID) ([]string, error) {
+func (c *sdkClient) Resources(ctx context.Context, id plan.GroupID) ([]string, error) {
 	ids, err := collect(listResources.on(ctx, id), c.resources.NewListByResourceGroupPager(id.Name, nil),
 		func(page armresources.ClientListByResourceGroupResponse) []string {
 			return each(page.Value, func(r *armresources.GenericResourceExpanded) string { return text(r.ID) })
@@ -32,7 +30,7 @@ func (c *Client) Resources(ctx context.Context, id plan.GroupID) ([]string, erro
 	return ids, failure("listing resource group "+id.Name, err)
 }
 
-func (c *Client) changeGroup(ctx context.Context, change plan.GroupChange) error {
+func (c *sdkClient) changeGroup(ctx context.Context, change plan.GroupChange) error {
 	group := cmp.Or(change.New, change.Old)
 	if change.New == nil {
 		poller, err := c.groups.BeginDelete(deleteGroup.on(ctx, group.ID), group.ID.Name, nil)
@@ -44,7 +42,7 @@ func (c *Client) changeGroup(ctx context.Context, change plan.GroupChange) error
 }
 
 // changeTags has Azure do the merge. A write to the group itself would undo anyone's change since the read.
-func (c *Client) changeTags(ctx context.Context, change plan.TagChange) error {
+func (c *sdkClient) changeTags(ctx context.Context, change plan.TagChange) error {
 	how := armresources.TagsPatchOperationMerge
 	if change.Remove {
 		how = armresources.TagsPatchOperationDelete
@@ -54,16 +52,15 @@ func (c *Client) changeTags(ctx context.Context, change plan.TagChange) error {
 	return await(ctx, change.Group, poller, err)
 }
 
-// PublicIP returns the address of a public IP resource, which is invalid if it has none yet.
-// It is one request, for which the SDK's network module is too large to import.
-func (c *Client) PublicIP(ctx context.Context, group plan.GroupID, name string) (netip.Addr, error) {
+// PublicIP is one request, for which the SDK's network module is too large to import.
+func (c *sdkClient) PublicIP(ctx context.Context, group plan.GroupID, name string) (netip.Addr, error) {
 	var body struct{ Properties struct{ IPAddress string } }
 	err := c.get(getPublicIP.on(ctx, group), group.String()+"/providers/Microsoft.Network/publicIPAddresses/"+url.PathEscape(name), &body)
 	addr, _ := netip.ParseAddr(body.Properties.IPAddress)
 	return addr, failure("reading public IP "+name+" in "+group.Name, err)
 }
 
-func (c *Client) get(ctx context.Context, path string, body any) error {
+func (c *sdkClient) get(ctx context.Context, path string, body any) error {
 	request, err := runtime.NewRequest(ctx, http.MethodGet, runtime.JoinPaths(c.arm.Endpoint(), path)+"?api-version="+publicIPVersion)
 	if err != nil {
 		return err

@@ -2,6 +2,7 @@ package azure
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -11,16 +12,24 @@ import (
 // minute is the span of DNS's limits, with room for requests that take unequal times to arrive.
 const minute = 62 * time.Second
 
+var errRateLimited = &Error{Kind: Transient, text: "waiting for Azure's rate limit"}
+
 // pace spaces requests out.
 type pace interface {
-	// reserve books one request, and returns when it may be sent.
-	reserve(now time.Time) time.Time
+	// take counts a request if one may be sent now, and returns 0. Otherwise it returns how long to wait.
+	take(now time.Time) time.Duration
 }
 
 // bucket is a token bucket.
 type bucket struct{ *rate.Limiter }
 
-func (b bucket) reserve(now time.Time) time.Time { return now.Add(b.ReserveN(now, 1).DelayFrom(now)) }
+func (b bucket) take(now time.Time) time.Duration {
+	if b.AllowN(now, 1) {
+		return 0
+	}
+	seconds := (1 - b.TokensAt(now)) / float64(b.Limit())
+	return max(time.Duration(seconds*float64(time.Second)), time.Microsecond)
+}
 
 // armBucket keeps to one of ARM's own buckets. A tenth is spared, for the same reason as in minute.
 func armBucket(size, perSecond int) pace {
@@ -40,15 +49,15 @@ type window struct {
 
 func writesPerMinute(n int) pace { return &window{size: n} }
 
-func (w *window) reserve(now time.Time) time.Time {
+func (w *window) take(now time.Time) time.Duration {
 	if len(w.times) == w.size {
-		if free := w.times[0].Add(minute); free.After(now) {
-			now = free
+		if wait := w.times[0].Add(minute).Sub(now); wait > 0 {
+			return wait
 		}
 		w.times = w.times[1:]
 	}
 	w.times = append(w.times, now)
-	return now
+	return 0
 }
 
 // scope is a set of requests that Azure counts together.
@@ -64,71 +73,82 @@ type limits struct {
 	lanes map[string]*lane
 }
 
+// lane is the queue of one scope. A request is counted only as it leaves, so one that gives up costs the others nothing.
 type lane struct {
+	// head is held by the request that is first in line.
+	head chan struct{}
 	pace pace
-	// last is when the latest request was or will be sent.
-	last time.Time
+	used time.Time
 	// pausedUntil comes from Retry-After.
 	pausedUntil time.Time
 }
 
 func newLimits() *limits { return &limits{lanes: map[string]*lane{}} }
 
-func (l *limits) update(s scope, change func(*lane) time.Time) time.Time {
+func (l *limits) lane(s scope) *lane {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if l.lanes[s.key] == nil {
-		l.lanes[s.key] = new(lane)
+	found := l.lanes[s.key]
+	if found == nil {
+		found = &lane{head: make(chan struct{}, 1)}
 		if s.newPace != nil {
-			l.lanes[s.key].pace = s.newPace()
+			found.pace = s.newPace()
 		}
+		l.lanes[s.key] = found
 	}
-	lane := l.lanes[s.key]
-	at := change(lane)
-	if at.After(lane.last) {
-		lane.last = at
-	}
-	return at
+	found.used = time.Now()
+	return found
 }
 
 // wait returns when a request may be sent in the scope.
 func (l *limits) wait(ctx context.Context, s scope) error {
-	for reserved := false; ; {
-		now := time.Now()
-		at := l.update(s, func(lane *lane) time.Time {
-			switch {
-			case lane.pausedUntil.After(now):
-				// A turn that passed during the pause is lost, or all who waited would go at once.
-				reserved = false
-				return lane.pausedUntil
-			case reserved || lane.pace == nil:
-				return now
-			}
-			reserved = true
-			return lane.pace.reserve(now)
-		})
-		if !at.After(now) {
+	lane := l.lane(s)
+	select {
+	case lane.head <- struct{}{}:
+		defer func() { <-lane.head }()
+	case <-ctx.Done():
+	}
+	for ctx.Err() == nil {
+		delay := l.take(lane)
+		if delay == 0 {
 			return nil
 		}
-		if deadline, limited := ctx.Deadline(); limited && at.After(deadline) {
-			return &Error{Kind: Transient, text: "waiting for Azure's rate limit"}
+		if deadline, limited := ctx.Deadline(); limited && delay > time.Until(deadline) {
+			return errRateLimited
 		}
 		select {
 		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(at.Sub(now)):
+		case <-time.After(delay):
 		}
 	}
+	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
+		return errRateLimited
+	}
+	return ctx.Err()
+}
+
+func (l *limits) take(lane *lane) time.Duration {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	now := time.Now()
+	lane.used = now
+	switch {
+	case lane.pausedUntil.After(now):
+		return lane.pausedUntil.Sub(now)
+	case lane.pace == nil:
+		return 0
+	}
+	return lane.pace.take(now)
 }
 
 // pause holds back all requests in the scope, and not only the one that was refused.
 func (l *limits) pause(s scope, d time.Duration) {
-	l.update(s, func(lane *lane) time.Time {
-		if until := time.Now().Add(d); until.After(lane.pausedUntil) {
-			lane.pausedUntil = until
-		}
-		return lane.pausedUntil
-	})
+	lane := l.lane(s)
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if until := time.Now().Add(d); until.After(lane.pausedUntil) {
+		lane.pausedUntil = until
+	}
 }
 
 // forget drops the lanes that have become as good as new.
@@ -136,7 +156,7 @@ func (l *limits) forget() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	for key, lane := range l.lanes {
-		if time.Since(lane.last) > minute {
+		if len(lane.head) == 0 && time.Since(lane.used) > minute && time.Now().After(lane.pausedUntil) {
 			delete(l.lanes, key)
 		}
 	}

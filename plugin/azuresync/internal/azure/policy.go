@@ -50,6 +50,16 @@ func WithGuard(ctx context.Context, guard func() error) context.Context {
 	return context.WithValue(ctx, guardKey{}, guard)
 }
 
+// CheckGuard is what a Client calls just before a write.
+func CheckGuard(ctx context.Context) error {
+	if guard, guarded := ctx.Value(guardKey{}).(func() error); guarded {
+		if err := guard(); err != nil {
+			return &Error{Kind: Withheld, text: err.Error()}
+		}
+	}
+	return nil
+}
+
 // gate is the last policy before the wire, so it sees every page, retry and poll.
 type gate struct {
 	cloud        *Cloud
@@ -67,9 +77,9 @@ func (g gate) Do(request *policy.Request) (*http.Response, error) {
 			return nil, err
 		}
 	}
-	if guard, guarded := ctx.Value(guardKey{}).(func() error); guarded && method != http.MethodGet {
-		if err := guard(); err != nil {
-			return nil, &Error{Kind: Withheld, text: err.Error()}
+	if method != http.MethodGet {
+		if err := CheckGuard(ctx); err != nil {
+			return nil, err
 		}
 	}
 

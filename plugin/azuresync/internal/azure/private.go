@@ -12,12 +12,12 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
 
-func (c *Client) privateZone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
+func (c *sdkClient) privateZone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
 	found, err := c.privateZones.Get(getPrivateZone.on(ctx, id), id.Group.Name, id.Name, nil)
 	return plan.Zone{ID: id, Labels: labelsOf(found.Tags), ETag: text(found.Etag)}, err
 }
 
-func (c *Client) changePrivateZone(ctx context.Context, change plan.ZoneChange) error {
+func (c *sdkClient) changePrivateZone(ctx context.Context, change plan.ZoneChange) error {
 	zone := cmp.Or(change.New, change.Old)
 	id := zone.ID
 	switch {
@@ -38,7 +38,7 @@ func (c *Client) changePrivateZone(ctx context.Context, change plan.ZoneChange) 
 	}
 }
 
-func (c *Client) privateRecordSets(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
+func (c *sdkClient) privateRecordSets(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
 	return collect(listPrivateRecords.on(ctx, id), c.privateRecords.NewListPager(id.Group.Name, id.Name, nil),
 		func(page armprivatedns.RecordSetsClientListResponse) []plan.Record {
 			return each(page.Value, privateRecordOf)
@@ -59,7 +59,7 @@ func privateRecordOf(set *armprivatedns.RecordSet) plan.Record {
 	return record
 }
 
-func (c *Client) changePrivateRecord(ctx context.Context, change plan.RecordChange) error {
+func (c *sdkClient) changePrivateRecord(ctx context.Context, change plan.RecordChange) error {
 	id, record := change.Zone, cmp.Or(change.New, change.Old)
 	kind := armprivatedns.RecordType(record.Type)
 	if change.New == nil {
@@ -88,8 +88,7 @@ func (c *Client) changePrivateRecord(ctx context.Context, change plan.RecordChan
 	return err
 }
 
-// Links lists a private zone's links.
-func (c *Client) Links(ctx context.Context, id plan.ZoneID) ([]plan.Link, error) {
+func (c *sdkClient) Links(ctx context.Context, id plan.ZoneID) ([]plan.Link, error) {
 	links, err := collect(listLinks.on(ctx, id), c.links.NewListPager(id.Group.Name, id.Name, nil),
 		func(page armprivatedns.VirtualNetworkLinksClientListResponse) []plan.Link {
 			return each(page.Value, linkOf)
@@ -105,7 +104,7 @@ func linkOf(found *armprivatedns.VirtualNetworkLink) plan.Link {
 	return link
 }
 
-func (c *Client) changeLink(ctx context.Context, change plan.LinkChange) error {
+func (c *sdkClient) changeLink(ctx context.Context, change plan.LinkChange) error {
 	id, link := change.Zone, cmp.Or(change.New, change.Old)
 	switch {
 	case change.Old == nil:

@@ -15,7 +15,7 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
 
-func (c *Client) publicZone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
+func (c *sdkClient) publicZone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
 	found, err := c.zones.Get(getZone.on(ctx, id), id.Group.Name, id.Name, nil)
 	return publicZoneOf(id, found.Zone), err
 }
@@ -28,7 +28,7 @@ func publicZoneOf(id plan.ZoneID, found armdns.Zone) plan.Zone {
 	return zone
 }
 
-func (c *Client) changeZone(ctx context.Context, change plan.ZoneChange) error {
+func (c *sdkClient) changeZone(ctx context.Context, change plan.ZoneChange) error {
 	id := cmp.Or(change.New, change.Old).ID
 	switch {
 	case change.Old == nil:
@@ -50,16 +50,14 @@ func (c *Client) changeZone(ctx context.Context, change plan.ZoneChange) error {
 	}
 }
 
-func (c *Client) publicRecords(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
+func (c *sdkClient) publicRecords(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
 	return collect(listRecords.on(ctx, id), c.records.NewListByDNSZonePager(id.Group.Name, id.Name, nil),
 		func(page armdns.RecordSetsClientListByDNSZoneResponse) []plan.Record {
 			return each(page.Value, publicRecordOf)
 		})
 }
 
-// Delegation reads the NS record at a name of a public zone. Missing speaks of the record alone:
-// a zone that is not found may have been moved or misnamed, and still hold it.
-func (c *Client) Delegation(ctx context.Context, id plan.ZoneID, name string) (plan.Record, error) {
+func (c *sdkClient) Delegation(ctx context.Context, id plan.ZoneID, name string) (plan.Record, error) {
 	found, err := c.records.Get(getRecord.on(ctx, id), id.Group.Name, id.Name, name, armdns.RecordTypeNS, nil)
 	failed := failure("reading the delegation of "+id.FQDN(name), err)
 	if refusal, ok := errors.AsType[*azcore.ResponseError](err); ok && slices.Contains(parentMissingCodes, refusal.ErrorCode) {
@@ -100,7 +98,7 @@ func publicRecordOf(set *armdns.RecordSet) plan.Record {
 	return record
 }
 
-func (c *Client) changeRecord(ctx context.Context, change plan.RecordChange) error {
+func (c *sdkClient) changeRecord(ctx context.Context, change plan.RecordChange) error {
 	id, record := change.Zone, cmp.Or(change.New, change.Old)
 	kind := armdns.RecordType(record.Type)
 	if change.New == nil {

@@ -15,6 +15,8 @@ type Public struct {
 	Zone   plan.ZoneID
 	Access Access
 	TTL    int64
+	// MayBegin says that the Cluster is ready for its first write, or has had it.
+	MayBegin bool
 
 	// MakesGroup is false where the resource group is CAPZ's.
 	MakesGroup bool
@@ -26,16 +28,19 @@ type Public struct {
 	API       plan.Target
 	PublicIPs []string
 
-	Wildcard        plan.Want
-	FollowsServices bool
+	Wildcard plan.Want
+
+	// FollowsServices says that the workload cluster's Services ask for records.
+	// ServiceWants are those, once WithServices has set ServicesKnown.
+	FollowsServices, ServicesKnown bool
+	ServiceWants                   []plan.Want
 
 	// Problems each cost a part of the zone.
 	Problems []plan.Problem
 }
 
-// Provisioned reports whether a Cluster, which has its infrastructure object, is ready for its first write.
-func Provisioned(c *capi.Cluster) bool {
-	return c.Phase == "Provisioned" && (!c.Infra.Azure.HasLoadBalancer || c.Infra.Azure.LoadBalancersReady)
+func isProvisioned(c *capi.Cluster) bool {
+	return c.Phase == "Provisioned" && c.Infra != nil && (!c.Infra.Azure.HasLoadBalancer || c.Infra.Azure.LoadBalancersReady)
 }
 
 func (s Settings) zoneName(name string) (string, error) {
@@ -69,6 +74,7 @@ func (s Settings) Public(fleet *capi.Snapshot, c *capi.Cluster) (p Public, err e
 		return Public{}, err
 	}
 	p.Zone.Group.Subscription = p.Access.Subscription
+	p.MayBegin = isProvisioned(c) || c.EitherHas(capi.Finalizer)
 
 	p.Wildcard, p.Problems = wildcard(c, p.Zone.Name)
 	if p.HasAPI {

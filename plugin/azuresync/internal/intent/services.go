@@ -10,21 +10,26 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/workload"
 )
 
+// WithServices adds the records that the workload cluster's Services ask for.
+func (p Public) WithServices(services workload.Services) Public {
+	// Half a list could give "ingress" to the wrong Service.
+	if !p.FollowsServices || !services.Synced {
+		return p
+	}
+	wants, problems := serviceWants(services, p.Zone.Name)
+	p.ServicesKnown, p.ServiceWants = true, wants
+	p.Problems = slices.Concat(p.Problems, problems)
+	return p
+}
+
 // Wish returns the zone's records, with api first. api is p.API, completed with its public IPs.
-func (p Public) Wish(api plan.Target, services workload.Services) (plan.Wish, []plan.Problem) {
-	wish := plan.Wish{TTL: p.TTL, Partial: p.FollowsServices && !services.Synced}
+func (p Public) Wish(api plan.Target) plan.Wish {
+	wish := plan.Wish{TTL: p.TTL, Partial: p.FollowsServices && !p.ServicesKnown}
 	if p.HasAPI {
 		wish.Wants = []plan.Want{{Name: plan.API, Target: api}, {Name: plan.APIServer, Target: api}}
 	}
-	var problems []plan.Problem
-	// Half a list could give "ingress" to the wrong Service.
-	if services.Synced {
-		var wants []plan.Want
-		wants, problems = serviceWants(services, p.Zone.Name)
-		wish.Wants = append(wish.Wants, wants...)
-	}
-	wish.Wants = append(wish.Wants, p.Wildcard)
-	return wish, problems
+	wish.Wants = slices.Concat(wish.Wants, p.ServiceWants, []plan.Want{p.Wildcard})
+	return wish
 }
 
 // serviceWants takes the first ingress Service that has a hostname, every gateway, and

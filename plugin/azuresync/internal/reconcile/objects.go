@@ -5,127 +5,141 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
-	core "k8s.io/api/core/v1"
-	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
-
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/basezone"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
 
-// tend brings a Cluster's objects in line with what its other parts have found.
-func (c *Controller) tend(ctx context.Context, key capi.Key) error {
-	c.mu.Lock()
-	fleet := c.fleet.Snapshot()
-	cluster := fleet.Clusters[key]
-	if cluster == nil {
-		c.mu.Unlock()
-		return nil
-	}
-	t := c.track(key, cluster)
-	if !c.isActive(cluster) {
-		t.verdict = verdict{}
-	}
-	found, secured, hasName, addresses := c.gather(fleet, t), t.secured, t.hasName, t.addresses
-	c.mu.Unlock()
+// objects writes finalizers, annotations and conditions. It makes no request to Azure.
+type objects struct {
+	cfg      Config
+	kube     objectWriter
+	base     *basezone.Cache
+	leading  func() error
+	reporter *reporter
+}
 
+// objectsResult is valid beside an error too.
+type objectsResult struct {
+	requeueAt time.Time
+	// cleanUpEnded says that this call has ended the Cluster's clean-up.
+	cleanUpEnded bool
+}
+
+// reconcile brings a Cluster's objects in line with what its zones' jobs have found.
+func (o *objects) reconcile(ctx context.Context, seen observation) (objectsResult, error) {
+	cluster := seen.cluster
 	switch {
-	case c.cfg.Release:
-		return c.release(ctx, cluster)
-	case !c.isActive(cluster):
-		return nil
-	case c.leading() != nil:
-		return capi.ErrOvertaken
-	case cluster.IsDeleting():
-		return c.finish(ctx, cluster, t, found)
+	case cluster == nil:
+		return objectsResult{}, nil
+	case o.cfg.Release:
+		return objectsResult{}, o.release(ctx, cluster)
+	case !o.cfg.isActive(cluster):
+		seen.state.update(func(f *facts) { f.verdict = verdict{} })
+		return objectsResult{}, nil
+	case o.leading() != nil:
+		return objectsResult{}, capi.ErrOvertaken
 	}
 
+	known := seen.state.read()
+	found := o.cfg.gather(seen, known, o.base.Cached(cluster.Name))
+	if cluster.IsDeleting() {
+		return o.reconcileDeletion(ctx, seen, known, found)
+	}
+	return objectsResult{}, errors.Join(
+		o.syncMetadata(ctx, cluster, known, found),
+		o.adoptFromOperator(ctx, cluster, known, found),
+		o.syncCondition(ctx, seen, found),
+	)
+}
+
+// syncMetadata puts back finalizers that someone has removed, and keeps the annotations that serve reads.
+func (o *objects) syncMetadata(ctx context.Context, cluster *capi.Cluster, known facts, found findings) error {
+	if cluster.Infra == nil || o.cfg.DryRun {
+		return nil
+	}
 	var errs []error
-	nameTaken := slices.ContainsFunc(found.problems, func(p plan.Problem) bool { return p.Reason == plan.NameTaken })
-	if cluster.Infra != nil && !c.cfg.DryRun {
-		if secured && !cluster.BothHave(capi.Finalizer) {
-			errs = append(errs, c.addFinalizers(ctx, cluster))
-		}
-		if addresses != nil {
-			errs = append(errs, c.fleet.Annotate(ctx, cluster.Infra.Object, capi.AddressesAnnotation, *addresses))
-		}
-		if nameTaken {
-			errs = append(errs, c.fleet.Annotate(ctx, cluster.Object, capi.NameTakenAnnotation, "true"))
-		} else if hasName {
-			errs = append(errs, c.fleet.Annotate(ctx, cluster.Object, capi.NameTakenAnnotation, ""))
-		}
+	if known.needsFinalizers && !cluster.BothHave(capi.Finalizer) {
+		errs = append(errs, o.addFinalizers(ctx, cluster))
 	}
-	// The operator's finalizer guards its delegation until ours does, unless there is none that could be ours.
-	_, baseUp := c.base.state()
-	if c.cfg.Adopt && (cluster.BothHave(capi.Finalizer) || c.cfg.DryRun && hasName || nameTaken || baseUp && c.base.cached(key.Name).Delegation() == nil) {
-		errs = append(errs, c.removeFinalizers(ctx, cluster.Objects(), capi.OperatorFinalizer))
+	if known.addresses != nil {
+		errs = append(errs, o.kube.Annotate(ctx, cluster.Infra.Object, capi.AddressesAnnotation, *known.addresses))
 	}
-	return errors.Join(append(errs, c.judge(ctx, cluster, t, found))...)
+	if found.nameIsTaken() {
+		errs = append(errs, o.kube.Annotate(ctx, cluster.Object, capi.NameTakenAnnotation, "true"))
+	} else if known.hasName {
+		errs = append(errs, o.kube.Annotate(ctx, cluster.Object, capi.NameTakenAnnotation, ""))
+	}
+	return errors.Join(errs...)
+}
+
+// adoptFromOperator removes dns-operator-azure's finalizer, once ours guards the delegation or there is none that could be ours.
+func (o *objects) adoptFromOperator(ctx context.Context, cluster *capi.Cluster, known facts, found findings) error {
+	if !o.cfg.Adopt {
+		return nil
+	}
+	_, baseUp := o.base.Records()
+	guarded := cluster.BothHave(capi.Finalizer) || o.cfg.DryRun && known.hasName
+	nothingToGuard := found.nameIsTaken() || baseUp && o.base.Cached(cluster.Name).Delegation() == nil
+	if !guarded && !nothingToGuard {
+		return nil
+	}
+	return o.removeFinalizers(ctx, cluster.Objects(), capi.OperatorFinalizer)
+}
+
+// syncCondition announces a Cluster's verdict if it is new, and sets the condition if it differs.
+func (o *objects) syncCondition(ctx context.Context, seen observation, found findings) error {
+	cluster, state := seen.cluster, seen.state
+	var present capi.Condition
+	if cluster.Infra != nil {
+		present = cluster.Infra.Condition
+	}
+	v := found.verdict(present, o.base.ID.FQDN(cluster.Name))
+	if v.Status == "" {
+		return nil
+	}
+	if v != state.read().verdict {
+		state.update(func(f *facts) { f.verdict = v })
+		o.reporter.announceCondition(cluster.Object, present, v.Condition)
+	}
+
+	hasConditions := cluster.Infra != nil && !cluster.IsAKS() && !state.noConditions
+	if v.Condition == present || !hasConditions || o.cfg.DryRun {
+		return nil
+	}
+	err := o.kube.SetCondition(ctx, cluster.Infra.Object, v.Condition)
+	if errors.Is(err, capi.ErrNoConditions) {
+		state.noConditions = true
+		return nil
+	}
+	return err
 }
 
 // addFinalizers takes the Cluster first: the finalizer on it alone leads to a clean-up, on the other alone to none.
-func (c *Controller) addFinalizers(ctx context.Context, cluster *capi.Cluster) error {
+func (o *objects) addFinalizers(ctx context.Context, cluster *capi.Cluster) error {
 	for _, object := range slices.Backward(cluster.Objects()) {
-		if err := c.fleet.AddFinalizer(ctx, object); err != nil {
+		if err := o.kube.AddFinalizer(ctx, object); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (c *Controller) removeFinalizers(ctx context.Context, objects []capi.Object, finalizers ...string) error {
-	for _, object := range objects {
+func (o *objects) removeFinalizers(ctx context.Context, from []capi.Object, finalizers ...string) error {
+	for _, object := range from {
 		present := slices.DeleteFunc(slices.Clone(finalizers), func(f string) bool { return !object.Has(f) })
 		switch {
 		case len(present) == 0:
-		case c.cfg.DryRun:
-			c.logOnce("dry_run: - finalizer " + strings.Join(present, " ") + " on " + object.String())
-		case c.leading() != nil:
+		case o.cfg.DryRun:
+			o.reporter.logOnce("dry_run: - finalizer " + strings.Join(present, " ") + " on " + object.String())
+		case o.leading() != nil:
 			return capi.ErrOvertaken
 		default:
-			if err := c.fleet.RemoveFinalizers(ctx, object, finalizers...); err != nil {
+			if err := o.kube.RemoveFinalizers(ctx, object, finalizers...); err != nil {
 				return err
 			}
 		}
 	}
 	return nil
-}
-
-// judge announces a Cluster's verdict if it is new, and sets the condition if it differs.
-func (c *Controller) judge(ctx context.Context, cluster *capi.Cluster, t *tracker, found findings) error {
-	var present capi.Condition
-	if cluster.Infra != nil {
-		present = cluster.Infra.Condition
-	}
-	v := found.verdict(present, c.base.id.FQDN(cluster.Name))
-	if v.Status == "" {
-		return nil
-	}
-	var last verdict
-	var noConditions bool
-	c.update(func() { last, t.verdict, noConditions = t.verdict, v, t.noConditions })
-
-	if v != last {
-		kind := core.EventTypeWarning
-		if v.Status == meta.ConditionTrue || v.Reason == string(plan.NotProvisioned) {
-			kind = core.EventTypeNormal
-		}
-		if kind == core.EventTypeWarning {
-			log.Warningf("%s: %s: %s", cluster.Key, v.Reason, v.Message)
-		} else if !c.cfg.DryRun {
-			log.Infof("%s: %s", cluster.Key, v.Message)
-		}
-		if v.Condition != present {
-			c.event(cluster.Object, kind, v.Reason, v.Message)
-		}
-	}
-	if v.Condition == present || cluster.Infra == nil || cluster.IsAKS() || noConditions || c.cfg.DryRun {
-		return nil
-	}
-	err := c.fleet.SetCondition(ctx, cluster.Infra.Object, v.Condition)
-	if errors.Is(err, capi.ErrNoConditions) {
-		c.update(func() { t.noConditions = true })
-		return nil
-	}
-	return err
 }

@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"reflect"
 	"slices"
 
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -19,44 +18,36 @@ type verdict struct {
 	conflicts int
 }
 
-// findings are what the parts have reported on their present tasks.
+// findings are what the zones' jobs have reported on their present tasks.
 type findings struct {
 	problems []plan.Problem
-	// pending says that a part has yet to report.
+	// pending says that one has yet to report.
 	pending bool
 }
 
-// gather needs the lock.
-func (c *Controller) gather(fleet *capi.Snapshot, t *tracker) (f findings) {
-	for _, part := range azureParts {
-		task, report := c.taskFor(part, fleet, t), t.parts[part].report
-		if task == nil {
-			f.pending = f.pending || part == publicZone
-			continue
-		}
-		if reflect.TypeOf(task) == reflect.TypeOf(report.task) && isFinal(task) == isFinal(report.task) {
-			f.problems = append(f.problems, report.problems...)
-		} else if leaving, ok := task.(leavePrivate); !ok || leaving.deleting {
+// gather sums up the zones' reports. One that is of another action than the zone has now says nothing.
+func (cfg Config) gather(seen observation, known facts, parent plan.Parent) (f findings) {
+	for _, part := range zoneParts {
+		switch action, report := cfg.taskFor(part, seen, known, parent).action, known.reports[part]; {
+		case action == idle:
+			// Every Cluster has a public zone, so that job is waiting for something.
+			f.pending = f.pending || part == publicPart
+		case action == report.task.action:
+			f.problems = append(f.problems, report.Problems...)
+		case action != prunePrivate:
 			f.pending = true
 		}
 	}
-	if t.services != nil {
-		services := t.services.Services()
-		reported, _ := t.parts[publicZone].report.task.(keepPublic)
-		if services.Failure != "" {
-			f.problems = append(f.problems, plan.WorkloadUnreachable.With("the workload cluster's Services cannot be followed, so their records stay as they are: %s", services.Failure))
-		} else if !reported.services.Synced {
-			f.pending = true
-		}
+	if failure := known.services().Failure; failure != "" {
+		f.problems = append(f.problems, plan.WorkloadUnreachable.With("the workload cluster's Services cannot be followed, so their records stay as they are: %s", failure))
+	} else if known.watch != nil && !known.reports[publicPart].task.public.ServicesKnown {
+		f.pending = true
 	}
 	return f
 }
 
-// isFinal reports whether a task is part of a Cluster's deletion.
-func isFinal(task task) bool {
-	_, public := task.(removePublic)
-	private, _ := task.(leavePrivate)
-	return public || private.deleting
+func (f findings) nameIsTaken() bool {
+	return slices.ContainsFunc(f.problems, func(p plan.Problem) bool { return p.Reason == plan.NameTaken })
 }
 
 func (f findings) messages() (messages []string) {
@@ -70,7 +61,8 @@ func (f findings) messages() (messages []string) {
 
 // verdict returns none while what is still to come could change it for nothing, as after a restart.
 func (f findings) verdict(present capi.Condition, zone string) verdict {
-	if f.pending && (len(f.problems) == 0 || present.Status == meta.ConditionFalse && present.Reason != string(plan.NotProvisioned)) {
+	showsFailure := present.Status == meta.ConditionFalse && present.Reason != string(plan.NotProvisioned)
+	if f.pending && (len(f.problems) == 0 || showsFailure) {
 		return verdict{}
 	}
 	if len(f.problems) == 0 {

@@ -1,7 +1,9 @@
-package reconcile
+// Package signin turns the pod's credentials, and AzureClusterIdentities, into clients for Azure.
+package signin
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 
@@ -32,11 +34,41 @@ func (c Credentials) base() (credential azure.Credential, err error) {
 	return credential, err
 }
 
-// client signs in as an identity. Its Secret is fetched for each pass, so a rotation takes effect with the next.
-func (p *pass) client(access intent.Access) (*azure.Client, error) {
+// Cloud is what this package needs of an azure.Cloud.
+type Cloud interface {
+	Client(credential azure.Credential, subscription string) (azure.Client, error)
+}
+
+// Kubernetes is what this package needs of a capi.Client.
+type Kubernetes interface {
+	Secret(context.Context, capi.Key) (map[string][]byte, error)
+	Allows(ctx context.Context, identity capi.Identity, namespace string) (bool, error)
+}
+
+// Clients hands out clients. It reads Secrets and files at each call, so a rotation takes effect with the next.
+type Clients struct {
+	Cloud      Cloud
+	Kubernetes Kubernetes
+	Pod        Credentials
+}
+
+// Base returns a client with the base zone's credential.
+func (c Clients) Base(subscription string) (azure.Client, error) {
+	if subscription == "" {
+		return nil, plan.BaseZoneUnavailable.With("the base zone has no subscription: set the subscription option, or AZURE_SUBSCRIPTION_ID")
+	}
+	credential, err := c.Pod.base()
+	if err != nil {
+		return nil, plan.BaseZoneUnavailable.With("the base zone has no credential: %v", err)
+	}
+	return c.Cloud.Client(credential, subscription)
+}
+
+// For returns a client that acts as an identity, if the namespace may use it.
+func (c Clients) For(ctx context.Context, access intent.Access) (azure.Client, error) {
 	identity := access.Identity
 	if access.Namespace != "" {
-		allowed, err := p.fleet.Allows(p.ctx, identity, access.Namespace)
+		allowed, err := c.Kubernetes.Allows(ctx, identity, access.Namespace)
 		if err != nil {
 			return nil, err
 		}
@@ -49,15 +81,15 @@ func (p *pass) client(access intent.Access) (*azure.Client, error) {
 	var err error
 	switch identity.Type {
 	case capi.ServicePrincipal, capi.ManualServicePrincipal:
-		credential.Secret, _, err = p.secretOf(identity)
+		credential.Secret, _, err = c.secretOf(ctx, identity)
 	case capi.CertificateIdentity:
 		if identity.CertPath != "" {
 			credential.Certificate, err = azure.ReadCertificate(identity.CertPath)
 		} else {
-			credential.Certificate, credential.Password, err = p.secretOf(identity)
+			credential.Certificate, credential.Password, err = c.secretOf(ctx, identity)
 		}
 	case capi.WorkloadIdentity:
-		credential.TokenFile = cmp.Or(p.cfg.Credentials.Base.TokenFile, defaultTokenFile)
+		credential.TokenFile = cmp.Or(c.Pod.Base.TokenFile, defaultTokenFile)
 	case capi.ManagedIdentity:
 		// With neither, the SDK would take the node's own identity, which the object does not name.
 		if credential.Managed, credential.ResourceID = true, identity.ResourceID; identity.ClientID == "" && identity.ResourceID == "" {
@@ -70,14 +102,14 @@ func (p *pass) client(access intent.Access) (*azure.Client, error) {
 	if err != nil {
 		return nil, plan.IdentityUnusable.With("AzureClusterIdentity %s: %v", identity.Key, err)
 	}
-	return p.cloud.Client(credential, access.Subscription)
+	return c.Cloud.Client(credential, access.Subscription)
 }
 
-func (p *pass) secretOf(identity capi.Identity) (secret, password string, err error) {
+func (c Clients) secretOf(ctx context.Context, identity capi.Identity) (secret, password string, err error) {
 	if identity.Secret.Name == "" {
 		return "", "", errors.New("it has no clientSecret")
 	}
-	data, err := p.fleet.Secret(p.ctx, identity.Secret)
+	data, err := c.Kubernetes.Secret(ctx, identity.Secret)
 	if secret = string(data["clientSecret"]); secret == "" && identity.Type == capi.CertificateIdentity {
 		secret = string(data["certificate"])
 	}

@@ -1,0 +1,98 @@
+package zonesync
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
+)
+
+// Result is what one call did and found. It is valid beside an error too, as far as the call got.
+type Result struct {
+	// Changes were made or, in a dry run, would be. Each is a line of a diff.
+	Changes  []string
+	Problems []plan.Problem
+	Notices  []string
+	// Errors are the causes of those Problems that are failures.
+	Errors []error
+	// Retry says that something may go better if it is tried again before the next resync.
+	Retry bool
+
+	// NeedsFinalizers says that the Cluster has something in Azure or, in a dry run, would have.
+	NeedsFinalizers bool
+	// Zone is the zone that is being kept, if the call got as far.
+	Zone *Zone
+	// Orphan says that the delegation of a vanished Cluster is still there.
+	Orphan bool
+}
+
+// Zone is a zone as it was last seen.
+type Zone struct {
+	ID      plan.ZoneID
+	Tenant  string
+	Records []plan.Record
+
+	claim plan.Claim
+}
+
+// Addresses returns the zone's A and AAAA records that are the Cluster's.
+func (z Zone) Addresses() []plan.Record {
+	return slices.DeleteFunc(slices.Clone(z.Records), func(r plan.Record) bool {
+		return r.Type != plan.A && r.Type != plan.AAAA || !z.claim.Owns(r.Labels)
+	})
+}
+
+func (r *Result) addFindings(p plan.Plan) {
+	r.Problems = append(r.Problems, p.Problems...)
+	r.Notices = append(r.Notices, p.Notices...)
+}
+
+// AddError records a failure as a Problem. It does nothing with nil.
+func (r *Result) AddError(err error) {
+	if err != nil {
+		r.Errors = append(r.Errors, err)
+		r.Problems = append(r.Problems, asProblem(err))
+		r.Retry = r.Retry || isWorthRetrying(err)
+	}
+}
+
+func asProblem(err error) plan.Problem {
+	if problem, ok := errors.AsType[plan.Problem](err); ok {
+		return problem
+	}
+	switch azure.KindOf(err) {
+	case 0:
+		return plan.KubernetesError.With("%v", err)
+	case azure.SignIn:
+		return plan.IdentityUnusable.With("%v", err)
+	case azure.Denied:
+		return plan.AzureDenied.With("%v", err)
+	default:
+		return plan.AzureError.With("%v", err)
+	}
+}
+
+// isWorthRetrying is false for what waits on a change that a watch or the resync will show.
+func isWorthRetrying(err error) bool {
+	if problem, ok := errors.AsType[plan.Problem](err); ok {
+		return slices.Contains([]plan.Reason{plan.IdentityUnusable, plan.AddressUnknown, plan.BaseZoneUnavailable}, problem.Reason)
+	}
+	return azure.KindOf(err) != azure.Lasting
+}
+
+// IsOvertaken reports whether an error says only that the work began from a state that has passed, or has yet to be known.
+func IsOvertaken(err error) bool {
+	return errors.Is(err, capi.ErrOvertaken) || errors.Is(err, capi.ErrNotSynced) || azure.KindOf(err) == azure.Withheld
+}
+
+// IsLostRace reports whether someone else changed a resource between our read and our write.
+func IsLostRace(err error) bool { return azure.KindOf(err) == azure.Stale }
+
+func isMissing(err error) bool { return azure.KindOf(err) == azure.Missing }
+
+func isTemporary(err error) bool {
+	kind := azure.KindOf(err)
+	return kind == azure.Transient || kind == azure.Unreachable
+}
