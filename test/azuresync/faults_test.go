@@ -25,36 +25,56 @@ func TestAzuresyncIsFrugalAtRest(t *testing.T) {
 	s.Azure.PutRecord(fleet.BaseZone, address("www", "192.0.2.66"))
 	dns := s.Start(site.QuickResync)
 	s.AwaitReady(clusters...)
-	s.AwaitResyncs(2)
+	// The start is over once each Cluster has its Event, which is its last, and its condition.
+	s.AwaitEvent("www Warning NameTaken")
+	for _, c := range clusters {
+		s.AwaitEvent(c.Name + " Normal GSDNSZonesCreated")
+	}
+	for _, c := range clusters[:4] {
+		s.AwaitCondition(c, "GSDNSZonesCreated")
+	}
+	// Each CAPZ cluster also looks once for private zones that it may have had.
+	for _, zone := range []azure.ZoneID{s.APIZone(clusters[1]), s.IngressZone(clusters[1]), s.APIZone(clusters[2]), s.IngressZone(clusters[2])} {
+		s.Await("a look at "+zone.String(), func() bool {
+			return slices.ContainsFunc(s.Azure.Requests(), func(r azure.Request) bool { return strings.EqualFold(r.Path, zone.String()) })
+		})
+	}
+	all := append(clusters, taken)
+	s.AwaitResyncs(1, all...)
 	versions := func() (text string) {
 		for _, c := range clusters {
 			text += c.Infra.Get().GetResourceVersion() + " "
 		}
 		return text + s.Events()
 	}
-	before, since, began := versions(), s.Now(), time.Now()
+	before, began, since := versions(), time.Now(), s.Now()
 
 	// Neither does a change that means nothing for DNS cost a request.
 	for i := range 20 {
 		clusters[1].PatchStatus(fmt.Sprintf("{observedGeneration: %d}", i))
 		clusters[1].Patch(fleet.Annotation("note", fmt.Sprint(i)))
 	}
-	s.AwaitResyncs(3)
+	s.AwaitResyncs(3, all...)
 	requests := s.Azure.Requests()[since:]
-	// A stall makes for more periods, and never for more requests in each.
 	periods := int(time.Since(began)/time.Second) + 1
-	count := func(matches func(azure.Request) bool) int {
-		return len(slices.DeleteFunc(slices.Clone(requests), func(r azure.Request) bool { return !matches(r) }))
+	expectReads := func(zone azure.ZoneID, perResync int) {
+		t.Helper()
+		inGroup := slices.DeleteFunc(slices.Clone(requests), func(r azure.Request) bool {
+			return !strings.Contains(strings.ToLower(r.Path)+"/", "/resourcegroups/"+zone.Group.Name+"/")
+		})
+		// A stall can carry one sync over from an earlier period, so the count starts with the second.
+		isListing := func(r azure.Request) bool { return site.IsListing(r, zone) }
+		inGroup = inGroup[slices.IndexFunc(inGroup, isListing)+1:]
+		inGroup = inGroup[slices.IndexFunc(inGroup, isListing):]
+		reads, syncs := len(inGroup), len(slices.DeleteFunc(inGroup, func(r azure.Request) bool { return !isListing(r) }))
+		if syncs > periods || reads > perResync*syncs {
+			t.Errorf("%s took %d reads in %d syncs, in %d periods", zone.Name, reads, syncs, periods)
+		}
 	}
 	s.ExpectNoWrites(since, "")
-	s.Expect("one listing of the base zone in each resync", count(func(r azure.Request) bool { return r.ClientID == fleet.BaseSubscription }) <= periods)
-	for _, c := range append(clusters, taken) {
-		reads := count(func(r azure.Request) bool {
-			return strings.Contains(strings.ToLower(r.Path)+"/", "/resourcegroups/"+c.Zone.Group.Name+"/")
-		})
-		if reads == 0 || reads > 2*periods {
-			t.Errorf("%s took %d reads in %d resyncs", c.Name, reads, periods)
-		}
+	expectReads(fleet.BaseZone, 1)
+	for _, c := range all {
+		expectReads(c.Zone, 2)
 	}
 	s.Expect("no write to an object, and no new Event", versions() == before)
 	for _, principal := range []string{fleet.BaseSubscription, fleet.ManagementSubscription, fleet.WorkloadSubscription} {
@@ -163,7 +183,7 @@ func TestAzuresyncHonoursRetryAfter(t *testing.T) {
 
 func TestAzuresyncKeepsUnderTheRateLimits(t *testing.T) {
 	s := site.New(t, azure.Options{RateLimits: true})
-	// These need 250 writes, and ARM's bucket holds 200.
+	// These need 250 writes, and ARM's bucket for their subscription holds the 200 that go there.
 	var clusters []fleet.Cluster
 	for i := range 50 {
 		clusters = append(clusters, s.PrivateCAPZ(fmt.Sprint("c", i), "10.0.0.1"))

@@ -79,6 +79,7 @@ func TestAzuresyncFindsItsZonesWhenTheObjectsNoLongerSayWhere(t *testing.T) {
 
 	// The process dies between the delegation and the zone, of which only the delegation knew.
 	moved.Infra.Patch("spec: {resourceGroup: elsewhere}")
+	s.AwaitEvent("moved Warning Kept", "the zone stays")
 	restore := s.Fail(http.MethodDelete, "dnsZones/moved.", site.Denied)
 	moved.Delete()
 	s.AwaitCondition(moved, "AzureDenied")

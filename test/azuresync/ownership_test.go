@@ -72,7 +72,7 @@ func TestAzuresyncReportsANameThatIsTaken(t *testing.T) {
 	s := site.New(t, azure.Options{})
 	first := s.PlainVSphere("prod", "192.0.2.30")
 	s.Start()
-	s.AwaitReady(first)
+	s.AwaitReady(first, s.Management)
 
 	// These come after the last listing.
 	s.Azure.PutRecord(fleet.BaseZone, address("www", "192.0.2.66"))
@@ -192,6 +192,7 @@ func TestAzuresyncTakesOverFromTheOperator(t *testing.T) {
 	group, _ := s.Azure.Group(vsphere.Zone.Group)
 	s.Expect("no mark on the resource group", len(group.Tags) == 0)
 
+	s.AwaitReady(s.Management)
 	since, adopted := s.Now(), s.Snapshot()
 	dns.Reload(s.Corefile())
 	s.AwaitReady(capz, vsphere, s.Management)

@@ -25,7 +25,7 @@ func TestAzuresyncRemovesAPrivateZoneWithItsAnnotation(t *testing.T) {
 	s := site.New(t, azure.Options{})
 	c := s.PrivateCAPZ("prod", "10.2.0.100", wantsAPIZone, wantsIngressZone)
 	s.Start()
-	s.AwaitReady(c)
+	s.AwaitReady(c, s.Management)
 
 	// A typo is not a removal.
 	c.Infra.Patch(fleet.Annotation(fleet.APILink, "10.0.0"))

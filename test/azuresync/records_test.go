@@ -89,6 +89,7 @@ func TestAzuresyncFollowsAWorkloadCluster(t *testing.T) {
 	greedy := service(gateways, "greedy", "api.@,apiserver.@,*.@,@,mc.k8s.example.com,x/../api.@,a..@,ok.@", "192.0.2.66")
 	s.AwaitCondition(c, "InvalidAnnotation", "api.edge.k8s.example.com is reserved", "mc.k8s.example.com is outside the zone", "is not a DNS name")
 	s.ExpectZone(c.Zone, append(base, "ok A 192.0.2.66")...)
+	s.AwaitReady(s.Management)
 	s.ExpectZone(s.Management.Zone, site.APIRecords("A "+fleet.ManagementAddr)...)
 
 	// Out of reach, the cluster keeps its records, also through a restart, and api still follows its Cluster.
@@ -270,7 +271,7 @@ func TestAzuresyncLeavesAZoneWhereItIs(t *testing.T) {
 	s := site.New(t, azure.Options{})
 	c := s.PrivateCAPZ("prod", "10.0.0.1")
 	s.Start()
-	s.AwaitReady(c)
+	s.AwaitReady(c, s.Management)
 	s.Azure.PutGroup(azure.GroupID{Subscription: s.CAPZSubscription, Name: "new"}, "westeurope", nil)
 	c.Infra.Patch("spec: {resourceGroup: new, networkSpec: {apiServerLB: {frontendIPs: [{privateIP: 10.0.0.2}]}}}")
 	s.AwaitZone(c.Zone, site.APIRecords("A 10.0.0.2")...)

@@ -33,13 +33,19 @@ func IsListing(r azure.Request, zone azure.ZoneID) bool {
 	return r.Method == http.MethodGet && strings.EqualFold(r.Path, zone.String()+"/recordsets") && !r.Query.Has("$skipToken")
 }
 
-// AwaitResyncs needs QuickResync. After it, every Cluster has had at least n-1 whole passes since the call.
-func (s *Site) AwaitResyncs(n int) {
+// AwaitResyncs needs QuickResync. It waits for n periods, by the listings of the base zone, and
+// until each of the Clusters has had n whole syncs of its public zone that began after the call.
+func (s *Site) AwaitResyncs(n int, clusters ...fleet.Cluster) {
 	s.T.Helper()
-	since := s.Now()
-	s.Await("resyncs", func() bool {
-		return len(slices.DeleteFunc(s.Azure.Requests()[since:], func(r azure.Request) bool { return !IsListing(r, fleet.BaseZone) })) > n
-	})
+	since, zones := s.Now(), []azure.ZoneID{fleet.BaseZone}
+	for _, c := range clusters {
+		zones = append(zones, c.Zone)
+	}
+	for _, zone := range zones {
+		s.Await("resyncs of "+zone.Name, func() bool {
+			return len(slices.DeleteFunc(s.Azure.Requests()[since:], func(r azure.Request) bool { return !IsListing(r, zone) })) > n
+		})
+	}
 }
 
 // Fail makes the requests with the method, whose path holds the text, fail until restore is called.
