@@ -1,110 +1,45 @@
 package apiwatch
 
 import (
-	"fmt"
 	"net/http"
-	"net/http/httptest"
 	"strings"
-	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 	"go.uber.org/goleak"
-	"k8s.io/client-go/rest"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/slim"
+	"github.com/fleetdns/fleetdns/plugin/internal/apitest"
 	"github.com/fleetdns/fleetdns/plugin/internal/kubewatch"
 )
-
-// The end-to-end tests use a real API server. These script one, for what that cannot be
-// made to do on cue: stream a list, stop between two pages, or forget its history.
 
 func TestMain(m *testing.M) {
 	clog.Discard()
 	goleak.VerifyTestMain(m)
 }
 
-// call is a request that waits for the test to write its response.
-type call struct {
-	*http.Request
-	w    http.ResponseWriter
-	done func()
-}
-
+// script is a Source that follows Services, with its API server.
 type script struct {
-	*testing.T
+	*apitest.Script
+	t      *testing.T
 	source *Source
-	calls  chan call
 }
 
-func newScript(t *testing.T, limits kubewatch.Limits, kinds ...index.Kind) *script {
-	s := &script{T: t, calls: make(chan call)}
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("Content-Type", "application/json")
-		done := make(chan struct{})
-		select {
-		case s.calls <- call{r, w, sync.OnceFunc(func() { close(done) })}:
-			select {
-			case <-done:
-			case <-t.Context().Done():
-			}
-		case <-t.Context().Done():
-		}
-	}))
-	t.Cleanup(server.Close)
-
+func newScript(t *testing.T, limits kubewatch.Limits) *script {
+	s := &script{Script: apitest.NewScript(t), t: t}
 	var err error
-	if s.source, err = New(index.New(), &rest.Config{Host: server.URL}, limits, slim.Selectors{}); err != nil {
+	if s.source, err = New(index.New(), s.Config, limits, slim.Selectors{}); err != nil {
 		t.Fatal(err)
 	}
-	s.source.Follow(index.KindsOf(kinds...))
+	s.source.Follow(index.KindsOf(index.Services))
 	t.Cleanup(s.source.Stop)
 	return s
 }
 
-// next returns the next request, which must have the given text in its query.
-func (s *script) next(query string) call {
-	s.Helper()
-	select {
-	case c := <-s.calls:
-		if !strings.Contains(c.URL.RawQuery, query) {
-			s.Fatalf("got a request for %s, want one with %s", c.URL, query)
-		}
-		return c
-	case <-time.After(time.Minute):
-		s.Fatalf("no request with %s", query)
-		return call{}
-	}
-}
-
-func (c call) send(format string, args ...any) {
-	_, _ = fmt.Fprintf(c.w, format, args...)
-	c.w.(http.Flusher).Flush()
-}
-
-func (c call) refuse(code int) {
-	c.w.WriteHeader(code)
-	c.done()
-}
-
-func (c call) event(kind, object string) { c.send(`{"type": %q, "object": %s}`, kind, object) }
-
-func (c call) page(next string, items ...string) {
-	c.send(`{"apiVersion": "v1", "kind": "ServiceList", "metadata": {"resourceVersion": "7", "continue": %q}, "items": [%s]}`, next, strings.Join(items, ","))
-	c.done()
-}
-
-func service(name string) string {
-	return fmt.Sprintf(`{"apiVersion": "v1", "kind": "Service", "metadata": {"name": %q, "namespace": "ns", "resourceVersion": "8"}, "spec": {"clusterIP": "None"}}`, name)
-}
-
-const (
-	streamedList = "sendInitialEvents=true"
-	endOfList    = `{"apiVersion": "v1", "kind": "Service", "metadata": {"resourceVersion": "9", "annotations": {"k8s.io/initial-events-end": "true"}}}`
-	historyGone  = `{"apiVersion": "v1", "kind": "Status", "status": "Failure", "reason": "Expired", "code": 410}`
-)
+func service(name string) string { return apitest.Service(name, 8) }
 
 func (s *script) state() string {
 	snapshot := s.source.index.Snapshot()
@@ -121,75 +56,82 @@ func (s *script) state() string {
 	return strings.Join(words, " ")
 }
 
-func (s *script) await(want string) {
-	s.Helper()
-	for deadline := time.Now().Add(time.Minute); s.state() != want; time.Sleep(time.Millisecond) {
-		if time.Now().After(deadline) {
-			s.Fatalf("the index is %q, want %q", s.state(), want)
-		}
+func (s *script) expect(want string) {
+	s.t.Helper()
+	synctest.Wait()
+	time.Sleep(time.Nanosecond) // so that an outage has a length
+	if got := s.state(); got != want {
+		s.t.Fatalf("the index is %q, want %q", got, want)
 	}
 }
 
 func TestStreamedListThenPagedRelist(t *testing.T) {
-	s := newScript(t, kubewatch.Limits{}, index.Services)
+	apitest.Run(t, func(t *testing.T) {
+		s := newScript(t, kubewatch.Limits{})
 
-	watch := s.next(streamedList)
-	watch.event("ADDED", service("a"))
-	watch.event("ADDED", service("b"))
-	watch.event("DELETED", service("b"))
-	s.await("unsynced")
-	watch.event("BOOKMARK", endOfList)
-	s.await("a")
+		watch := s.Next(apitest.StreamedList)
+		watch.Event("ADDED", service("a"))
+		watch.Event("ADDED", service("b"))
+		watch.Event("DELETED", service("b"))
+		s.expect("unsynced")
+		watch.EndOfList(8)
+		s.expect("a")
 
-	watch.event("ADDED", service("b"))
-	watch.event("ADDED", service("c"))
-	watch.event("DELETED", service("a"))
-	s.await("b c")
+		watch.Event("ADDED", service("b"))
+		watch.Event("ADDED", service("c"))
+		watch.Event("DELETED", service("a"))
+		s.expect("b c")
 
-	// An update that leaves nothing to serve removes what was there.
-	watch.event("MODIFIED", strings.Replace(service("c"), `"clusterIP": "None"`, `"type": "FromTheFuture"`, 1))
-	s.await("b")
+		// An update that leaves nothing to serve removes what was there.
+		unknown := strings.Replace(service("c"), `"clusterIP": "None"`, `"type": "FromTheFuture"`, 1)
+		watch.Event("MODIFIED", unknown)
+		s.expect("b")
 
-	watch.event("ERROR", historyGone)
-	s.next(streamedList).refuse(http.StatusUnprocessableEntity)
-	s.next("limit=250").page("more", service("d"))
-	lastPage := s.next("continue=more")
-	s.await("b (stale)")
-	lastPage.page("", service("e"))
-	watch = s.next("resourceVersion=7")
-	s.await("d e (stale)")
-	watch.send("")
-	s.await("d e")
+		watch.Event("ERROR", apitest.HistoryGone)
+		s.Next(apitest.StreamedList).Refuse(http.StatusUnprocessableEntity)
+		s.Next(apitest.PagedList).Page(9, "more", unknown, service("d"))
+		lastPage := s.Next("continue=more")
+		s.expect("b (stale)")
+		lastPage.Page(9, "", service("e"))
+		watch = s.NextWatch(9)
+		s.expect("d e (stale)")
+		watch.Send("")
+		s.expect("d e")
+	})
 }
 
 func TestFailedListIsNotPublished(t *testing.T) {
-	s := newScript(t, kubewatch.Limits{}, index.Services)
-	s.next(streamedList).refuse(http.StatusUnprocessableEntity)
-	s.next("limit=250").page("more", service("a"))
-	s.next("continue=more").refuse(http.StatusInternalServerError)
+	apitest.Run(t, func(t *testing.T) {
+		s := newScript(t, kubewatch.Limits{})
+		s.Next(apitest.StreamedList).Refuse(http.StatusUnprocessableEntity)
+		s.Next(apitest.PagedList).Page(8, "more", service("a"))
+		s.Next("continue=more").Refuse(http.StatusInternalServerError)
 
-	retry := s.next(streamedList)
-	s.await("unsynced")
-	retry.event("BOOKMARK", endOfList)
-	s.await("")
+		retry := s.Next(apitest.StreamedList)
+		s.expect("unsynced")
+		retry.EndOfList(9)
+		s.expect("")
+	})
 }
 
 func TestKindsComeAndGoAlone(t *testing.T) {
-	s := newScript(t, kubewatch.Limits{MaxInflight: 1}, index.Services)
-	services := s.next(streamedList)
-	services.event("ADDED", service("a"))
-	services.event("BOOKMARK", endOfList)
-	s.await("a")
+	apitest.Run(t, func(t *testing.T) {
+		s := newScript(t, kubewatch.Limits{MaxInflight: 1})
+		services := s.Next(apitest.StreamedList)
+		services.Event("ADDED", service("a"))
+		services.EndOfList(8)
+		s.expect("a")
 
-	// The open watch does not hold the one slot.
-	s.source.Follow(index.KindsOf(index.Services, index.Pods))
-	if pods := s.next("fieldSelector=status.phase"); pods.URL.Path != "/api/v1/pods" {
-		t.Errorf("got a request for %s", pods.URL)
-	}
-	services.event("ADDED", service("b"))
-	s.await("a b (stale)")
+		// The open watch does not hold the one slot.
+		s.source.Follow(index.KindsOf(index.Services, index.Pods))
+		if pods := s.Next("fieldSelector=status.phase"); pods.URL.Path != "/api/v1/pods" {
+			t.Errorf("got a request for %s", pods.URL)
+		}
+		services.Event("ADDED", service("b"))
+		s.expect("a b (stale)")
 
-	s.source.Follow(index.KindsOf(index.Pods))
-	<-services.Context().Done()
-	s.await("unsynced")
+		s.source.Follow(index.KindsOf(index.Pods))
+		<-services.Context().Done()
+		s.expect("unsynced")
+	})
 }

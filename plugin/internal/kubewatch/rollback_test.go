@@ -1,0 +1,122 @@
+package kubewatch
+
+import (
+	"testing"
+	"time"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/apitest"
+)
+
+// awaitRelist serves quiet watches from the version, as a restored API server does, until a list is asked for.
+func (r *rig) awaitRelist(open apitest.Call) apitest.Call {
+	for open.URL.Query().Has("watch") && !open.URL.Query().Has("sendInitialEvents") {
+		timeout, _ := time.ParseDuration(open.URL.Query().Get("timeoutSeconds") + "s") // endOnTime checks the form
+		open.Send("")
+		select {
+		case <-open.Context().Done():
+		case <-time.After(timeout):
+		}
+		open.End()
+		open = r.Next()
+	}
+	if open.URL.Query().Has("resourceVersion") {
+		r.t.Errorf("%s does not ask for the current state", open.URL)
+	}
+	return open
+}
+
+func TestRestoreIsNoticedWhileTheWatchStaysOpen(t *testing.T) {
+	apitest.Run(t, func(t *testing.T) {
+		r, watch := newSyncedRig(t)
+		watch.Event("ADDED", apitest.Service("b", 101))
+		// The backup lacks only that last change.
+		restored := time.Now()
+
+		r.awaitRelist(watch).Page(100, "", apitest.Service("a", 90))
+		if took := time.Since(restored); took > checkInterval {
+			t.Errorf("the restore was noticed after %s", took)
+		}
+		watch = r.openWatch(100)
+		r.expect("a")
+		for range 5 {
+			r.endOnTime(watch)
+			watch = r.openWatch(100)
+		}
+		r.expectReports(0, Rollback{From: 101, To: 100})
+	})
+}
+
+func TestRestoreIsNoticedAtOnceAfterABrokenWatch(t *testing.T) {
+	apitest.Run(t, func(t *testing.T) {
+		r := newRig(t, Options{StartFromCache: true, StreamLists: true})
+		r.Next(apitest.StreamedList).EndOfList(100)
+		r.Break(apitest.Refusing)
+		time.Sleep(time.Minute)
+		r.Version.Store(50)
+		r.Break(apitest.Working)
+
+		resumed := r.NextWatch(100)
+		opened := time.Now()
+		list := r.awaitRelist(resumed)
+		if took := time.Since(opened); took > time.Second {
+			t.Errorf("the restore was noticed %s after the watch had resumed", took)
+		}
+		list.Event("ADDED", apitest.Service("old", 40))
+		list.EndOfList(51)
+		r.expect("old")
+		r.expectReports(0, Rollback{From: 100, To: 50})
+	})
+}
+
+func TestRestoreThatAListFindsIsReported(t *testing.T) {
+	apitest.Run(t, func(t *testing.T) {
+		r, watch := newSyncedRig(t)
+		watch.Event("ERROR", apitest.HistoryGone)
+		r.Version.Store(50)
+		r.Next(apitest.PagedList).Page(50, "", apitest.Service("old", 40))
+		r.endOnTime(r.openWatch(50))
+		r.endOnTime(r.openWatch(50))
+		r.openWatch(50)
+		r.expect("old")
+		r.expectReports(0, Rollback{From: 100, To: 50})
+	})
+}
+
+func TestChecksAreFewAndRaiseNoFalseAlarm(t *testing.T) {
+	const watches = 40
+	for name, c := range map[string]struct {
+		etcd int64
+		busy bool
+	}{
+		"quiet":                 {etcd: 100},
+		"quiet, behind etcd":    {etcd: 5000},
+		"quiet, with etcd down": {etcd: 0},
+		"busy":                  {etcd: 5000, busy: true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			apitest.Run(t, func(t *testing.T) {
+				r, watch := newSyncedRig(t)
+				r.Version.Store(c.etcd)
+				began, version := time.Now(), 100
+				for range watches {
+					if c.busy {
+						version++
+						watch.Event("MODIFIED", apitest.Service("a", version))
+					}
+					r.endOnTime(watch)
+					watch = r.openWatch(version)
+					r.expect("a")
+				}
+
+				want := int32(time.Since(began) / checkInterval)
+				if c.busy {
+					want = 0
+				}
+				if got := r.Checks.Load(); got != want {
+					t.Errorf("the version was asked for %d times in %s, want %d", got, time.Since(began), want)
+				}
+				r.expectReports(0)
+			})
+		})
+	}
+}
