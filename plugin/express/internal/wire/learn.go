@@ -1,0 +1,136 @@
+package wire
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/miekg/dns"
+)
+
+// Rules say how the chain's reply to one question varies from one time to the next.
+type Rules struct {
+	// Shuffled is set behind loadbalance, which shuffles each section's addresses, and its MX records.
+	Shuffled bool
+	// Cached is set for a reply of the cache plugin. Its TTLs count down, and its records keep the letter case that they were stored in.
+	Cached bool
+	// SerialMoves is set if the serial of an SOA record is supplied at each use.
+	SerialMoves bool
+}
+
+// NewTemplate makes a Template of the chain's reply to a query that has a key. It returns the reply's
+// lowest TTL too. It reports false for a reply that it could not reproduce exactly.
+func NewTemplate(reply []byte, rules Rules) (t Template, ttl uint32, ok bool) {
+	if len(reply) < HeaderLen || len(reply) > MaxReplyLen || !isWholeAnswer(Header(reply)) {
+		return Template{}, 0, false
+	}
+	l, ok := readLayout(reply)
+	if !ok {
+		return Template{}, 0, false
+	}
+
+	var e edits
+	if rules.Cached {
+		ok = !borrowsCapitals(reply, l)
+	} else {
+		e.echoes, ok = findEchoes(reply, l)
+	}
+	if !ok {
+		return Template{}, 0, false
+	}
+	if rules.Shuffled {
+		if e.runs, ok = findRuns(l); !ok {
+			return Template{}, 0, false
+		}
+	}
+
+	t = Template{packet: bytes.Clone(reply), nameEnd: l.nameEnd}
+	var ttls []uint32
+	for _, r := range l.records {
+		if r.rrtype == dns.TypeOPT {
+			// Options, such as an upstream's cookie or an extended error, are for one exchange.
+			if hasOptions := r.end > r.data; hasOptions {
+				return Template{}, 0, false
+			}
+			continue
+		}
+		ttls = append(ttls, be.Uint32(reply[r.ttlAt():]))
+		if rules.Cached {
+			e.ttls = append(e.ttls, r.ttlAt())
+		}
+		if rules.SerialMoves && r.rrtype == dns.TypeSOA {
+			t.serialAt = r.end - soaNumbersLen
+		}
+	}
+	if len(ttls) == 0 {
+		return Template{}, 0, false
+	}
+	if len(e.echoes)+len(e.ttls)+len(e.runs) > 0 {
+		t.edits = &e
+	}
+	return t, slices.Min(ttls), true
+}
+
+// isWholeAnswer leaves out failures, and truncated replies, whose choice of records differs each time.
+func isWholeAnswer(h dns.Header) bool {
+	const truncated, rcodeBits = 0x0200, 0x000f
+	rcode := h.Bits & rcodeBits
+	return h.Qdcount == 1 && h.Bits&truncated == 0 && (rcode == dns.RcodeSuccess || rcode == dns.RcodeNameError)
+}
+
+// findEchoes finds the labels that repeat one of the question's which has a capital letter. The others
+// are the same in all queries with this key. It reports false if it cannot tell which label is repeated.
+func findEchoes(reply []byte, l layout) (echoes []echo, ok bool) {
+	var asked []uint16
+	for _, at := range l.labels {
+		label := labelAt(reply, int(at))
+		if !hasCapital(label) {
+			continue
+		}
+		same := slices.IndexFunc(asked, func(from uint16) bool { return bytes.Equal(label, labelAt(reply, int(from))) })
+		switch inQuestion := at < l.nameEnd; {
+		case inQuestion && same >= 0:
+			return nil, false
+		case inQuestion:
+			asked = append(asked, at)
+		case same >= 0:
+			echoes = append(echoes, echo{at: at, from: asked[same]})
+		}
+	}
+	return echoes, true
+}
+
+// borrowsCapitals reports whether a compression pointer leads to capitals in the question, which the next client may spell otherwise.
+func borrowsCapitals(reply []byte, l layout) bool {
+	return slices.ContainsFunc(l.pointerTargets, func(target uint16) bool { return target < l.nameEnd && hasCapital(reply[target:l.nameEnd]) })
+}
+
+// findRuns finds the sets that loadbalance shuffles, which it has also put side by side.
+// It reports false if a compression pointer leads into one, since its records then cannot move.
+func findRuns(l layout) (runs [][]uint16, ok bool) {
+	for first := 0; first < len(l.records); {
+		next := first + 1
+		for next < len(l.records) && shuffledTogether(l.records[first], l.records[next]) {
+			next++
+		}
+		if set := l.records[first:next]; len(set) > 1 {
+			run := make([]uint16, 0, len(set)+1)
+			for _, r := range set {
+				run = append(run, r.start)
+			}
+			start, end := set[0].start, set[len(set)-1].end
+			leadsIntoRun := func(target uint16) bool { return start <= target && target < end }
+			if len(set) > maxRunLen || slices.ContainsFunc(l.pointerTargets, leadsIntoRun) {
+				return nil, false
+			}
+			runs = append(runs, append(run, end))
+		}
+		first = next
+	}
+	return runs, true
+}
+
+func shuffledTogether(a, b record) bool {
+	isAddress := func(r record) bool { return r.rrtype == dns.TypeA || r.rrtype == dns.TypeAAAA }
+	bothMX := a.rrtype == dns.TypeMX && b.rrtype == dns.TypeMX
+	return a.section == b.section && (bothMX || isAddress(a) && isAddress(b))
+}
