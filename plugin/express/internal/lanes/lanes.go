@@ -1,0 +1,72 @@
+// Package lanes reads a UDP address in batches, through several sockets that keep its sources apart.
+//
+// A socket's queue holds a few hundred packets, and when it is full the kernel drops whatever comes next.
+// So sources must be separated before that queue. The lanes join the SO_REUSEPORT group of CoreDNS's own
+// socket, and a classic BPF program, which needs no privilege, picks a lane by each packet's source.
+// Most sources share a lane by a hash. One that makes a lane fall behind is isolated in a lane of its own.
+//
+// Whatever still reaches CoreDNS's socket is answered there as usual.
+package lanes
+
+import "net/netip"
+
+const (
+	// BatchSize is the most packets that one system call reads or writes.
+	BatchSize = 32
+
+	// sharedLanes sets the part of the sources that a new flood can harm in the moment before it is isolated.
+	// More would make the batches smaller.
+	sharedLanes = 8
+	// isolationLanes are for heavy sources. If there are more such sources, they share these among themselves.
+	isolationLanes = 8
+	laneCount      = sharedLanes + isolationLanes
+)
+
+// Handler is called by several lanes at once. A packet's Data is valid only during the call.
+type Handler interface {
+	// Serve answers a batch. It adds to replies at once, or calls a Peer's Send later.
+	Serve(packets []Packet, replies *Replies)
+	// Overflowed says that the kernel has dropped so many packets of a lane. The sample is of those that got through.
+	Overflowed(dropped int, sample []Packet)
+}
+
+// Packet is a datagram that has been received.
+type Packet struct {
+	Data []byte
+	From Peer
+}
+
+// Peer is a client, and the way back to it.
+type Peer struct {
+	// Addr is never an IPv4-mapped address.
+	Addr netip.AddrPort
+	// scope is the interface of a link-local Addr.
+	scope uint32
+	// asked is the address that the client sent to, if the lane listens on all. A reply from another would be dropped.
+	asked netip.Addr
+	lane  *lane
+}
+
+// Replies is a batch of datagrams to send.
+type Replies struct {
+	// Buffer holds the datagrams end to end. Append one, and then call Commit.
+	Buffer []byte
+	count  int
+	ends   [BatchSize]int
+	peers  [BatchSize]Peer
+}
+
+// Commit addresses what has been appended to Buffer since the last call.
+func (r *Replies) Commit(to Peer) {
+	r.ends[r.count], r.peers[r.count] = len(r.Buffer), to
+	r.count++
+}
+
+func (r *Replies) datagram(i int) []byte {
+	if i == 0 {
+		return r.Buffer[:r.ends[0]]
+	}
+	return r.Buffer[r.ends[i-1]:r.ends[i]]
+}
+
+func (r *Replies) reset() { r.Buffer, r.count = r.Buffer[:0], 0 }
