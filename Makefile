@@ -13,7 +13,7 @@ GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
 FUZZTIME ?= 30s
 SOAKTIME ?= 10m
 
-.PHONY: coredns run demo image push dist test test-unit test-e2e test-release test-arm64 test-container test-alerts bench soak fuzz lint generate clean help
+.PHONY: coredns run demo image push dist test test-unit test-e2e test-express test-release test-arm64 test-container test-alerts bench soak fuzz lint generate clean help
 # Targets share files in dist/, and the go command uses every core anyway.
 .NOTPARALLEL:
 
@@ -77,6 +77,10 @@ test-unit: ## Run the tests that need no server
 test-e2e: coredns ## Run the built binary against a real API server
 	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -timeout=20m -parallel=4 $$(go list ./test/... | grep -v /test/release)
 
+test-express: coredns ## Run the other plugins' end-to-end and fault tests again, with express in every server block
+	FLEETDNS_EXPRESS=1 FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -timeout=20m -parallel=4 \
+		./test/clusterrecords ./test/seqforward ./test/faults
+
 # These keep every core busy, so they do not run beside tests in which a stall counts as an outage.
 test-release: ## Test the image's contents, make push, make dist, go install, and the plugins in stock CoreDNS
 	go test -vet=off -count=1 -timeout=20m ./test/release
@@ -104,6 +108,8 @@ fuzz: ## Run each fuzz test for FUZZTIME (30s)
 	go test -run='^$$' -fuzz=FuzzName -fuzztime=$(FUZZTIME) ./plugin/clusterrecords
 	go test -run='^$$' -fuzz=FuzzParse -fuzztime=$(FUZZTIME) ./plugin/clusterrecords/internal/manifests
 	go test -run='^$$' -fuzz=FuzzReply -fuzztime=$(FUZZTIME) ./plugin/seqforward/internal/exchange
+	go test -run='^$$' -fuzz=FuzzKey -fuzztime=$(FUZZTIME) ./plugin/express/internal/wire
+	go test -run='^$$' -fuzz=FuzzTemplate -fuzztime=$(FUZZTIME) ./plugin/express/internal/wire
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
 	go vet -tags=$(TAGS),container,realazure ./...

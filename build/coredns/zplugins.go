@@ -67,6 +67,7 @@ import (
 	_ "github.com/coredns/coredns/plugin/whoami"
 	_ "github.com/fleetdns/fleetdns/plugin/azuresync"
 	_ "github.com/fleetdns/fleetdns/plugin/clusterrecords"
+	_ "github.com/fleetdns/fleetdns/plugin/express"
 	_ "github.com/fleetdns/fleetdns/plugin/seqforward"
 )
 
@@ -92,6 +93,7 @@ var directives = []string{
 	"health",
 	"pprof",
 	"shed",
+	"express",
 	"prometheus",
 	"errors",
 	"log",

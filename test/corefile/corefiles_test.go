@@ -107,7 +107,7 @@ func TestExamplesInTheDocs(t *testing.T) {
 	user := e2e.API.NewUser(t, kubeapi.MulticlusterRole...)
 	upstream := e2e.StartUpstream(t)
 
-	for _, doc := range []string{"README.md", "plugin/clusterrecords/README.md", "plugin/seqforward/README.md"} {
+	for _, doc := range []string{"README.md", "plugin/clusterrecords/README.md", "plugin/seqforward/README.md", "plugin/express/README.md"} {
 		examples := e2e.CorefileExample.FindAllStringSubmatch(e2e.ReadFile(t, filepath.Join(e2e.Root, doc)), -1)
 		if len(examples) == 0 {
 			t.Errorf("%s has no example", doc)

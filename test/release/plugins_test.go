@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -32,6 +33,14 @@ var trials = map[string]func(t *testing.T) (stanza string, check func(*coredns.P
 		return f.Stanza(api.NewUser(t, fleet.WriterRole...).Kubeconfig, "serve"), func(dns *coredns.Process) {
 			dns.Await("api.prod."+fleet.Base+" A", "10.0.0.1")
 			dns.AwaitMetric(func(n float64) bool { return n == 1 }, "coredns_azuresync_leader")
+		}
+	},
+	"express": func(t *testing.T) (string, func(*coredns.Process)) {
+		return "express\ncache\nforward . " + upstream.Start(t, upstream.Answering("192.0.2.1")).Addr, func(dns *coredns.Process) {
+			defer dns.KeepAsking("example.org A", "192.0.2.1")()
+			if runtime.GOOS == "linux" {
+				dns.AwaitMetric(e2e.Positive, "coredns_express_reused_total")
+			}
 		}
 	},
 	"seqforward": func(t *testing.T) (string, func(*coredns.Process)) {

@@ -32,12 +32,18 @@ func (p *Process) Ready() bool {
 	return status == http.StatusOK
 }
 
+// Metrics returns all that the prometheus plugin at {metrics} exports.
+func (p *Process) Metrics() string {
+	p.t.Helper()
+	_, text := p.get("{metrics}", "/metrics")
+	return text
+}
+
 // Metric returns the sum of the series at {metrics} that have the name and all the labels,
 // such as `kind="pod"`, and whether there is any.
 func (p *Process) Metric(name string, labels ...string) (sum float64, found bool) {
 	p.t.Helper()
-	_, text := p.get("{metrics}", "/metrics")
-	for line := range strings.Lines(text) {
+	for line := range strings.Lines(p.Metrics()) {
 		rest, named := strings.CutPrefix(line, name)
 		if !named || rest[0] != '{' && rest[0] != ' ' ||
 			slices.ContainsFunc(labels, func(label string) bool { return !strings.Contains(rest, label) }) {

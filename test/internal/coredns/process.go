@@ -53,6 +53,8 @@ type Process struct {
 	exited chan struct{}
 	killed sync.Once
 	ports  *strings.Replacer
+	// addsExpress is set when the tests of other subjects are run with express too.
+	addsExpress bool
 
 	mu     sync.Mutex // guards output
 	output bytes.Buffer
@@ -80,6 +82,9 @@ func (p *Process) addr(port string) string {
 // WriteFile writes a file in Dir in one step, as the kubelet updates a ConfigMap.
 func (p *Process) WriteFile(name, text string) {
 	p.t.Helper()
+	if name == "Corefile" && p.addsExpress {
+		text = withExpress(text)
+	}
 	path, temporary := filepath.Join(p.Dir, name), filepath.Join(p.Dir, ".new")
 	err := errors.Join(
 		os.MkdirAll(filepath.Dir(path), 0o700),
@@ -107,6 +112,7 @@ func (p *Process) AwaitStart() {
 // Launch is Start without the wait.
 func (p *Process) Launch(binary, corefile string) {
 	p.t.Helper()
+	p.addsExpress = os.Getenv("FLEETDNS_EXPRESS") != "" && binary == os.Getenv("FLEETDNS_BINARY")
 	p.WriteFile("Corefile", corefile)
 	cmd := exec.Command(binary, "-conf", "Corefile")
 	cmd.Dir, cmd.Env = p.Dir, append([]string{}, p.Env...)

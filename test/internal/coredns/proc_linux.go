@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 )
 
 // Footprint is what a process holds that it could leak.
@@ -66,4 +67,20 @@ func (p *Process) AwaitFootprint(before Footprint) {
 		}
 		return nil
 	})
+}
+
+// Pause stops the process, waits until all its threads stand still, and returns the function that lets it go on.
+func (p *Process) Pause() (resume func()) {
+	p.t.Helper()
+	p.Signal(syscall.SIGSTOP)
+	Eventually(p.t, func() error {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/status", p.cmd.Process.Pid)) // the pattern is well formed
+		for _, thread := range threads {
+			if status, err := os.ReadFile(thread); err == nil && !strings.Contains(string(status), "(stopped)") {
+				return errors.New("a thread is still running")
+			}
+		}
+		return nil
+	})
+	return func() { p.Signal(syscall.SIGCONT) }
 }

@@ -1,0 +1,58 @@
+package express
+
+import (
+	"github.com/coredns/coredns/plugin"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+)
+
+func counterVec(name, help string, labels ...string) *prometheus.CounterVec {
+	return promauto.NewCounterVec(prometheus.CounterOpts{Namespace: plugin.Namespace, Subsystem: pluginName, Name: name, Help: help}, labels)
+}
+
+func serverDesc(name, help string) *prometheus.Desc {
+	return prometheus.NewDesc(prometheus.BuildFQName(plugin.Namespace, pluginName, name), help, []string{"server"}, nil)
+}
+
+var (
+	packetCount = counterVec("packets_total", "UDP packets that express has read.", "server")
+	reusedCount = counterVec("reused_total", "Questions that were answered from a kept reply.", "server")
+	shedCount   = counterVec("shed_total", "Questions that were shed because their source held too much of a full resource.", "server", "resource")
+
+	kernelDropsDesc = serverDesc("kernel_drops_total", "Packets that the kernel dropped at express's sockets.")
+	isolatedDesc    = serverDesc("isolated_sources", "Heavy sources that are kept out of the shared sockets.")
+	keptDesc        = serverDesc("kept_replies", "Replies that are kept for reuse.")
+	keptBytesDesc   = serverDesc("kept_bytes", "The memory that the kept replies take.")
+)
+
+type listenerCounters struct{ packets, reused prometheus.Counter }
+
+func countersOf(server string) listenerCounters {
+	return listenerCounters{packets: packetCount.WithLabelValues(server), reused: reusedCount.WithLabelValues(server)}
+}
+
+func init() { prometheus.MustRegister(listenerCollector{}) }
+
+// listenerCollector reads the running listeners at each scrape, so no series outlives its sockets.
+type listenerCollector struct{}
+
+func (listenerCollector) Describe(descs chan<- *prometheus.Desc) {
+	for _, desc := range []*prometheus.Desc{kernelDropsDesc, isolatedDesc, keptDesc, keptBytesDesc} {
+		descs <- desc
+	}
+}
+
+func (listenerCollector) Collect(metrics chan<- prometheus.Metric) {
+	for _, l := range listeners.All() {
+		group := l.group.Load()
+		if group == nil {
+			continue
+		}
+		dropped, isolated := group.Usage()
+		replies, bytes := l.current().replies.Usage()
+		metrics <- prometheus.MustNewConstMetric(kernelDropsDesc, prometheus.CounterValue, float64(dropped), l.label)
+		metrics <- prometheus.MustNewConstMetric(isolatedDesc, prometheus.GaugeValue, float64(isolated), l.label)
+		metrics <- prometheus.MustNewConstMetric(keptDesc, prometheus.GaugeValue, float64(replies), l.label)
+		metrics <- prometheus.MustNewConstMetric(keptBytesDesc, prometheus.GaugeValue, float64(bytes), l.label)
+	}
+}

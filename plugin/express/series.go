@@ -1,0 +1,120 @@
+package express
+
+import (
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/coredns/coredns/core/dnsserver"
+	"github.com/coredns/coredns/plugin"
+	"github.com/coredns/coredns/plugin/metrics"
+	"github.com/coredns/coredns/plugin/metrics/vars"
+	"github.com/coredns/coredns/plugin/pkg/rcode"
+	"github.com/miekg/dns"
+	"github.com/prometheus/client_golang/prometheus"
+)
+
+// prometheusView is what express knows of a block's prometheus plugin.
+type prometheusView struct {
+	stock *metrics.Metrics
+	// pluginLabel names the plugin that follows it, which it takes for the writer of every reply.
+	pluginLabel string
+}
+
+// viewPrometheus returns nil if the block has no such plugin.
+func viewPrometheus(config *dnsserver.Config) *prometheusView {
+	handlers := config.Handlers()
+	at := slices.IndexFunc(handlers, func(h plugin.Handler) bool { return h.Name() == "prometheus" })
+	if at < 0 || at == len(handlers)-1 {
+		return nil
+	}
+	return &prometheusView{stock: handlers[at].(*metrics.Metrics), pluginLabel: handlers[at+1].Name()}
+}
+
+func (v *prometheusView) zoneOf(name string) string {
+	if zone := plugin.Zones(v.stock.ZoneNames()).Matches(name); zone != "" {
+		return zone
+	}
+	return "."
+}
+
+// series are the stock plugins' metrics that the chain would move for a reply.
+// They are looked up once, since finding them by their labels costs more than the rest of a reused reply.
+type series struct {
+	counters []prometheus.Counter
+	// These are nil without the prometheus plugin.
+	duration, querySize, replySize prometheus.Observer
+}
+
+func (s *series) count(querySize, replySize int, took time.Duration) {
+	for _, counter := range s.counters {
+		counter.Inc()
+	}
+	if s.duration != nil {
+		s.duration.Observe(took.Seconds())
+		s.querySize.Observe(float64(querySize))
+		s.replySize.Observe(float64(replySize))
+	}
+}
+
+// seriesKey has few values, since only a few types and two rcodes are reused.
+type seriesKey struct {
+	stanza *stanza
+	zone   string
+	// cacheKind is empty unless the reply is the cache's.
+	cacheKind string
+	qtype     uint16
+	rcode     int
+	ipv6, do  bool
+}
+
+// seriesSet has the series of a service's kept replies.
+type seriesSet struct {
+	mu    sync.Mutex // guards byKey
+	byKey map[seriesKey]*series
+}
+
+func (s *service) seriesFor(block *stanza, q *request, reply *dns.Msg, isCached bool) *series {
+	question, opt := q.query.Question[0], q.query.IsEdns0()
+	key := seriesKey{stanza: block, qtype: question.Qtype, rcode: reply.Rcode, ipv6: q.peer.Addr.Addr().Is6(), do: opt != nil && opt.Do()}
+	if block.prometheus != nil {
+		key.zone = block.prometheus.zoneOf(question.Name)
+	}
+	if isCached {
+		key.cacheKind = hitKind(reply)
+	}
+
+	s.series.mu.Lock()
+	defer s.series.mu.Unlock()
+	if s.series.byKey[key] == nil {
+		s.series.byKey[key] = key.lookUp(s.server.Addr)
+	}
+	return s.series.byKey[key]
+}
+
+func (key seriesKey) lookUp(server string) *series {
+	// Nothing is reused on a port that has a view.
+	const view, proto = "", "udp"
+	s := new(series)
+	if key.cacheKind != "" {
+		s.counters = key.stanza.cache.counters(server, key.cacheKind)
+	}
+	if key.stanza.prometheus == nil {
+		return s
+	}
+
+	family := "1"
+	if key.ipv6 {
+		family = "2"
+	}
+	s.counters = append(s.counters,
+		vars.RequestCount.WithLabelValues(server, key.zone, view, proto, family, dns.TypeToString[key.qtype]),
+		vars.ResponseRcode.WithLabelValues(server, key.zone, view, rcode.ToString(key.rcode), key.stanza.prometheus.pluginLabel))
+	if key.do {
+		s.counters = append(s.counters, vars.RequestDo.WithLabelValues(server, key.zone, view))
+	}
+	s.duration = vars.RequestDuration.WithLabelValues(server, key.zone, view)
+	s.querySize = vars.RequestSize.WithLabelValues(server, key.zone, view, proto)
+	s.replySize = vars.ResponseSize.WithLabelValues(server, key.zone, view, proto)
+	return s
+}

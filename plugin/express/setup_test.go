@@ -1,0 +1,90 @@
+package express
+
+import (
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/coredns/caddy"
+	"github.com/coredns/caddy/caddyfile"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
+)
+
+func TestSetup(t *testing.T) {
+	for _, c := range []struct{ key, text, want string }{
+		{".:53", "express", ""},
+		{"tls://.:853 .:53", "express", ""},
+		{".:53", "express fast", `Testfile:1 - unexpected "fast"; express takes no arguments and no options`},
+		{".:53", "express {\nworkers 4\n}", `Testfile:1 - unexpected "{"`},
+		{".:53", "express\nexpress", "Testfile:2 - this plugin can only be used once"},
+		{"tls://.:853", "express", "has only other transports"},
+	} {
+		controller := caddy.NewTestController("dns", c.text)
+		controller.ServerBlockKeys = strings.Fields(c.key)
+		if err := setup(controller); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%q in %s: got %v, want %q", c.text, c.key, err, c.want)
+		}
+	}
+}
+
+func surveyText(t *testing.T, text string) *survey {
+	t.Helper()
+	parsed, err := caddyfile.Parse("Corefile", strings.NewReader(text), nil)
+	if err != nil {
+		t.Fatal(err)
+	}
+	var blocks []lifecycle.Block
+	for _, block := range parsed {
+		directives := map[string]lifecycle.Directive{}
+		for name, tokens := range block.Tokens {
+			directives[name] = lifecycle.Directive{Place: corefile.Place{File: "Corefile", Line: tokens[0].Line}, Tokens: tokens}
+		}
+		blocks = append(blocks, lifecycle.Block{Keys: block.Keys, Directives: directives})
+	}
+	return newSurvey(blocks)
+}
+
+func TestWhatRulesReuseOut(t *testing.T) {
+	const view = "view inside {\nexpr true\n}\n"
+	for _, c := range []struct{ lines, otherBlocks, all, cached string }{
+		{lines: "errors\nhealth\nready\nprometheus\nclusterrecords\nseqforward . x\ncache 30 {\ndisable success cluster.local\n}\nloop\nreload\nloadbalance"},
+		{lines: "log", all: "log (Corefile:3) must see each question"},
+		{lines: "acl", all: "acl (Corefile:3)"},
+		{lines: "autopath", all: "autopath (Corefile:3)"},
+		{lines: "dnstap", all: "dnstap (Corefile:3)"},
+		{lines: view, all: "view (Corefile:3)"},
+		{lines: "homemade", all: "homemade (Corefile:3) is not known to be safe"},
+		{lines: "loadbalance round_robin"},
+		{lines: "loadbalance weighted file", all: "loadbalance (Corefile:3) does more than shuffle"},
+		{lines: "loadbalance {\nprefer 10.0.0.0/8\n}", all: "does more than shuffle"},
+		{lines: "cache {\nprefetch 10\n}", cached: "cache (Corefile:3) counts questions for prefetch"},
+		{lines: "cache {\nkeepttl\n}", cached: "keepttl"},
+		{lines: "cache {\nserve_stale 1h verify\nsuccess 1 2 3\n}"},
+		{lines: "cache {\nserve_stale 1h immediate 30s\n}", cached: "gives stale replies a TTL"},
+		{otherBlocks: "stub.test {\nlog\n}"},
+		{otherBlocks: "dns://stub.test:053 {\n" + view + "}", all: "view (Corefile:6)"},
+		{otherBlocks: "stub.test {\n" + view + "}", all: "view (Corefile:6)"},
+		{otherBlocks: ".:54 {\n" + view + "}\ntls://.:53 {\n" + view + "}"},
+	} {
+		found := surveyText(t, ".:53 {\nexpress\n"+c.lines+"\n}\n"+c.otherBlocks).about(0)
+		for _, pair := range [][2]string{{found.noReuse, c.all}, {found.noCacheReuse, c.cached}} {
+			if got, want := pair[0], pair[1]; (got == "") != (want == "") || !strings.Contains(got, want) {
+				t.Errorf("%q beside %q: got %q, want %q", c.lines, c.otherBlocks, got, want)
+			}
+		}
+	}
+}
+
+func TestTheManualListsTheSafeDirectives(t *testing.T) {
+	page, err := os.ReadFile("README.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	others := slices.DeleteFunc(slices.Sorted(slices.Values(safeDirectives)), func(name string) bool { return name == pluginName })
+	if row := "| *" + strings.Join(others, "*, *") + "* | Replies are reused. |"; !strings.Contains(string(page), row) {
+		t.Errorf("README.md lacks the row\n%s", row)
+	}
+}

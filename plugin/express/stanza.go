@@ -1,0 +1,60 @@
+package express
+
+import (
+	"net/netip"
+
+	"github.com/coredns/coredns/core/dnsserver"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
+)
+
+// stanza is one use of the directive in a running Corefile.
+type stanza struct {
+	at       corefile.Place
+	config   *dnsserver.Config
+	findings blockFindings
+
+	// These are set at the start. Each is nil if the block does not have that plugin.
+	cache      *cacheView
+	prometheus *prometheusView
+}
+
+// sourceDescriber is a plugin that knows who has an address, as clusterrecords does.
+type sourceDescriber interface {
+	DescribeSource(netip.Addr) string
+}
+
+// describers are those of the running stanzas' blocks.
+var describers lifecycle.Registry[struct{}, sourceDescriber]
+
+// start looks at the block's other plugins, whose handlers exist by now.
+func (s *stanza) start() (stop func()) {
+	switch found := s.findings; {
+	case found.noReuse != "":
+		log.Infof("%s - Replies are not reused, because %s. Batches and fair sharing still work.", s.at, found.noReuse)
+	case found.noCacheReuse != "":
+		log.Infof("%s - Replies of the cache are not reused, because %s. Those of clusterrecords still are.", s.at, found.noCacheReuse)
+	}
+	if s.findings.noReuse == "" {
+		s.cache = viewCache(s.config, s.findings.noCacheReuse == "")
+		s.prometheus = viewPrometheus(s.config)
+	}
+
+	for _, h := range s.config.Handlers() {
+		if describer, found := h.(sourceDescriber); found {
+			return describers.Add(describer)
+		}
+	}
+	return func() {}
+}
+
+// describe returns what the cluster knows of a source, or "".
+func describe(source netip.Addr) string {
+	for _, describer := range describers.All() {
+		if text := describer.DescribeSource(source); text != "" {
+			return text
+		}
+	}
+	return ""
+}

@@ -1,0 +1,134 @@
+package express
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"strconv"
+
+	"github.com/coredns/caddy"
+	"github.com/coredns/coredns/core/dnsserver"
+	"github.com/coredns/coredns/plugin"
+	coreparse "github.com/coredns/coredns/plugin/pkg/parse"
+	"github.com/coredns/coredns/plugin/pkg/transport"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
+)
+
+// survey is what express needs to know of a whole Corefile. Server blocks on one port share its sockets.
+type survey struct {
+	blocks []lifecycle.Block
+	ports  map[int]*portFindings
+	// shedBlocks have shed, and not express.
+	shedBlocks []int
+}
+
+// portFindings are about all the blocks on a port. Each string names a directive and its place, or is empty.
+type portFindings struct {
+	hasExpress bool
+	// A view picks the block by the client, so no block's reply is good for all clients.
+	view string
+	// proxyproto wraps CoreDNS's own socket, so packets must go there.
+	proxyproto string
+	shed       string
+	// mayAddOpcodes is set by a plugin that is not known, such as dynupdate, which takes UPDATE.
+	mayAddOpcodes bool
+}
+
+// blockFindings are about one block that has express.
+type blockFindings struct {
+	// noReuse and noCacheReuse give the reason, or are empty.
+	noReuse, noCacheReuse string
+	shuffled              bool
+}
+
+type surveyKey struct{}
+
+func surveyOf(c *caddy.Controller) *survey {
+	return lifecycle.PerInstance(c, surveyKey{}, func() *survey { return newSurvey(lifecycle.Blocks(c)) })
+}
+
+func newSurvey(blocks []lifecycle.Block) *survey {
+	s := &survey{blocks: blocks, ports: map[int]*portFindings{}}
+	for i, block := range blocks {
+		for _, port := range plainPorts(block.Keys) {
+			if s.ports[port] == nil {
+				s.ports[port] = new(portFindings)
+			}
+			s.ports[port].add(block)
+		}
+		if has(block, "shed") && !has(block, pluginName) {
+			s.shedBlocks = append(s.shedBlocks, i)
+		}
+	}
+	return s
+}
+
+func (p *portFindings) add(block lifecycle.Block) {
+	for name := range block.Directives {
+		switch name {
+		case pluginName:
+			p.hasExpress = true
+		case "view":
+			p.view = mention(block, name)
+		case "proxyproto":
+			p.proxyproto = mention(block, name)
+		case "shed":
+			p.shed = mention(block, name)
+		}
+		p.mayAddOpcodes = p.mayAddOpcodes || !isKnown(name)
+	}
+}
+
+// takeShedBlocks returns shedBlocks to its first caller only.
+func (s *survey) takeShedBlocks() (blocks []int) {
+	blocks, s.shedBlocks = s.shedBlocks, nil
+	return blocks
+}
+
+func (s *survey) about(index int) (found blockFindings) {
+	if index >= len(s.blocks) {
+		return blockFindings{noReuse: "the Corefile has changed while it was being read"}
+	}
+	block := s.blocks[index]
+	for _, port := range plainPorts(block.Keys) {
+		if view := s.ports[port].view; view != "" {
+			return blockFindings{noReuse: view + " " + obstacles["view"]}
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(block.Directives)) {
+		if why := whyNoReuse(name, block.Directives[name].Tokens); why != "" {
+			return blockFindings{noReuse: mention(block, name) + " " + why}
+		}
+	}
+	if why := whyNoCacheReuse(block.Directives["cache"].Tokens); why != "" {
+		found.noCacheReuse = mention(block, "cache") + " " + why
+	}
+	found.shuffled = has(block, "loadbalance")
+	return found
+}
+
+func has(block lifecycle.Block, directive string) bool {
+	_, found := block.Directives[directive]
+	return found
+}
+
+func mention(block lifecycle.Block, directive string) string {
+	return fmt.Sprintf("%s (%s)", directive, block.Directives[directive].Place)
+}
+
+// plainPorts returns the ports of those keys of a server block that are for plain DNS.
+func plainPorts(keys []string) (ports []int) {
+	for _, key := range keys {
+		if protocol, address := coreparse.Transport(key); protocol == transport.DNS {
+			// CoreDNS has already checked the keys.
+			_, port, _ := plugin.SplitHostPort(address)
+			if port == "" {
+				port = dnsserver.Port
+			}
+			number, _ := strconv.Atoi(port)
+			ports = append(ports, number)
+		}
+	}
+	return ports
+}
