@@ -27,7 +27,8 @@ corefile: |
   .:53 {
       errors
       health {
-          lameduck 5s
+          # kube-proxy sends a stopping pod questions until its readiness probe has failed, which takes up to 9 s.
+          lameduck 20s
       }
       ready
       prometheus :9153

@@ -48,6 +48,7 @@ spec:
             initialDelaySeconds: 60
             timeoutSeconds: 5
             failureThreshold: 5
+          # Three failures of this must take much less time than the Corefile's lameduck.
           readinessProbe:
             httpGet: {path: /ready, port: 8181}
             periodSeconds: 3
