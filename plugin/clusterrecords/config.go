@@ -10,6 +10,7 @@ import (
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/slim"
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/snapshot"
 	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
 	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
 	"github.com/fleetdns/fleetdns/plugin/internal/kubewatch"
@@ -26,6 +27,7 @@ type config struct {
 	answers        answer.Options
 	fallthroughs   zones.List
 	startupTimeout time.Duration
+	snapshot       snapshot.File
 
 	// These decide what is in the index. Stanzas that agree on them share one.
 	connection kubeclient.Options
@@ -33,7 +35,7 @@ type config struct {
 	manifests  []string
 	selectors  slim.Selectors
 
-	root string // what the root plugin makes relative manifests relative to
+	root string // what the root plugin makes relative paths relative to
 	at   corefile.Places
 }
 
@@ -84,7 +86,7 @@ func (cfg *config) checkCombinations() error {
 	for _, pair := range [][2]string{
 		{"namespace_labels", "namespaces"},
 		{"zonal", "noendpoints"},
-		{"endpoint", "manifests"}, {"tls", "manifests"}, {"kubeconfig", "manifests"},
+		{"endpoint", "manifests"}, {"tls", "manifests"}, {"kubeconfig", "manifests"}, {"snapshot", "manifests"},
 		{"apiserver_qps", "manifests"}, {"apiserver_burst", "manifests"}, {"apiserver_max_inflight", "manifests"},
 	} {
 		if cfg.at.Has(pair[0]) && cfg.at.Has(pair[1]) {

@@ -14,8 +14,9 @@ import (
 func (s *stanza) stateBasis(ctx context.Context, q *dns.Question, view answer.View, name *answer.Name, node *answer.Node) {
 	asked := inquiry.From(ctx)
 	// A stand-in is replaced with no change to its index, so nothing would tell express.
+	// A reply from a snapshot file must also lose its extended error when the sync comes.
 	isOwnIndex := view.Options == s.own.options
-	if !asked.WantsBasis(*q) || !isOwnIndex {
+	if !asked.WantsBasis(*q) || !isOwnIndex || view.Restored() {
 		return
 	}
 	stamps, known := view.Reads(name, node, q)

@@ -2,14 +2,12 @@ package clusterrecords
 
 import (
 	"context"
-	"slices"
 
 	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
-	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
 // handler is a stanza's place in one plugin chain.
@@ -39,29 +37,42 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	node := view.Find(&name)
 	if !node.Exists() {
 		if m := h.shortcut(ctx, w, r, view, &name); m != nil {
-			return write(w, m)
+			return write(w, markIfStale(m, r, view))
 		}
 		if h.fallsThrough(&name) {
-			return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
+			return h.passOn(ctx, w, r, &name)
 		}
 	}
 
 	h.stateBasis(ctx, &r.Question[0], view, &name, &node)
-	m := view.Reply(r, &name, &node, replySize(w, r))
+	m := view.Reply(r, &name, &node, replySize(w, r)-staleMarkLen(r, view))
 	if target := node.Alias(); target != "" && qtype != dns.TypeCNAME && qtype != dns.TypeANY {
 		h.follow(ctx, request.Request{W: w, Req: r}, m, name.Lower(), target)
 	}
-	return write(w, m)
+	return write(w, markIfStale(m, r, view))
+}
+
+// markIfStale tells an EDNS client that a reply comes from a snapshot file.
+func markIfStale(m, r *dns.Msg, view answer.View) *dns.Msg {
+	if view.Restored() {
+		addExtendedError(m, r, dns.ExtendedErrorCodeStaleAnswer, "")
+	}
+	return m
+}
+
+// staleMarkLen returns the bytes that markIfStale adds to a reply.
+func staleMarkLen(r *dns.Msg, view answer.View) int {
+	const optionHeader, infoCode = 4, 2
+	if view.Restored() && r.IsEdns0() != nil {
+		return optionHeader + infoCode
+	}
+	return 0
 }
 
 // viewFor is view, where only what one name needs has to be complete.
 func (s *stanza) viewFor(name *answer.Name) (answer.View, bool) {
 	view, _ := s.view()
 	return view, view.Synced(view.NeedsFor(name))
-}
-
-func (s *stanza) fallsThrough(name *answer.Name) bool {
-	return s.cfg.fallthroughs.Contains(name.Lower())
 }
 
 func replySize(w dns.ResponseWriter, r *dns.Msg) int {
@@ -79,23 +90,4 @@ func replySize(w dns.ResponseWriter, r *dns.Msg) int {
 func write(w dns.ResponseWriter, m *dns.Msg) (int, error) {
 	_ = w.WriteMsg(m)
 	return dns.RcodeSuccess, nil
-}
-
-// CacheBypassZones implements cache.ZoneBypasser. It leaves out the reverse zones
-// whose misses fall through, since those go on to an upstream.
-func (h *handler) CacheBypassZones() (bypass []string) {
-	fallthroughs := h.cfg.fallthroughs
-	for _, zone := range h.cfg.answers.Zones {
-		fallsThrough := fallthroughs.Contains(zone.Name) ||
-			slices.ContainsFunc(fallthroughs, func(part string) bool { return zones.Contains(zone.Name, part) })
-		switch {
-		case fallsThrough && zone.IsReverse():
-		case fallsThrough && zone.Name == ".":
-			// To bypass the root would switch the cache off.
-			bypass = append(bypass, "svc.", "pod.")
-		default:
-			bypass = append(bypass, zone.Name)
-		}
-	}
-	return bypass
 }

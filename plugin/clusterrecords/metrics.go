@@ -19,10 +19,13 @@ func newDesc(name, help string, more ...string) *prometheus.Desc {
 
 var (
 	objectsDesc     = newDesc("objects", "Objects in the index that answers come from.", "kind")
-	syncedDesc      = newDesc("synced", "1 if cluster names are answered, 0 while they get SERVFAIL.")
+	syncedDesc      = newDesc("synced", "1 once the data has synced. While it is 0, cluster names get SERVFAIL, or answers from the snapshot file.")
 	unreachableDesc = newDesc("apiserver_unreachable_seconds", "How long changes have not been received from the API server. 0 while all watches work.")
 	reloadWaitDesc  = newDesc("reload_wait_seconds", "How long the old index has been answering since a reload that needs a new one. Otherwise 0.")
 	brokenDesc      = newDesc("broken_manifests", "Manifest files and paths that cannot be read, whose last good data is served.")
+
+	snapshotAgeDesc     = newDesc("snapshot_age_seconds", "While answers come from the snapshot file, how long ago its data was last known to be current. Otherwise 0.")
+	snapshotFailingDesc = newDesc("snapshot_write_failing", "1 if the last write of the snapshot file failed, otherwise 0.")
 )
 
 var shortcutCount = prometheus.NewCounterVec(prometheus.CounterOpts{
@@ -36,7 +39,7 @@ func init() { prometheus.MustRegister(collector{}, shortcutCount) }
 type collector struct{}
 
 func (collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{objectsDesc, syncedDesc, unreachableDesc, reloadWaitDesc, brokenDesc} {
+	for _, desc := range []*prometheus.Desc{objectsDesc, syncedDesc, unreachableDesc, reloadWaitDesc, brokenDesc, snapshotAgeDesc, snapshotFailingDesc} {
 		descs <- desc
 	}
 }
@@ -57,14 +60,14 @@ func (collector) Collect(metrics chan<- prometheus.Metric) {
 }
 
 func (s *stanza) collect(gauge func(desc *prometheus.Desc, value float64, more ...string)) {
-	view, synced := s.view()
+	view, _ := s.view()
 	for kind := range s.own.needs.All() {
 		gauge(objectsDesc, float64(view.Count(kind)), kind.String())
 	}
-	if synced {
-		gauge(syncedDesc, 1)
-	} else {
-		gauge(syncedDesc, 0)
+	gauge(syncedDesc, oneIf(s.confirmed()))
+	if saver := s.plan.saver; saver != nil {
+		gauge(snapshotAgeDesc, ageOf(view.Snapshot).Seconds())
+		gauge(snapshotFailingDesc, oneIf(saver.Failing()))
 	}
 
 	var waited time.Duration
@@ -79,4 +82,11 @@ func (s *stanza) collect(gauge func(desc *prometheus.Desc, value float64, more .
 	case *manifests.Source:
 		gauge(brokenDesc, float64(source.Broken()))
 	}
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
 }

@@ -33,12 +33,8 @@ func stateOf(question string) request.Request {
 func TestCacheBypassZones(t *testing.T) {
 	for _, c := range []struct{ zones, option, want string }{
 		{"cluster.local in-addr.arpa ip6.arpa", "", "cluster.local. in-addr.arpa. ip6.arpa."},
-		{"cluster.local in-addr.arpa ip6.arpa", "fallthrough in-addr.arpa", "cluster.local. ip6.arpa."},
-		{"cluster.local in-addr.arpa ip6.arpa", "fallthrough", "cluster.local."},
-		{"cluster.local in-addr.arpa", "fallthrough 192.168.0.0/16", "cluster.local."},
+		{"cluster.local in-addr.arpa ip6.arpa", "fallthrough", "cluster.local. in-addr.arpa. ip6.arpa."},
 		{"cluster.local 10.96.0.0/15", "", "cluster.local. 96.10.in-addr.arpa. 97.10.in-addr.arpa."},
-		{"cluster.local 10.96.0.0/15", "fallthrough in-addr.arpa", "cluster.local."},
-		{".", "fallthrough", "svc. pod."},
 	} {
 		if got := strings.Join(newTestServer(t, c.zones, fixture, c.option).CacheBypassZones(), " "); got != c.want {
 			t.Errorf("%s with %q: got %q, want %q", c.zones, c.option, got, c.want)

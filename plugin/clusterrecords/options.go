@@ -36,6 +36,8 @@ var options = corefile.Convertible[*config]{
 		Rewritten(warnOfLimit, warnOfNoLimit),
 	"startup_timeout": option{Usage: "DURATION", MinArgs: 1, MaxArgs: 1, Set: (*config).setStartupTimeout}.
 		Rewritten(dropSurplusArgs, revertStartupTimeout),
+	"snapshot": option{Usage: "FILE [MAX_AGE]", MinArgs: 1, MaxArgs: 2, Set: (*config).setSnapshot}.
+		DroppedByRevert(stockName + " has no such option, so a restart while the API server is down leaves cluster names without answers"),
 
 	"namespaces": option{Usage: "NAMESPACE...", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).addNamespaces}.Unchanged(),
 	"namespace_labels": option{Usage: "SELECTOR", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).setNamespaceLabels}.

@@ -23,8 +23,5 @@ func (s *stanza) joinReadiness(c *caddy.Controller) {
 
 // Ready implements ready.Readiness. Once true it stays so: old answers are better than none.
 func (h *handler) Ready() bool {
-	return !slices.ContainsFunc(h.readiness.stanzas, func(s *stanza) bool {
-		_, synced := s.view()
-		return !synced
-	})
+	return !slices.ContainsFunc(h.readiness.stanzas, func(s *stanza) bool { return !s.confirmed() })
 }

@@ -60,10 +60,14 @@ func newStanzaFrom(c *caddy.Controller) (*stanza, error) {
 	if err != nil {
 		return nil, err
 	}
+	plan, err := planSnapshot(c, cfg, prepared)
+	if err != nil {
+		return nil, err
+	}
 	// The options shape the zones too, so a reload must move the serials even if the index stays.
 	cfg.answers.Serial = uint32(time.Now().Unix())
 
-	s := newStanza(cfg, prepared, newAudience(c))
+	s := newStanza(cfg, prepared, plan, newAudience(c))
 	if _, found := lifecycle.Sibling(c, "ready"); found {
 		s.joinReadiness(c)
 	}

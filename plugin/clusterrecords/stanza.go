@@ -18,6 +18,9 @@ type stanza struct {
 	audience audience
 	// hostSearch is this server's own search path, which autopath takes for the nodes'.
 	hostSearch []string
+	twin       cacheTwin
+
+	plan *snapshotPlan
 
 	readiness *readiness
 	// settled is closed once own has synced, or the stanza has stopped.
@@ -40,9 +43,9 @@ type serving struct {
 // stanzas are those that are running, under each of their forward zones.
 var stanzas lifecycle.Registry[string, *stanza]
 
-func newStanza(cfg *config, store *store, audience audience) *stanza {
+func newStanza(cfg *config, store *store, plan *snapshotPlan, audience audience) *stanza {
 	s := &stanza{
-		cfg: cfg, audience: audience, hostSearch: hostSearchPath(), settled: make(chan struct{}),
+		cfg: cfg, plan: plan, audience: audience, hostSearch: hostSearchPath(), settled: make(chan struct{}),
 		own: &serving{store: store, options: &cfg.answers, needs: cfg.answers.Needs()},
 	}
 	s.readiness = &readiness{[]*stanza{s}}
@@ -54,16 +57,29 @@ func newStanza(cfg *config, store *store, audience audience) *stanza {
 func (s *stanza) view() (view answer.View, synced bool) {
 	for {
 		current := s.current.Load()
-		snapshot := current.store.index.Snapshot()
+		data := current.store.index.Snapshot()
 		// A stand-in can lose its data between the two loads, but only after it has been replaced.
-		if synced = snapshot.Synced(current.needs); synced || current == s.current.Load() {
-			return answer.View{Options: current.options, Snapshot: snapshot}, synced
+		if synced = data.Synced(current.needs); synced || current == s.current.Load() {
+			return answer.View{Options: current.options, Snapshot: data}, synced
 		}
 	}
 }
 
+// confirmed reports whether the stanza answers for all its names, and not from a snapshot file.
+func (s *stanza) confirmed() bool {
+	view, synced := s.view()
+	return synced && !view.Restored()
+}
+
 // start holds the stanza's store.
 func (s *stanza) start() (stop func()) {
+	s.twin.start(s.audience.server.Handlers())
+	s.own.store.firstStart.Do(func() {
+		// A predecessor's index is at least as fresh as the file.
+		if _, found := s.predecessor(); !found {
+			s.own.store.restore(s.plan)
+		}
+	})
 	releaseOwn := s.own.store.hold(s.own.needs)
 	releaseStandIn := s.takeStandIn()
 	unregister := stanzas.Add(s, s.forwardZones()...)
@@ -79,8 +95,11 @@ func (s *stanza) start() (stop func()) {
 	}
 }
 
-// awaitStart waits up to startup_timeout for the store to sync.
+// awaitStart waits up to startup_timeout for the store to sync, unless a snapshot file answers meanwhile.
 func (s *stanza) awaitStart() {
+	if view, answers := s.viewFor(new(answer.Name)); answers && view.Restored() {
+		return
+	}
 	select {
 	case <-s.settled:
 	case <-time.After(s.cfg.startupTimeout):
@@ -94,16 +113,16 @@ func (s *stanza) awaitSync(ctx context.Context) {
 	started := time.Now()
 	if s.current.Load() != s.own {
 		log.Infof("The new configuration of %s needs data that has not synced yet: answering from the old index meanwhile", s.zone())
-	} else if s.own.store.index.Snapshot().Synced(s.own.needs) {
+	} else if s.confirmed() {
 		return
 	}
 	if !s.own.store.index.WaitSynced(ctx, s.own.needs) {
 		return
 	}
 	s.current.Store(s.own)
-	snapshot := s.own.store.index.Snapshot()
+	data := s.own.store.index.Snapshot()
 	log.Infof("Synced %s after %s: %d Services, %d EndpointSlices", s.zone(), time.Since(started).Round(time.Millisecond),
-		snapshot.Count(index.Services), snapshot.Count(index.Slices))
+		data.Count(index.Services), data.Count(index.Slices))
 }
 
 func (s *stanza) zone() string { return s.cfg.answers.PrimaryZone().Name }
@@ -114,14 +133,23 @@ func (s *stanza) takeStandIn() (release func()) {
 	if _, synced := s.view(); synced {
 		return func() {}
 	}
+	predecessor, found := s.predecessor()
+	if !found {
+		return func() {}
+	}
+	borrowed := s.own.borrow(predecessor.current.Load())
+	s.current.Store(borrowed)
+	return borrowed.store.hold(borrowed.needs)
+}
+
+// predecessor returns a stanza from before a reload that has data for s's clients.
+func (s *stanza) predecessor() (earlier *stanza, found bool) {
 	for _, zone := range s.forwardZones() {
-		if predecessor, found := stanzas.FindFunc(zone, s.canBorrowFrom); found {
-			borrowed := s.own.borrow(predecessor.current.Load())
-			s.current.Store(borrowed)
-			return borrowed.store.hold(borrowed.needs)
+		if earlier, found = stanzas.FindFunc(zone, s.canBorrowFrom); found {
+			return earlier, true
 		}
 	}
-	return func() {}
+	return nil, false
 }
 
 func (s *stanza) canBorrowFrom(earlier *stanza) bool {

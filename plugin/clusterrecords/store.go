@@ -11,6 +11,7 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/apiwatch"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/manifests"
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/snapshot"
 	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 )
@@ -29,6 +30,10 @@ type store struct {
 	key    storeKey
 	index  *index.Index
 	source source
+	origin snapshot.Origin
+	// firstStart is when a file may be restored, and restoredFrom is that file if it was.
+	firstStart   sync.Once
+	restoredFrom snapshot.File
 
 	mu sync.Mutex // guards holds
 	// holds counts the holders of each set of kinds.
@@ -57,8 +62,7 @@ func prepareStore(c *caddy.Controller, cfg *config) (*store, error) {
 	s, running := stores.Find(key)
 	if !running {
 		s = &store{key: key, index: index.New(), holds: map[index.Kinds]int{}}
-		var err error
-		if s.source, err = cfg.newSource(s.index); err != nil {
+		if err := s.openSource(cfg); err != nil {
 			return nil, err
 		}
 	}
@@ -66,32 +70,38 @@ func prepareStore(c *caddy.Controller, cfg *config) (*store, error) {
 	return s, nil
 }
 
-func (cfg *config) newSource(x *index.Index) (source, error) {
+func (s *store) openSource(cfg *config) (err error) {
 	if len(cfg.manifests) > 0 {
-		files, err := manifests.New(x, cfg.manifests, cfg.selectors)
-		if err != nil {
-			return nil, cfg.at["manifests"].Errorf("manifests: %w", err)
+		if s.source, err = manifests.New(s.index, cfg.manifests, cfg.selectors); err != nil {
+			return cfg.at["manifests"].Errorf("manifests: %w", err)
 		}
-		return files, nil
+		return nil
 	}
 
-	var api *apiwatch.Source
-	connection, err := cfg.connection.Config()
-	if err == nil {
-		api, err = apiwatch.New(x, connection, cfg.limits, cfg.selectors)
-	}
-	switch {
+	switch err := s.openAPI(cfg); {
 	case err == nil:
-		return api, nil
+		return nil
 	case errors.Is(err, kubeclient.ErrNotInPod):
-		return nil, cfg.at[pluginName].Errorf("%w, so name the cluster with kubeconfig, endpoint or manifests", err)
+		return cfg.at[pluginName].Errorf("%w, so name the cluster with kubeconfig, endpoint or manifests", err)
 	case cfg.at.Has("kubeconfig"):
-		return nil, cfg.at["kubeconfig"].Errorf("kubeconfig: %w", err)
+		return cfg.at["kubeconfig"].Errorf("kubeconfig: %w", err)
 	case cfg.at.Has("endpoint") && cfg.at.Has("tls"):
-		return nil, cfg.at["tls"].Errorf("tls: %w", err)
+		return cfg.at["tls"].Errorf("tls: %w", err)
 	default:
-		return nil, cfg.at[pluginName].Errorf("%w", err)
+		return cfg.at[pluginName].Errorf("%w", err)
 	}
+}
+
+func (s *store) openAPI(cfg *config) error {
+	connection, err := cfg.connection.Config()
+	if err != nil {
+		return err
+	}
+	if s.source, err = apiwatch.New(s.index, connection, cfg.limits, cfg.selectors); err != nil {
+		return err
+	}
+	s.origin, err = snapshot.NewOrigin(connection, cfg.selectors.For(index.Services).String(), cfg.selectors.For(index.Namespaces).String())
+	return err
 }
 
 // hold keeps some kinds up to date until release is called. It starts the store if that is not running.
@@ -106,6 +116,7 @@ func (s *store) hold(kinds index.Kinds) (release func()) {
 
 // run lasts from the first hold to the last release.
 func (s *store) run(ctx context.Context) {
+	s.expireRestored(ctx)
 	<-ctx.Done()
 	s.source.Stop()
 }

@@ -21,7 +21,8 @@ func (h *handler) Transfer(name string, serial uint32) (<-chan []dns.RR, error) 
 	}
 	zone := &zones[i]
 	view, synced := h.viewFor(&answer.Name{Zone: zone})
-	if !synced {
+	// Data from a snapshot file may be older than what a secondary has.
+	if !synced || view.Restored() {
 		return nil, errNotSynced
 	}
 

@@ -5,7 +5,6 @@ import (
 	"net/netip"
 	"slices"
 
-	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/plugin/pkg/nonwriter"
 	"github.com/miekg/dns"
 
@@ -25,32 +24,27 @@ func likelyInCluster(addr netip.Addr) bool {
 
 // serveUnsynced answers before the first sync, when no name of the cluster may be denied.
 func (h *handler) serveUnsynced(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, name *answer.Name) (int, error) {
-	if h.fallsThrough(name) {
-		switch name.Shape {
-		case answer.ShapeInvalid: // no data could make it ours
-			return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
-		case answer.ShapeReverse:
-			return h.serveUnsyncedAddress(ctx, w, r, name.Addr)
+	switch {
+	case !h.fallsThrough(name):
+	case name.Shape == answer.ShapeInvalid: // no data could make it ours
+		return h.passOn(ctx, w, r, name)
+	case name.Shape == answer.ShapeReverse && !likelyInCluster(name.Addr):
+		// Pods can have public addresses too, so only a positive answer is passed on.
+		held := nonwriter.New(w)
+		if _, err := h.passOn(ctx, held, r, name); err == nil && held.Msg != nil && len(held.Msg.Answer) > 0 {
+			return write(w, held.Msg)
 		}
 	}
 
 	m := new(dns.Msg).SetRcode(r, dns.RcodeServerFailure)
-	if opt := r.IsEdns0(); opt != nil {
-		m.SetEdns0(opt.UDPSize(), opt.Do())
-		m.IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_EDE{InfoCode: dns.ExtendedErrorCodeNotReady, ExtraText: "cluster data not synced yet"}}
-	}
+	addExtendedError(m, r, dns.ExtendedErrorCodeNotReady, "cluster data not synced yet")
 	return write(w, m)
 }
 
-// serveUnsyncedAddress is for a reverse name that falls through, and may or may not be the cluster's.
-func (h *handler) serveUnsyncedAddress(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, addr netip.Addr) (int, error) {
-	if !likelyInCluster(addr) {
-		// Pods can have public addresses too, so only a positive answer is passed on.
-		held := nonwriter.New(w)
-		if _, err := plugin.NextOrFailure(pluginName, h.next, ctx, held, r); err == nil && held.Msg != nil && len(held.Msg.Answer) > 0 {
-			return write(w, held.Msg)
-		}
+// addExtendedError does nothing for a client without EDNS (RFC 8914).
+func addExtendedError(m, r *dns.Msg, code uint16, text string) {
+	if opt := r.IsEdns0(); opt != nil {
+		m.SetEdns0(opt.UDPSize(), opt.Do())
+		m.IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_EDE{InfoCode: code, ExtraText: text}}
 	}
-	// Such a zone is cached, and cache would keep a SERVFAIL that is written here past the sync.
-	return dns.RcodeServerFailure, nil
 }

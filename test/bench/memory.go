@@ -3,6 +3,8 @@ package main
 import (
 	"fmt"
 	"maps"
+	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"syscall"
@@ -18,19 +20,27 @@ const burst = time.Second
 // memoryRounds is what the rounds of the memory row add to.
 type memoryRounds struct {
 	rss, anonymous, start result
+	// These are for a start from a snapshot. Stock has none, so its series is its usual start.
+	snapshotStart, snapshotRSS result
 	// relists counts the restarts after which a server read the cluster again.
 	relists map[string]int
 }
 
 func (b *bench) memory(t *scope) []result {
 	m := memoryRounds{
-		rss:       result{title: "Peak RSS: start, reload, API server restart", unit: "MiB"},
-		anonymous: result{title: "Peak anonymous memory, the same", unit: "MiB"},
-		start:     result{title: "Start to first answer", unit: "s"},
-		relists:   map[string]int{},
+		rss:           result{title: "Peak RSS: start, reload, API server restart", unit: "MiB"},
+		anonymous:     result{title: "Peak anonymous memory, the same", unit: "MiB"},
+		start:         result{title: "Start to first answer", unit: "s"},
+		snapshotStart: result{title: "Start to first answer, from a snapshot", unit: "s"},
+		snapshotRSS:   result{title: "Peak RSS: start from a snapshot, sync, write", unit: "MiB"},
+		relists:       map[string]int{},
 	}
 	for round := range b.slowRounds {
 		t.within(func(t *scope) { b.memoryRound(t, &m, round) })
+		t.within(func(t *scope) { b.snapshotRound(t, &m) })
+	}
+	for _, seconds := range m.start.values(stockName) {
+		m.snapshotStart.add(stockName, seconds)
 	}
 	var counts []string
 	for _, name := range slices.Sorted(maps.Keys(m.relists)) {
@@ -41,6 +51,8 @@ func (b *bench) memory(t *scope) []result {
 		m.rss.comparing(atMost(128), better(stockName, noTarget)),
 		m.anonymous.comparing(better(stockName, 4)),
 		m.start.comparing(better(stockName, noTarget)),
+		m.snapshotStart.comparing(better(stockName, 1)),
+		m.snapshotRSS.comparing(atMost(128)),
 	}
 }
 
@@ -85,6 +97,37 @@ func (b *bench) memoryRound(t *scope, m *memoryRounds, round int) {
 		}
 		m.relists[s.name] = relists
 	}
+}
+
+// snapshotRound starts our build from the file that an earlier process has left. The API server
+// is up, as it is for stock's start, so the sync competes with the first answer and then replaces the file's data.
+func (b *bench) snapshotRound(t *scope, m *memoryRounds) {
+	c, source := b.connect(t)
+	x, file := b.ours[0], filepath.Join(t.TempDir(), "snapshot")
+	corefile := kubeadmChain(x, source+"\nsnapshot "+file)
+	awaitFileAfter := func(moment time.Time) {
+		t.await(50*time.Millisecond, patience, func() error {
+			info, err := os.Stat(file)
+			if err == nil && !info.ModTime().After(moment) {
+				return fmt.Errorf("%s has not been written again", file)
+			}
+			return err
+		})
+	}
+	t.within(func(t *scope) {
+		b.launchCoreDNS(t, x, corefile)
+		awaitFileAfter(time.Time{})
+	})
+
+	l, length := c.clusterIPLoad(t), min(burst, b.duration)
+	launched := time.Now()
+	s := b.launchCoreDNS(t, x, corefile).awaitWorld(t, c.world)
+	m.snapshotStart.add(s.name, time.Since(launched).Seconds())
+	s.AwaitLog("Answering from the snapshot", 1)
+	l.apply(t, s, length)
+	awaitFileAfter(launched)
+	l.apply(t, s, length)
+	m.snapshotRSS.add(s.name, s.peakRSS(t))
 }
 
 // restart returns a question that only a server which has caught up can answer.

@@ -144,7 +144,7 @@ func TestMetrics(t *testing.T) {
 	})
 }
 
-// Reverse zones that fall through stay cached, so that their misses do not all go upstream.
+// The misses of a reverse zone that falls through are cached, so that they do not all go upstream.
 func TestReverseMissesStayCached(t *testing.T) {
 	t.Parallel()
 	server := e2e.Start(t, e2e.ServerBlock(

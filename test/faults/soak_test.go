@@ -39,6 +39,7 @@ func TestSoak(t *testing.T) {
 			func() { d.compactHistory(r, wide) },
 			func() { d.stallWatches(map[*replica]func(){r: func() { r.proxy.Stall() }}) },
 			d.serveOddObjects,
+			d.restartFromSnapshot,
 			func() { killAPIServer(withWatchCache) },
 			func() { d.stallWatches(map[*replica]func(){r: r.proxy.Freeze}) },
 		},

@@ -8,6 +8,8 @@ type Draft struct {
 	changed bool
 	objects [kindCount]map[Key]stored
 	lastID  sliceID
+	// unconfirmed are the kinds that were restored and not listed since. While there are any, nothing is published.
+	unconfirmed Kinds
 }
 
 type stored struct {
@@ -58,6 +60,10 @@ func (d *Draft) Replace(kind Kind, objects []Object) {
 		if _, keep := listed[key]; !keep {
 			d.Delete(kind, key)
 		}
+	}
+	if d.unconfirmed&KindsOf(kind) != 0 {
+		d.unconfirmed &^= KindsOf(kind)
+		d.changed = true
 	}
 	if !d.next.Synced(KindsOf(kind)) {
 		d.next.synced |= KindsOf(kind)

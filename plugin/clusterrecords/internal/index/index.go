@@ -16,7 +16,7 @@ type Index struct {
 
 	mu          sync.Mutex // guards the fields below; lookups never take it
 	draft       Draft
-	syncChanged chan struct{} // closed and replaced when the set of synced kinds changes
+	syncChanged chan struct{} // closed and replaced when the set of confirmed kinds changes
 }
 
 // New returns an empty Index with no kind synced.
@@ -35,11 +35,11 @@ func (x *Index) Update(edit func(*Draft)) {
 	defer x.mu.Unlock()
 
 	edit(&x.draft)
-	if !x.draft.changed {
+	if !x.draft.changed || x.draft.unconfirmed != 0 {
 		return
 	}
 	x.draft.changed = false
-	if previous := x.publish(); previous.synced != x.draft.next.synced {
+	if previous := x.publish(); previous.synced != x.draft.next.synced || previous.Restored() {
 		close(x.syncChanged)
 		x.syncChanged = make(chan struct{})
 	}
@@ -63,11 +63,11 @@ func (x *Index) Reuse(kind Kind, object Object) Object {
 	return object
 }
 
-// WaitSynced blocks until the kinds are synced, and reports false if ctx ends first.
+// WaitSynced blocks until the kinds are Confirmed, and reports false if ctx ends first.
 func (x *Index) WaitSynced(ctx context.Context, kinds Kinds) bool {
 	for {
 		x.mu.Lock()
-		synced, changed := x.Snapshot().Synced(kinds), x.syncChanged
+		synced, changed := x.Snapshot().Confirmed(kinds), x.syncChanged
 		x.mu.Unlock()
 		if synced {
 			return true

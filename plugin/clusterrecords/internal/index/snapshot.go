@@ -2,6 +2,7 @@ package index
 
 import (
 	"net/netip"
+	"time"
 
 	"github.com/tidwall/btree"
 )
@@ -14,6 +15,8 @@ type Snapshot struct {
 	// Generation counts the Snapshots of an Index.
 	Generation uint64
 	Stamps     *Stamps
+	// AsOf is when restored data was last known to be current. It is zero for data that a source has listed.
+	AsOf time.Time
 
 	synced      Kinds
 	counts      [kindCount]int
@@ -44,8 +47,11 @@ func (s *Snapshot) clone() *Snapshot {
 	return &c
 }
 
-// Synced reports whether each of the kinds has been listed in full.
+// Synced reports whether each of the kinds has been listed in full, or restored.
 func (s *Snapshot) Synced(kinds Kinds) bool { return s.synced&kinds == kinds }
+
+// SyncedKinds returns all the kinds that are Synced.
+func (s *Snapshot) SyncedKinds() Kinds { return s.synced }
 
 // Table returns the table that a kind belongs to.
 func (s *Snapshot) Table(kind Kind) *Table {

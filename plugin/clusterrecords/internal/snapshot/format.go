@@ -1,0 +1,116 @@
+// Package snapshot keeps a copy of an index in a file, for a start at which the API server is down.
+//
+// A file is gzip around lines of JSON: a header, and then one line for each object. gzip's checksum and length
+// show a file that is damaged or cut short. docs/snapshot.md describes the fields. Every later release
+// must read version 1, so the types in this file are its definition, and do not follow those of the index.
+package snapshot
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"net/netip"
+	"slices"
+	"time"
+
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
+)
+
+const (
+	formatName    = "fleetdns-snapshot"
+	formatVersion = 1
+
+	// maxLine holds a slice of 1,000 endpoints, which is the most that Kubernetes allows, twice over.
+	maxLine = 1 << 20
+	// maxContent is the limit after decompression. 10,000 Services of 15 endpoints take under a tenth of it.
+	maxContent = 256 << 20
+)
+
+var errTooLarge = fmt.Errorf("it holds more than %d MiB", maxContent>>20)
+
+var kindNames = map[index.Kind]string{
+	index.Namespaces:   "namespace",
+	index.Services:     "service",
+	index.Slices:       "endpointslice",
+	index.Pods:         "pod",
+	index.Imports:      "serviceimport",
+	index.ImportSlices: "imported_endpointslice",
+}
+
+func kindNamed(name string) (kind index.Kind, known bool) {
+	for kind := range index.AllKinds.All() {
+		if kindNames[kind] == name {
+			return kind, true
+		}
+	}
+	return 0, false
+}
+
+// signature is the part of the header that all versions share.
+type signature struct {
+	Format  string `json:"format"`
+	Version int    `json:"version"`
+}
+
+type header struct {
+	signature
+	AsOf time.Time `json:"asOf"`
+	Origin
+	// Kinds are those of which the file has every object, even if that is none.
+	Kinds []string `json:"kinds"`
+}
+
+// line is one object. Its kind decides which of the fields it has.
+type line struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace,omitempty"`
+	Name      string `json:"name"`
+
+	Addrs []netip.Addr `json:"addrs,omitempty"`
+	Ports []port       `json:"ports,omitempty"`
+
+	Headless     bool     `json:"headless,omitempty"`
+	ExternalName bool     `json:"externalName,omitempty"`
+	Alias        string   `json:"alias,omitempty"`
+	External     []string `json:"external,omitempty"`
+
+	Service   string     `json:"service,omitempty"`
+	Cluster   string     `json:"cluster,omitempty"`
+	Endpoints []endpoint `json:"endpoints,omitempty"`
+
+	Labels      map[string]string `json:"labels,omitempty"`
+	Terminating bool              `json:"terminating,omitempty"`
+}
+
+type port struct {
+	Name     string `json:"name,omitempty"`
+	Protocol string `json:"protocol,omitempty"`
+	Number   int32  `json:"number"`
+}
+
+type endpoint struct {
+	Addr       netip.Addr `json:"addr"`
+	Name       string     `json:"name,omitempty"`
+	IsHostname bool       `json:"isHostname,omitempty"`
+	Zone       string     `json:"zone,omitempty"`
+}
+
+// check refuses the values that no source produces, and that the index could not hold.
+func (l *line) check() error {
+	isBadAddr := func(addr netip.Addr) bool { return !addr.IsValid() || addr.Is4In6() || addr.Zone() != "" }
+	isBadPort := func(p port) bool { return p.Number < index.NoPort || p.Number > math.MaxUint16 }
+	isBadEndpoint := func(e endpoint) bool { return isBadAddr(e.Addr) || max(len(e.Name), len(e.Zone)) > math.MaxUint8 }
+	switch {
+	case l.Name == "":
+		return errors.New("an object has no name")
+	case l.Kind == kindNames[index.Pods] && len(l.Addrs) == 0:
+		return errors.New("a pod has no address")
+	case slices.ContainsFunc(l.Addrs, isBadAddr):
+		return errors.New("an address is not valid")
+	case slices.ContainsFunc(l.Ports, isBadPort):
+		return errors.New("a port is not valid")
+	case slices.ContainsFunc(l.Endpoints, isBadEndpoint):
+		return errors.New("an endpoint is not valid")
+	}
+	return nil
+}
