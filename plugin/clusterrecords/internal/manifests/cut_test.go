@@ -72,7 +72,8 @@ func TestFaultsInLongListsAreLocated(t *testing.T) {
 	lists := longLists()
 	for _, name := range []string{"among documents", "KYAML"} {
 		text := lists[name]
-		line := 1 + strings.Count(text[:strings.Index(text, "s555")], "\n")
+		before, _, _ := strings.Cut(text, "s555")
+		line := 1 + strings.Count(before, "\n")
 		for typed, reason := range map[string]string{"555": "Service: metadata.name must be a string", "@": "invalid YAML"} {
 			_, _, err := parseText(strings.Replace(text, "s555", typed, 1))
 			if want := fmt.Sprintf("f:%d: %s", line, reason); err == nil || !strings.HasPrefix(err.Error(), want) {

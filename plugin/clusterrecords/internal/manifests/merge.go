@@ -64,9 +64,9 @@ func unserved(snapshot *index.Snapshot) (warnings []string) {
 	for _, service := range snapshot.Local.Services() {
 		switch {
 		case service.Headless && len(service.Slices) == 0:
-			noSlices.add(service.Key.String)
+			noSlices.add(service.String)
 		case !service.Headless && !service.ExternalName && len(service.ClusterIPs) == 0:
-			noAddress.add(service.Key.String)
+			noAddress.add(service.String)
 		}
 	}
 	if noAddress.count > 0 {

@@ -62,7 +62,7 @@ var spellings = map[string]string{
 	"numeric key":           strings.Replace(webYAML, "name: web", "name: web\n  annotations: {80: http}", 1),
 	"unknown fields":        webYAML + "  fromTheFuture: {a: 1}\n",
 	"anchors":               "x: &base {kind: Service, spec: {clusterIP: 10.96.0.20, ports: [{port: 80}]}}\n<<: *base\nmetadata: {name: web}\n",
-	"merge order":           "x: [&a {kind: Service}, &b {kind: Pod, metadata: {name: other}}]\n<<: [*a, *b]\n" + webYAML[strings.Index(webYAML, "metadata"):],
+	"merge order":           "x: [&a {kind: Service}, &b {kind: Pod, metadata: {name: other}}]\n<<: [*a, *b]\n" + strings.Replace(webYAML, "kind: Service\n", "", 1),
 	"aliased item":          "x: &web\n  " + indent(webYAML) + "\nkind: List\nitems: [*web]\n",
 	"faults in other kinds": "kind: Deployment\na: .nan\na: 2\nimage: {{ .Values.image }}\nb: !Ref c\n---\n" + webYAML,
 	"other kinds": webYAML + "---\nkind: Deployment\nspec: {replicas: many}\n---\nkind: AllowList\n" +
