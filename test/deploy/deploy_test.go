@@ -1,18 +1,21 @@
 package deploy
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"regexp"
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	apps "k8s.io/api/apps/v1"
 	coordination "k8s.io/api/coordination/v1"
 	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/fleetdns/fleetdns/test/internal/azure"
@@ -44,8 +47,8 @@ func TestDeployPods(t *testing.T) {
 			if requests := m.Pod.Spec.Containers[0].Resources.Requests; requests.Cpu().IsZero() || requests.Memory().IsZero() {
 				t.Errorf("the requests are %v", requests)
 			}
-			if !strings.Contains(m.Corefile(), "lameduck") {
-				t.Error("the Corefile has no lameduck")
+			if lameduck := lameduckOf(t, m); name != "azuresync" {
+				expectToOutlastReadiness(t, lameduck, m.Pod.Spec)
 			}
 			// A second such Deployment stops kubeadm's upgrade, and the Service would send questions to its pods.
 			for _, set := range []map[string]string{m.Workload.GetLabels(), m.Pod.Labels} {
@@ -67,6 +70,28 @@ func TestDeployPods(t *testing.T) {
 				t.Errorf("a rollout may take %s pods away before their successors are ready", unavailable)
 			}
 		})
+	}
+}
+
+func lameduckOf(t *testing.T, m *deploy.Manifests) time.Duration {
+	t.Helper()
+	found := submatches(regexp.MustCompile(`(?m)^\s*lameduck (\S+)`), m.Corefile())
+	lameduck, err := time.ParseDuration(strings.Join(found, " "))
+	if err != nil {
+		t.Fatalf("want one lameduck, got %q", found)
+	}
+	return lameduck
+}
+
+// kube-proxy sends a stopping pod questions until its readiness probe has failed, so the pod must answer for longer.
+func expectToOutlastReadiness(t *testing.T, lameduck time.Duration, pod core.PodSpec) {
+	t.Helper()
+	const defaultFailures, defaultGraceSeconds, propagation = 3, 30, 5 * time.Second
+	probe := pod.Containers[0].ReadinessProbe
+	unready := time.Duration(probe.PeriodSeconds*cmp.Or(probe.FailureThreshold, defaultFailures)) * time.Second
+	killed := time.Duration(ptr.Deref(pod.TerminationGracePeriodSeconds, defaultGraceSeconds)) * time.Second
+	if lameduck < unready+propagation || lameduck >= killed {
+		t.Errorf("lameduck is %s, for a pod that is unready after %s and killed after %s", lameduck, unready, killed)
 	}
 }
 
