@@ -4,13 +4,20 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"time"
 )
 
 // flights joins identical questions. It is around the whole of failover, so an upstream's
 // health is judged once for each real exchange.
 type flights struct {
 	mu    sync.Mutex
-	byKey map[string]*flight
+	byKey map[flightKey]*flight
+}
+
+// flightKey keeps TCP clients apart, since the question of a UDP client may settle for a truncated reply.
+type flightKey struct {
+	query string
+	tcp   bool
 }
 
 type flight struct {
@@ -21,42 +28,60 @@ type flight struct {
 
 var errLeaderFailed = errors.New("the identical question that this one joined ended in a panic")
 
-// share returns the result of resolve, or that of the identical question which is already under way.
-// Each caller gets a reply of its own. The leader stays to the end, even if its client has gone.
-func (f *flights) share(ctx context.Context, key string, resolve func() result) (got result) {
-	f.mu.Lock()
-	if joined := f.byKey[key]; joined != nil {
-		if joined.done == nil {
-			joined.done = make(chan struct{})
+// share returns the result of resolve, or that of the identical question which is already under way. Each caller
+// gets a reply of its own. If a leader is cancelled, another takes over, and resolve is told since when that has waited.
+func (f *flights) share(ctx context.Context, key flightKey, resolve func(waitingSince time.Time) result) result {
+	var waitingSince time.Time
+	for {
+		current, leads := f.enter(key)
+		if leads {
+			return f.lead(key, current, func() result { return resolve(waitingSince) })
 		}
-		f.mu.Unlock()
-		joinedCount.Inc()
+		if waitingSince.IsZero() {
+			waitingSince = time.Now()
+			joinedCount.Inc()
+		}
 		select {
-		case <-joined.done:
-			return joined.result.copy()
+		case <-current.done:
 		case <-ctx.Done():
 			return result{err: ctx.Err()}
 		}
+		if !current.result.cancelled {
+			return current.result.copy()
+		}
+	}
+}
+
+func (f *flights) enter(key flightKey) (current *flight, leads bool) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if current = f.byKey[key]; current != nil {
+		if current.done == nil {
+			current.done = make(chan struct{})
+		}
+		return current, false
 	}
 	if f.byKey == nil {
-		f.byKey = map[string]*flight{}
+		f.byKey = map[flightKey]*flight{}
 	}
-	led := &flight{result: result{err: errLeaderFailed}}
-	f.byKey[key] = led
-	f.mu.Unlock()
+	current = new(flight)
+	f.byKey[key] = current
+	return current, true
+}
 
+func (f *flights) lead(key flightKey, led *flight, resolve func() result) (got result) {
+	got.err = errLeaderFailed
 	// Deferred, since CoreDNS survives a panic, and the key would otherwise block its question for good.
 	defer func() {
 		f.mu.Lock()
 		delete(f.byKey, key)
 		f.mu.Unlock()
 		if led.done != nil {
-			got = led.result.copy()
+			led.result = got.copy()
 			close(led.done)
 		}
 	}()
-	led.result = resolve()
-	return led.result
+	return resolve()
 }
 
 func (r result) copy() result {

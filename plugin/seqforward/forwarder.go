@@ -34,6 +34,7 @@ type forwarder struct {
 	places  fair.Places
 	started time.Time
 	taps    []*dnstap.Dnstap
+	bufsize uint16
 }
 
 // upstreamList is the upstreams in order. It never changes, so a question keeps the one that it began with.
@@ -52,7 +53,8 @@ func newForwarder(c *caddy.Controller, cfg *config) *forwarder {
 func (f *forwarder) zone() string { return f.cfg.from[0] }
 
 func (f *forwarder) start() (stop func()) {
-	f.started, f.taps = time.Now(), tapsOf(f.server)
+	f.started, f.taps, f.bufsize = time.Now(), tapsOf(f.server), bufsizeOf(f.server)
+	f.cfg.health.Probe = f.cfg.health.Probe.WithSizeLimit(f.bufsize)
 	f.setTargets(targets.List(f.cfg.sources))
 	f.predecessors = nil
 

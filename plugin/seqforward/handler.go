@@ -1,9 +1,12 @@
 package seqforward
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
+	"os"
 	"strings"
 	"time"
 
@@ -11,6 +14,7 @@ import (
 	"github.com/coredns/coredns/plugin/metadata"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
+	"github.com/opentracing/opentracing-go"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
@@ -67,18 +71,10 @@ func (f *forwarder) serve(ctx context.Context, state request.Request, pinned boo
 	if err != nil {
 		return dns.RcodeFormatError, err
 	}
-	question := failover.Question{Query: query, Pinned: pinned, TCP: !f.cfg.preferUDP && state.Proto() == "tcp"}
-
-	var got result
-	if isLoopCheck := query.Question.Qtype == dns.TypeHINFO; isLoopCheck || query.Opcode != dns.OpcodeQuery {
-		// The loop plugin counts how often its question comes back. So that must not join its own
-		// earlier copy, and must reach an upstream that is down only because it loops.
-		question.SkipNone = isLoopCheck && time.Since(f.started) < loopCheckLasts
-		got = f.resolve(ctx, state, question)
-	} else {
-		got = f.flights.share(ctx, query.Key(), func() result { return f.resolve(ctx, state, question) })
-	}
-
+	got := f.ask(ctx, state, failover.Question{
+		Query: query.WithSizeLimit(f.bufsize), Source: clientOf(state), Pinned: pinned,
+		TCP: state.Proto() == "tcp", PreferUDP: f.cfg.preferUDP, Cancel: ctx.Done(),
+	})
 	if got.from != nil {
 		metadata.SetValueFunc(ctx, "forward/upstream", got.from.addrFunc)
 	}
@@ -87,8 +83,35 @@ func (f *forwarder) serve(ctx context.Context, state request.Request, pinned boo
 		return dns.RcodeServerFailure, got.err
 	}
 	exchange.AddressTo(got.reply, state.Req)
+	exchange.Fit(got.reply, state.Req, state.Size())
 	_ = state.W.WriteMsg(got.reply) // the client is gone, and nothing more can be sent
 	return dns.RcodeSuccess, nil
+}
+
+// clientOf returns the invalid address for a client that has none.
+func clientOf(state request.Request) netip.Addr {
+	if addr, ok := state.W.RemoteAddr().(interface{ AddrPort() netip.AddrPort }); ok {
+		return addr.AddrPort().Addr().Unmap()
+	}
+	return netip.Addr{}
+}
+
+// ask shares the exchange of an identical question where it may.
+func (f *forwarder) ask(ctx context.Context, state request.Request, question failover.Question) result {
+	if err := ctx.Err(); err != nil {
+		return result{err: err}
+	}
+	query := question.Query
+	if isLoopCheck := query.Question.Qtype == dns.TypeHINFO; isLoopCheck || query.Opcode != dns.OpcodeQuery {
+		// The loop plugin counts how often its question comes back. So that must not join its own
+		// earlier copy, and must reach an upstream that is down only because it loops.
+		question.SkipNone = isLoopCheck && time.Since(f.started) < loopCheckLasts
+		return f.resolve(ctx, state, question)
+	}
+	return f.flights.share(ctx, flightKey{query.Key(), question.TCP}, func(waitingSince time.Time) result {
+		question.Since = waitingSince
+		return f.resolve(ctx, state, question)
+	})
 }
 
 // result is how a question ended: with a reply or an error.
@@ -97,6 +120,8 @@ type result struct {
 	err   error
 	// from is the upstream that replied, or was asked last.
 	from *observer
+	// cancelled is set if the context ended the question, which might else have ended better.
+	cancelled bool
 }
 
 func (f *forwarder) resolve(ctx context.Context, state request.Request, question failover.Question) result {
@@ -105,15 +130,18 @@ func (f *forwarder) resolve(ctx context.Context, state request.Request, question
 	if len(f.taps) > 0 {
 		f.tap(ctx, state, list, outcome.Asked())
 	}
+	if span := opentracing.SpanFromContext(ctx); span != nil {
+		traceConnects(span, list, outcome.Asked())
+	}
 	if outcome.AllDown {
 		stockMetrics().allDown.Inc()
 	}
 
-	got := result{reply: outcome.Reply, from: list.observers[outcome.From]}
+	got := result{reply: outcome.Reply, from: list.observers[outcome.From], cancelled: outcome.Cancelled}
 	switch {
 	case got.reply == nil:
 		unansweredCount.Inc()
-		got.err = noReply(list, outcome.Asked())
+		got.err = noReply(list, outcome.Asked(), ctx.Err())
 	case outcome.From > 0:
 		// A fallback may not know the first upstream's names, so its word should not last.
 		exchange.CapTTLs(got.reply, f.cfg.fallbackTTL)
@@ -122,10 +150,14 @@ func (f *forwarder) resolve(ctx context.Context, state request.Request, question
 	return got
 }
 
-func noReply(list *upstreamList, asked []failover.Asked) error {
-	silent := make([]string, len(asked))
+// noReply ends as forward's errors do, so that the errors plugin's patterns for those still match:
+// with an upstream's error if there was one, and else with "i/o timeout".
+func noReply(list *upstreamList, asked []failover.Asked, cancellation error) error {
+	var cause error
+	names := make([]string, len(asked))
 	for i, a := range asked {
-		silent[i] = fmt.Sprintf("%s (%s)", list.observers[a.Position].name, list.upstreams[a.Position].State())
+		names[i] = fmt.Sprintf("%s (%s)", list.observers[a.Position].name, list.upstreams[a.Position].State())
+		cause = cmp.Or(a.Err, cause)
 	}
-	return errors.New("no reply from " + strings.Join(silent, ", "))
+	return fmt.Errorf("no reply from %s: %w", strings.Join(names, ", "), cmp.Or(cancellation, cause, os.ErrDeadlineExceeded))
 }

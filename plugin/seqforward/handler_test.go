@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
@@ -258,9 +259,9 @@ func TestPanicDoesNotBlockTheQuestionForGood(t *testing.T) {
 	var f flights
 	func() {
 		defer func() { _ = recover() }()
-		f.share(t.Context(), "key", func() result { panic("bug") })
+		f.share(t.Context(), flightKey{}, func(time.Time) result { panic("bug") })
 	}()
-	if got := f.share(t.Context(), "key", func() result { return result{reply: new(dns.Msg)} }); got.reply == nil {
+	if got := f.share(t.Context(), flightKey{}, func(time.Time) result { return result{reply: new(dns.Msg)} }); got.reply == nil {
 		t.Errorf("got %v", got.err)
 	}
 }
@@ -292,7 +293,8 @@ func TestStuckPinnedQuestionsLeaveRoom(t *testing.T) {
 	h.awaitInFlight(t, 1)
 	h.expect(t, "b.corp.test.", "returned REFUSED")
 	h.expect(t, "b.test.", "192.0.2.2 5")
-	if got := <-stuck; got.String() != "returned SERVFAIL" || fmt.Sprint(got.err) != "no reply from "+nowhere+" (down)" {
+	wantErr := regexp.MustCompile(`^no reply from ` + nowhere + ` \(down\): .* connection refused$`)
+	if got := <-stuck; got.String() != "returned SERVFAIL" || !wantErr.MatchString(fmt.Sprint(got.err)) {
 		t.Errorf("got %s: %v", got, got.err)
 	}
 }

@@ -1,7 +1,6 @@
 package upstream
 
 import (
-	"net"
 	"strings"
 	"testing"
 
@@ -49,7 +48,7 @@ func StartGarbling(t testing.TB, good Behaviour) string {
 		}
 		forged, _ := Answering(Forged)(query).Pack() // it is well formed
 		_, _ = w.Write(garbles[len(labels[0])-1](forged))
-		if _, isTCP := w.LocalAddr().(*net.TCPAddr); isTCP {
+		if isTCP(w) {
 			_ = w.Close()
 		} else if !strings.EqualFold(labels[1], "only") {
 			_ = w.WriteMsg(good(query))

@@ -41,6 +41,7 @@ type Server struct {
 	Addr string
 
 	behaviour atomic.Pointer[Behaviour]
+	fault     atomic.Pointer[Fault]
 	queries   atomic.Int64
 }
 
@@ -49,6 +50,7 @@ func Start(t testing.TB, behaviour Behaviour) *Server {
 	t.Helper()
 	s := &Server{Addr: "127.0.0.1:" + coredns.FreePort(t)}
 	s.Set(behaviour)
+	s.SetFault(nil)
 	serve(t, s, s.Addr)
 	return s
 }
@@ -72,13 +74,26 @@ func serve(t testing.TB, handler dns.Handler, addr string) {
 // Set changes the behaviour.
 func (s *Server) Set(behaviour Behaviour) { s.behaviour.Store(&behaviour) }
 
+// SetFault changes the fault. nil is none.
+func (s *Server) SetFault(fault Fault) {
+	if fault == nil {
+		fault = noFault
+	}
+	s.fault.Store(&fault)
+}
+
 // Queries returns how many queries have arrived, probes included.
 func (s *Server) Queries() int { return int(s.queries.Load()) }
 
 // ServeDNS implements dns.Handler.
 func (s *Server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	s.queries.Add(1)
-	if reply := (*s.behaviour.Load())(query); reply != nil {
-		_ = w.WriteMsg(reply)
-	}
+	(*s.fault.Load())(w, query, func() {
+		if reply := (*s.behaviour.Load())(query); reply != nil {
+			if opt := query.IsEdns0(); opt != nil && !isTCP(w) {
+				reply.Truncate(int(opt.UDPSize()))
+			}
+			_ = w.WriteMsg(reply)
+		}
+	})
 }

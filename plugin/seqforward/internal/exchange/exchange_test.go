@@ -108,6 +108,12 @@ func cut(packet []byte, bytes int) []byte { return packet[:len(packet)-bytes] }
 func rcode(code int) func(*dns.Msg) { return func(m *dns.Msg) { m.Rcode = code } }
 func noQuestion(m *dns.Msg)         { m.Question = nil }
 
+// withLongAddress gives the last record an address of five bytes.
+func withLongAddress(packet []byte) []byte {
+	packet[len(packet)-5] = 5
+	return append(packet, 0)
+}
+
 var packets = []struct {
 	name             string
 	packet           []byte
@@ -115,29 +121,33 @@ var packets = []struct {
 }{
 	{"sound", replyWith(2), "NOERROR 2", "NOERROR 2"},
 	{"other case", replyWith(1, func(m *dns.Msg) { m.Question[0].Name = "www.example.org." }), "NOERROR 1", "NOERROR 1"},
-	{"other name", replyWith(1, func(m *dns.Msg) { m.Question[0].Name = "xww.example.org." }), "", ""},
-	{"other type", replyWith(1, func(m *dns.Msg) { m.Question[0].Qtype = dns.TypeAAAA }), "", ""},
-	{"other class", replyWith(1, func(m *dns.Msg) { m.Question[0].Qclass = dns.ClassCHAOS }), "", ""},
-	{"other opcode", replyWith(1, func(m *dns.Msg) { m.Opcode = dns.OpcodeNotify }), "", ""},
-	{"two questions", replyWith(1, func(m *dns.Msg) { m.Question = append(m.Question, m.Question...) }), "", ""},
-	{"an echo", must(clientQuery().Pack()), "", ""},
-	{"a stump", []byte{0, 0, 0x80}, "", ""},
+	{"other name", replyWith(1, func(m *dns.Msg) { m.Question[0].Name = "xww.example.org." }), "", "unusable"},
+	{"other type", replyWith(1, func(m *dns.Msg) { m.Question[0].Qtype = dns.TypeAAAA }), "", "unusable"},
+	{"other class", replyWith(1, func(m *dns.Msg) { m.Question[0].Qclass = dns.ClassCHAOS }), "", "unusable"},
+	{"other opcode", replyWith(1, func(m *dns.Msg) { m.Opcode = dns.OpcodeNotify }), "", "unusable"},
+	{"two questions", replyWith(1, func(m *dns.Msg) { m.Question = append(m.Question, m.Question...) }), "", "unusable"},
+	{"an echo", must(clientQuery().Pack()), "", "unusable"},
+	{"a stump", []byte{0, 0, 0x80}, "", "unusable"},
 	{"bare REFUSED", replyWith(0, noQuestion, rcode(dns.RcodeRefused)), "REFUSED 0", "REFUSED 0"},
 	{"bare, with stale counts", replyWith(1, rcode(dns.RcodeServerFailure))[:headerLen], "SERVFAIL 0", "SERVFAIL 0"},
 	{"FORMERR that counts an OPT", cut(replyWith(0, withEDNS(false), rcode(dns.RcodeFormatError)), 11), "FORMERR 0", "FORMERR 0"},
-	{"bare NXDOMAIN", replyWith(0, noQuestion, rcode(dns.RcodeNameError)), "", ""},
-	{"data without a question", replyWith(1, noQuestion), "", ""},
-	{"TC", replyWith(2, func(m *dns.Msg) { m.Truncated = true }), "NOERROR 0 TC", "NOERROR 2 TC"},
-	{"TC inside a record", cut(replyWith(2, func(m *dns.Msg) { m.Truncated = true }), 3), "NOERROR 0 TC", ""},
-	{"cut between records", cut(replyWith(50), 16), "NOERROR 0 TC", ""},
-	{"cut inside a record", cut(replyWith(50), 3), "NOERROR 0 TC", ""},
-	{"junk after the question", cut(replyWith(1), 3), "", ""},
+	{"bare NXDOMAIN", replyWith(0, noQuestion, rcode(dns.RcodeNameError)), "", "unusable"},
+	{"data without a question", replyWith(1, noQuestion), "", "unusable"},
+	{"TC", replyWith(2, func(m *dns.Msg) { m.Truncated = true }), "NOERROR 2 TC", "NOERROR 2 TC"},
+	{"TC inside a record", cut(replyWith(2, func(m *dns.Msg) { m.Truncated = true }), 3), "NOERROR 1 TC", "unusable"},
+	{"cut between records", cut(replyWith(50), 16), "NOERROR 49 TC", "unusable"},
+	{"cut inside a record", cut(replyWith(50), 3), "NOERROR 49 TC", "unusable"},
+	{"cut inside a name", cut(replyWith(50), 15), "NOERROR 49 TC", "unusable"},
+	{"junk after the question", cut(replyWith(1), 3), "unusable", "unusable"},
+	{"a bad record in a large reply", withLongAddress(replyWith(50)), "unusable", "unusable"},
 }
 
-func describe(reply *dns.Msg) string {
-	switch {
-	case reply == nil:
+func describe(result Result, isResponse bool) string {
+	switch reply := result.Reply; {
+	case !isResponse:
 		return ""
+	case result.Fault == Unusable:
+		return "unusable"
 	case reply.Truncated:
 		return fmt.Sprint(dns.RcodeToString[reply.Rcode], " ", len(reply.Answer), " TC")
 	default:
@@ -152,7 +162,7 @@ func TestAccept(t *testing.T) {
 			t.Errorf("%s: %q as a datagram and %q from a stream, want %q and %q", c.name, datagram, stream, c.datagram, c.stream)
 		}
 	}
-	if got := describe(query.Accept(replyWith(2), CutDatagram)); got != "NOERROR 0 TC" {
+	if got := describe(query.Accept(replyWith(2), CutDatagram)); got != "NOERROR 2 TC" {
 		t.Errorf("a datagram that filled its buffer: %q", got)
 	}
 }
@@ -194,6 +204,42 @@ func TestCapTTLs(t *testing.T) {
 	}
 }
 
+func TestFit(t *testing.T) {
+	many := func(count int, format string) (records []dns.RR) {
+		for i := range count {
+			records = append(records, must(dns.NewRR(fmt.Sprintf(format, i))))
+		}
+		return records
+	}
+	const address, server, glue = "www.example.org. A 192.0.2.%d", "org. NS ns%d.example.org.", "ns%d.example.org. AAAA 2001:db8::1"
+	soa, proof := many(1, "org. SOA ns. admin. %d 2 3 4 5"), many(1, "a%d.org. NSEC b.org. A")
+	for name, c := range map[string]struct {
+		reply dns.Msg
+		want  string
+	}{
+		"fits compressed":    {dns.Msg{Answer: many(20, address), Ns: many(2, server), Extra: many(2, glue)}, "20 2 2"},
+		"too much glue":      {dns.Msg{Answer: many(1, address), Ns: many(13, server), Extra: many(13, glue)}, "1 13 0"},
+		"too many servers":   {dns.Msg{Answer: many(20, address), Ns: append(many(13, server), proof...), Extra: many(13, glue)}, "20 1 0"},
+		"a denial":           {dns.Msg{Ns: append(many(40, server), soa...)}, "0 1 0"},
+		"a referral":         {dns.Msg{Ns: many(13, server), Extra: many(13, glue)}, "0 13 13"},
+		"too long an answer": {dns.Msg{Answer: many(40, address), Ns: many(2, server)}, "40 2 0"},
+	} {
+		reply := c.reply.SetReply(clientQuery())
+		Fit(reply, clientQuery(), dns.MinMsgSize)
+		if got := fmt.Sprint(len(reply.Answer), len(reply.Ns), len(reply.Extra)); got != c.want {
+			t.Errorf("%s: the sections have %s records, want %s", name, got, c.want)
+		}
+	}
+}
+
+func TestPaddingKeepsTheOtherOptions(t *testing.T) {
+	query := must(NewQuery(clientQuery(withEDNS(false, subnet("192.0.2.0")))))
+	wire := query.Padded().Append(nil, 0)
+	if options := unpack(t, wire).IsEdns0().Option; len(wire) != 128 || len(options) != 2 || options[1].Option() != dns.EDNS0PADDING {
+		t.Errorf("%d bytes, with the options %v", len(wire), options)
+	}
+}
+
 // FuzzReply checks that whatever is accepted is about the question, is whole or says that
 // it is not, shares nothing with the buffer, and can be addressed to a client.
 func FuzzReply(f *testing.F) {
@@ -206,7 +252,8 @@ func FuzzReply(f *testing.F) {
 
 	f.Fuzz(func(t *testing.T, packet []byte, framing uint8, edns bool) {
 		buffer := slices.Clone(packet)
-		reply := query.Accept(buffer, Framing(framing%3))
+		result, _ := query.Accept(buffer, Framing(framing%3))
+		reply := result.Reply
 		if reply == nil {
 			return
 		}
@@ -225,7 +272,8 @@ func FuzzReply(f *testing.F) {
 		if edns {
 			withEDNS(false)(client)
 		}
-		IsVerdict(reply)
+		IsDeliberate(reply)
+		Fit(reply, client, dns.MinMsgSize)
 		CapTTLs(reply, 5)
 		AddressTo(reply.Copy(), client)
 		if AddressTo(reply, client); !edns && (reply.IsEdns0() != nil || reply.Rcode > 0xf) {

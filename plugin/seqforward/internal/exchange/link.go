@@ -33,7 +33,18 @@ type Request struct {
 	Fresh bool
 	// Probe exempts the request from limits on the number of connections.
 	Probe bool
+	// Tried, unless nil, has the ports from which the Query has gone unanswered. Send uses another, and adds it.
+	Tried *Ports
 }
+
+// Ports are the local ports of a question's latest datagrams.
+type Ports [2]uint16
+
+// Add forgets the oldest.
+func (p *Ports) Add(port uint16) { p[0], p[1] = port, p[0] }
+
+// Has reports whether the port is among them.
+func (p *Ports) Has(port uint16) bool { return p[0] == port || p[1] == port }
 
 // Receiver takes the results of a Request, on any goroutine, and must not block.
 // It gets at most one reply, perhaps after errors, and nothing at all for silence.
@@ -44,10 +55,26 @@ type Receiver interface {
 // Result is a reply that matches its Query, or an error.
 type Result struct {
 	Reply *dns.Msg
+	// Bare is set if the upstream left the question out of Reply.
+	Bare bool
+	// Fault says what Err means.
+	Fault Fault
 	Err   error
-	// Unreachable marks an error that is about the upstream and not this one request:
-	// a closed port, no route, a failed handshake.
-	Unreachable bool
 	// Local is our end of the socket, if known.
 	Local net.Addr
 }
+
+// Fault is a kind of error.
+type Fault uint8
+
+// The faults.
+const (
+	// Lost is a request that came to nothing, and may well work if it is sent again.
+	Lost Fault = iota
+	// Unusable is a response to this request that holds no reply, and would be the same again.
+	Unusable
+	// Unreachable is about the upstream and not this one request: a closed port, no route, a failed handshake.
+	Unreachable
+	// Shortage is a request that never left, since we lack descriptors, ports or memory. It says nothing about the upstream.
+	Shortage
+)

@@ -11,6 +11,12 @@ const (
 	// ednsSize avoids IP fragments, which are easy to forge (RFC 9715).
 	ednsSize = 1232
 
+	// paddingBlock is the length to whose multiples a query is padded (RFC 8467, section 4.1).
+	paddingBlock = 128
+
+	// The offsets of the UDP size and of the options' length in an OPT record, and the length of an option's header.
+	optSizeAt, optLengthAt, optionHeaderLen = 3, 9, 4
+
 	headerLen       = 12
 	typeAndClassLen = 4
 	// The header's counts of questions, and of answer, authority and additional records.
@@ -98,6 +104,34 @@ func (q *Query) WithoutEDNS() *Query {
 	plain.wire, plain.optAt = slices.Clone(q.wire[:q.optAt]), 0
 	binary.BigEndian.PutUint16(plain.wire[additionalCountAt:], uint16(countAt(q.wire, additionalCountAt)-1))
 	return &plain
+}
+
+// WithSizeLimit returns a query that offers at most size bytes for a UDP reply.
+func (q *Query) WithSizeLimit(size uint16) *Query {
+	if !q.HasEDNS() || size >= ednsSize {
+		return q
+	}
+	limited := *q
+	limited.wire = slices.Clone(q.wire)
+	binary.BigEndian.PutUint16(limited.wire[q.optAt+optSizeAt:], size)
+	return &limited
+}
+
+// Padded returns a query whose length does not give its name away on an encrypted link (RFC 7830).
+func (q *Query) Padded() *Query {
+	length := (len(q.wire) + optionHeaderLen + paddingBlock - 1) / paddingBlock * paddingBlock
+	if !q.HasEDNS() || length > dns.MaxMsgSize {
+		return q
+	}
+	// The OPT record is the last, so the option goes at the end of the message.
+	wire, added := make([]byte, length), length-len(q.wire)
+	option := wire[copy(wire, q.wire):]
+	binary.BigEndian.PutUint16(option, dns.EDNS0PADDING)
+	binary.BigEndian.PutUint16(option[2:], uint16(added-optionHeaderLen))
+	binary.BigEndian.PutUint16(wire[q.optAt+optLengthAt:], uint16(countAt(wire, q.optAt+optLengthAt)+added))
+	padded := *q
+	padded.wire = wire
+	return &padded
 }
 
 // Append appends the message to dst, with an id.

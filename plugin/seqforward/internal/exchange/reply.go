@@ -3,8 +3,8 @@ package exchange
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"slices"
-	"strings"
 
 	"github.com/miekg/dns"
 )
@@ -30,16 +30,24 @@ func ID(packet []byte) (uint16, bool) {
 	return binary.BigEndian.Uint16(packet), true
 }
 
-// Accept returns the reply in packet, or nil if that is not a sound reply to q (RFC 5452, section 9.1).
-// The transport has matched the addresses and the id. A reply that is not whole has TC and no records.
-func (q *Query) Accept(packet []byte, framing Framing) *dns.Msg {
+var (
+	errUnparsable = errors.New("the reply cannot be parsed")
+	errMismatch   = errors.New("the reply is not one to the question")
+)
+
+// Accept reads a packet whose addresses and id the transport has matched. The result has no Reply unless the
+// packet is a sound reply to q (RFC 5452, section 9.1). A datagram that is not whole gives TC, with the records that are.
+//
+// A datagram that does not match the question may come from anyone, and is reported as no response at all.
+func (q *Query) Accept(packet []byte, framing Framing) (result Result, isResponse bool) {
 	const responseBit, opcodeBits, truncatedBit = 0x80, 0x78, 0x02
+	mismatch := Result{Fault: Unusable, Err: errMismatch}
 	if len(packet) < headerLen || packet[2]&responseBit == 0 || packet[2]&opcodeBits != q.wire[2]&opcodeBits {
-		return nil
+		return mismatch, framing == Stream
 	}
 	bare := len(packet) == headerLen || countAt(packet, questionCountAt) == 0
 	if !bare && !q.isQuestionOf(packet) {
-		return nil
+		return mismatch, framing == Stream
 	}
 
 	reply := new(dns.Msg)
@@ -50,29 +58,47 @@ func (q *Query) Accept(packet []byte, framing Framing) *dns.Msg {
 
 	switch {
 	case framing != Stream && packet[2]&truncatedBit != 0:
-		return q.truncated(reply)
-	case bare:
+		q.markTruncated(reply, packet, bare)
+	case bare && (err != nil || Resolves(reply)):
 		// Some servers refuse with a bare header. That can be an error, but never data.
-		if err != nil || Resolves(reply) {
-			return nil
-		}
+		return mismatch, framing == Stream
+	case bare:
 		reply.Question, reply.Answer, reply.Ns = []dns.Question{q.Question}, nil, nil
 		reply.Extra = slices.DeleteFunc(reply.Extra, func(rr dns.RR) bool { return rr.Header().Rrtype != dns.TypeOPT })
-		return reply
 	case err == nil && !short && framing != CutDatagram:
-		return reply
-	case err == nil && len(packet) == q.nameEnd+typeAndClassLen && !Resolves(reply):
-		return reply // an error that echoes the query's header, with the count of an OPT record that it leaves out
-	case framing != Stream && (err == nil || len(packet) >= dns.MinMsgSize):
-		// Nothing on the way cuts a datagram below 512 bytes, so a smaller one that does not parse is junk.
-		return q.truncated(reply)
+	case err == nil && len(packet) == q.questionEnd() && !Resolves(reply):
+		// It is an error that echoes the query's header, with the count of an OPT record that it leaves out.
+	case framing == CutDatagram, framing == Datagram && (err == nil || q.endsInsideARecord(packet)):
+		q.markTruncated(reply, packet, bare)
 	default:
-		return nil
+		return Result{Fault: Unusable, Err: errUnparsable}, true
 	}
+	return Result{Reply: reply, Bare: bare}, true
+}
+
+func (q *Query) questionEnd() int { return q.nameEnd + typeAndClassLen }
+
+// endsInsideARecord tells a datagram that was cut on its way from one with a bad record in it.
+// Nothing on the way cuts a datagram below 512 bytes.
+func (q *Query) endsInsideARecord(packet []byte) bool {
+	const fixedLen, lengthAt = 10, 8 // of what follows a record's name
+	if len(packet) < dns.MinMsgSize {
+		return false
+	}
+	records := countAt(packet, answerCountAt) + countAt(packet, authorityCountAt) + countAt(packet, additionalCountAt)
+	at := q.questionEnd()
+	for range records {
+		_, nameEnd, err := dns.UnpackDomainName(packet, at)
+		if err != nil || nameEnd+fixedLen > len(packet) {
+			return err == nil || errors.Is(err, dns.ErrBuf)
+		}
+		at = nameEnd + fixedLen + countAt(packet, nameEnd+lengthAt)
+	}
+	return at > len(packet)
 }
 
 func (q *Query) isQuestionOf(packet []byte) bool {
-	end := q.nameEnd + typeAndClassLen
+	end := q.questionEnd()
 	if countAt(packet, questionCountAt) != 1 || len(packet) < end {
 		return false
 	}
@@ -84,11 +110,23 @@ func (q *Query) isQuestionOf(packet []byte) bool {
 	return bytes.Equal(packet[q.nameEnd:end], q.wire[q.nameEnd:end])
 }
 
-func (q *Query) truncated(partial *dns.Msg) *dns.Msg {
-	reply := &dns.Msg{MsgHdr: partial.MsgHdr, Question: []dns.Question{q.Question}}
-	reply.Truncated = true
-	reply.Rcode &= 0xf // the rest was in the OPT record
-	return reply
+// markTruncated sets TC, and keeps what is whole of the packet's records, for a client that can get no more.
+func (q *Query) markTruncated(reply *dns.Msg, packet []byte, bare bool) {
+	reply.Truncated, reply.Question = true, []dns.Question{q.Question}
+	switch {
+	case bare:
+		reply.Answer, reply.Ns, reply.Extra = nil, nil, nil
+		reply.Rcode &= 0xf // the rest was in the OPT record
+	case len(reply.Answer) == 0:
+		// The library drops a whole section for its last record.
+		for at := q.questionEnd(); at < len(packet) && len(reply.Answer) < countAt(packet, answerCountAt); {
+			rr, next, err := dns.UnpackRR(packet, at)
+			if err != nil {
+				return
+			}
+			reply.Answer, at = append(reply.Answer, rr), next
+		}
+	}
 }
 
 // Resolves reports whether a reply says something about the name, be it a denial, rather than about the server.
@@ -96,70 +134,29 @@ func Resolves(reply *dns.Msg) bool {
 	return reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError
 }
 
-// IsVerdict reports whether a reply's extended error says that the upstream failed on purpose,
+// IsDeliberate reports whether a reply's extended error says that the upstream failed the name on purpose,
 // for DNSSEC or policy. To ask another upstream would get round that.
-func IsVerdict(reply *dns.Msg) bool {
+func IsDeliberate(reply *dns.Msg) bool {
 	opt := reply.IsEdns0()
 	return opt != nil && slices.ContainsFunc(opt.Option, func(option dns.EDNS0) bool {
 		extended, ok := option.(*dns.EDNS0_EDE)
-		return ok && slices.Contains(verdicts, extended.InfoCode)
+		return ok && (slices.Contains(blocks, extended.InfoCode) ||
+			reply.Rcode == dns.RcodeServerFailure && slices.Contains(deliberateServfails, extended.InfoCode))
 	})
 }
 
-// verdicts are from RFC 8914, section 4, and IANA's later additions.
-var verdicts = []uint16{
-	dns.ExtendedErrorCodeUnsupportedDNSKEYAlgorithm, dns.ExtendedErrorCodeUnsupportedDSDigestType,
-	dns.ExtendedErrorCodeDNSSECIndeterminate, dns.ExtendedErrorCodeDNSBogus,
-	dns.ExtendedErrorCodeSignatureExpired, dns.ExtendedErrorCodeSignatureNotYetValid,
-	dns.ExtendedErrorCodeDNSKEYMissing, dns.ExtendedErrorCodeRRSIGsMissing,
-	dns.ExtendedErrorCodeNoZoneKeyBitSet, dns.ExtendedErrorCodeNSECMissing,
-	dns.ExtendedErrorCodeSignatureExpiredBeforeValid, dns.ExtendedErrorCodeUnsupportedNSEC3IterValue,
-	dns.ExtendedErrorCodeBlocked, dns.ExtendedErrorCodeCensored, dns.ExtendedErrorCodeFiltered, dns.ExtendedErrorCodeProhibited,
-}
-
-// AddressTo makes an accepted reply the one for a client's message: its id, its letter case,
-// and an OPT record only if it sent one.
-func AddressTo(reply, client *dns.Msg) {
-	asked := client.Question[0]
-	reply.Id, reply.Question[0] = client.Id, asked
-	for _, rr := range reply.Answer {
-		if header := rr.Header(); header.Name != asked.Name && strings.EqualFold(header.Name, asked.Name) {
-			header.Name = asked.Name
-		}
+// These are from RFC 8914, section 4, and IANA's later additions.
+var (
+	// blocks come with any rcode.
+	blocks = []uint16{dns.ExtendedErrorCodeBlocked, dns.ExtendedErrorCodeCensored, dns.ExtendedErrorCodeFiltered}
+	// Prohibited with REFUSED means that the upstream does not serve us at all, so it counts only with SERVFAIL.
+	deliberateServfails = []uint16{
+		dns.ExtendedErrorCodeUnsupportedDNSKEYAlgorithm, dns.ExtendedErrorCodeUnsupportedDSDigestType,
+		dns.ExtendedErrorCodeDNSSECIndeterminate, dns.ExtendedErrorCodeDNSBogus,
+		dns.ExtendedErrorCodeSignatureExpired, dns.ExtendedErrorCodeSignatureNotYetValid,
+		dns.ExtendedErrorCodeDNSKEYMissing, dns.ExtendedErrorCodeRRSIGsMissing,
+		dns.ExtendedErrorCodeNoZoneKeyBitSet, dns.ExtendedErrorCodeNSECMissing,
+		dns.ExtendedErrorCodeSignatureExpiredBeforeValid, dns.ExtendedErrorCodeUnsupportedNSEC3IterValue,
+		dns.ExtendedErrorCodeProhibited,
 	}
-
-	opt := reply.IsEdns0()
-	reply.Extra = slices.DeleteFunc(reply.Extra, func(rr dns.RR) bool {
-		// We signed nothing, and the server would try to sign a reply that ends in a TSIG record.
-		return rr.Header().Rrtype == dns.TypeOPT || rr.Header().Rrtype == dns.TypeTSIG
-	})
-	switch {
-	case opt != nil && client.IsEdns0() != nil:
-		opt.Option = endToEnd(opt.Option)
-		reply.Extra = append(reply.Extra, opt)
-	case reply.Rcode > 0xf: // such an rcode needs an OPT record
-		reply.Rcode = dns.RcodeServerFailure
-	}
-}
-
-// CapTTLs lowers every TTL in a reply to at most limit, that of a denial too.
-func CapTTLs(reply *dns.Msg, limit uint32) {
-	for _, section := range [...][]dns.RR{reply.Answer, reply.Ns, reply.Extra} {
-		for _, rr := range section {
-			if header := rr.Header(); header.Rrtype != dns.TypeOPT {
-				header.Ttl = min(header.Ttl, limit)
-			}
-		}
-	}
-
-	// The SOA's TTL alone bounds a denial (RFC 2308, section 5), but some clients read only
-	// its minimum. That is lowered as well, unless a signature covers it.
-	if slices.ContainsFunc(reply.Ns, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeRRSIG }) {
-		return
-	}
-	for _, rr := range reply.Ns {
-		if soa, ok := rr.(*dns.SOA); ok {
-			soa.Minttl = min(soa.Minttl, limit)
-		}
-	}
-}
+)

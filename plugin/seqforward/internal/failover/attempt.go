@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"errors"
 	"time"
 
 	"github.com/miekg/dns"
@@ -12,6 +13,7 @@ import (
 //
 //	unasked -> waiting -> answered
 //	           waiting -> refetching -> answered or failed
+//	           waiting -> blocked -> waiting
 //	           waiting -> failed -> answered, by the reply to another send
 type phase uint8
 
@@ -19,21 +21,14 @@ const (
 	unasked phase = iota
 	// waiting has no reply yet. It stays so when the question moves on, since a late reply counts.
 	waiting
-	// refetching holds a truncated reply, and waits for the whole one over TCP.
+	// blocked could not be sent, for a shortage of our own, and will try again.
+	blocked
+	// refetching waits for TCP, after a UDP reply that was unusable, or truncated and is held.
 	refetching
-	// failed holds a reply on which the question moves on.
+	// failed holds a reply on which the question moves on, or none if that was unusable.
 	failed
 	// answered holds a reply that ends the question.
 	answered
-)
-
-// tcpState is how TCP has fared with an upstream that also has UDP.
-type tcpState uint8
-
-const (
-	tcpIdle tcpState = iota
-	tcpPending
-	tcpFailed
 )
 
 // subscription is what an upstream has been told of an attempt.
@@ -56,18 +51,34 @@ type attempt struct {
 	query *exchange.Query
 
 	phase        phase
-	tcp          tcpState
+	tcp          tcpSends
+	ports        exchange.Ports
 	subscription subscription
 	// reply is what the phase holds.
-	reply                *dns.Msg
-	askedAt, truncatedAt time.Time
-	sends                schedule
-	last                 Exchange
+	reply *dns.Msg
+	// err is the last error that a send met.
+	err                                error
+	askedAt, patienceEnds, refetchEnds time.Time
+	sends                              schedule
+	last                               Exchange
+}
+
+var errBareFormErr = errors.New("the reply is a FORMERR without the question")
+
+func (a *attempt) status() status { return a.upstream.status().forClient(a.question.Source) }
+
+// cause returns why there is no usable reply, or nil for silence.
+func (a *attempt) cause() error {
+	if s := a.status(); a.err == nil && a.metHardError(s) {
+		return s.lastErr
+	}
+	return a.err
 }
 
 func (a *attempt) ask(s status, now time.Time) {
-	a.phase, a.askedAt = waiting, now
-	a.sendAnew(s, a.question.TCP, now)
+	q := a.question
+	a.phase, a.askedAt, a.patienceEnds = waiting, now, now.Add(q.policy.Patience)
+	a.sendAnew(s, q.TCP && !q.PreferUDP && !a.tcp.hasFailed(), now)
 }
 
 // sendAnew makes a first send: of the question, or of a form of it that a reply has called for.
@@ -79,18 +90,23 @@ func (a *attempt) sendAnew(s status, tcp bool, now time.Time) {
 func (a *attempt) send(s status, tcp bool, now time.Time) {
 	link := a.upstream.link
 	overTCP := tcp && link.Datagrams()
+	isResend := a.sends.count > 0
 	if overTCP {
-		a.tcp = tcpPending
+		isResend = a.tcp.sent > 0
+		a.tcp.sent++
 	}
 	a.last.TCP = overTCP
-	a.sends = a.sends.afterSend(s.timing, link.Datagrams(), now)
+	if a.phase == waiting {
+		a.err = nil
+	}
+	a.sends = a.sends.afterSend(s.timing, link.Datagrams() && a.phase != refetching, now)
 
 	receiver := &a.question.firstSend
 	if receiver.attempt != nil {
 		receiver = new(send)
 	}
 	*receiver = send{attempt: a, query: a.query, at: now, overTCP: overTCP}
-	link.Send(exchange.Request{Query: a.query, TCP: overTCP, Fresh: a.sends.count > 1, Receiver: receiver})
+	link.Send(exchange.Request{Query: a.query, TCP: overTCP, Fresh: isResend, Tried: &a.ports, Receiver: receiver})
 }
 
 // await does what is due while the question waits on the upstream: it asks, has the upstream
@@ -99,20 +115,27 @@ func (a *attempt) await(now time.Time) State {
 	q := a.question
 	if a.phase == refetching {
 		a.unsubscribe()
-		q.wakeBy(a.refetchEnds())
+		a.awaitRefetch(now)
 		return Up
 	}
 
 	s := a.subscribe()
-	if a.phase == unasked {
+	if a.phase == blocked && now.Before(a.sends.nextAt) {
+		q.wakeBy(a.sends.nextAt)
+		return s.state
+	}
+	if a.phase == unasked || a.phase == blocked {
 		a.ask(s, now)
+	}
+	if s.state != Up && now.Before(a.trialEnds()) {
+		q.wakeBy(a.trialEnds())
 	}
 	overdueAt := a.askedAt.Add(s.resend)
 	if a.subscription != overdue && !now.Before(overdueAt) {
 		a.subscription = overdue
 		a.upstream.onOverdue(a.askedAt)
 	}
-	for _, due := range [...]time.Time{overdueAt, a.patienceEnds(), s.outageBegins()} {
+	for _, due := range [...]time.Time{overdueAt, a.patienceEnds, s.outageBegins()} {
 		if due.After(now) {
 			q.wakeBy(due)
 		}
@@ -124,10 +147,10 @@ func (a *attempt) await(now time.Time) State {
 // subscribe returns the upstream's status. From then on the upstream wakes the question when that changes.
 func (a *attempt) subscribe() status {
 	if a.subscription != unsubscribed {
-		return a.upstream.status()
+		return a.status()
 	}
 	a.subscription = subscribed
-	s := a.upstream.addWaiter(a)
+	s := a.upstream.addWaiter(a).forClient(a.question.Source)
 	if s.state == Down || a.metHardError(s) {
 		// That may have happened since the question chose this upstream.
 		a.question.inbox.wake()
@@ -148,25 +171,21 @@ func (a *attempt) onArrival(arrived arrival, now time.Time) {
 	case a.phase == answered:
 	case arrived.Reply != nil:
 		a.onReply(arrived, now)
-	case a.phase == failed:
-	case arrived.send.overTCP:
-		a.onTCPError(now)
-	default:
-		a.sends.nextAt = now
+	case a.phase != failed:
+		a.onError(arrived, now)
 	}
 }
 
 func (a *attempt) onReply(arrived arrival, now time.Time) {
 	reply, overTCP := arrived.Reply, arrived.send.overTCP
 	a.last = Exchange{Reply: reply, RepliedAt: arrived.at, Local: arrived.Local, TCP: overTCP}
-	if overTCP {
-		a.tcp = tcpIdle
-	}
 	switch {
 	case a.needsRefetch(arrived):
-		a.onTruncated(reply, now)
+		a.startRefetch(reply, now)
 	case rejectsEDNS(arrived):
 		a.onEDNSRejected(overTCP, now)
+	case couldNotReadTheQuestion(arrived):
+		a.phase, a.reply, a.err = failed, nil, errBareFormErr
 	case a.question.policy.failsOver(reply):
 		a.phase, a.reply = failed, reply
 	default:
@@ -174,38 +193,38 @@ func (a *attempt) onReply(arrived arrival, now time.Time) {
 	}
 }
 
-func (a *attempt) onTruncated(reply *dns.Msg, now time.Time) {
-	if a.phase != waiting {
-		return
-	}
-	a.phase, a.reply, a.truncatedAt = refetching, reply, now
-	switch a.tcp {
-	case tcpIdle:
-		a.sendAnew(a.upstream.status(), true, now)
-	case tcpFailed:
-		a.onRefetchFailed()
-	case tcpPending:
-	}
-}
-
-// onRefetchFailed settles for the truncated reply.
-func (a *attempt) onRefetchFailed() { a.phase = answered }
-
 func (a *attempt) onEDNSRejected(overTCP bool, now time.Time) {
 	// Each send with EDNS brings a rejection, and only the first is acted on.
 	if a.query.HasEDNS() {
-		a.query = a.query.WithoutEDNS()
-		a.sendAnew(a.upstream.status(), overTCP, now)
+		a.query, a.tcp = a.query.WithoutEDNS(), tcpSends{}
+		a.sendAnew(a.status(), overTCP, now)
 	}
 }
 
-func (a *attempt) onTCPError(now time.Time) {
-	a.tcp = tcpFailed
+func (a *attempt) onError(arrived arrival, now time.Time) {
+	if a.phase != refetching {
+		a.err = arrived.Err
+	}
 	switch {
+	case arrived.send.overTCP:
+		a.onTCPError(arrived.Fault, now)
 	case a.phase == refetching:
-		a.onRefetchFailed()
-	case a.sends.count == 1:
-		// Many networks let only UDP through to their resolvers.
-		a.sendAnew(a.upstream.status(), false, now)
+	case arrived.Fault == exchange.Unusable && a.upstream.link.Datagrams():
+		a.startRefetch(nil, now)
+	case arrived.Fault == exchange.Unusable:
+		a.phase = failed
+	case arrived.Fault == exchange.Shortage:
+		a.onShortage(now)
+	default:
+		a.sends.nextAt = now
+	}
+}
+
+// onShortage takes back a send that never left.
+func (a *attempt) onShortage(now time.Time) {
+	a.sends.count = max(0, a.sends.count-1)
+	a.postponeResend(max(minResend, now.Sub(a.question.Since)/blockedRetryShare), now)
+	if a.sends.count == 0 {
+		a.phase = blocked
 	}
 }

@@ -15,6 +15,10 @@ const (
 	// refetchTimeout bounds the TCP exchange after a truncated reply. The upstream has the answer
 	// by then, so this is time for a handshake that loses its first packet.
 	refetchTimeout = 2 * time.Second
+	// noticeableLag is the lateness of a timer which shows that this process was paused or is overloaded.
+	noticeableLag = 50 * time.Millisecond
+	// A question that cannot be sent tries again after this share of its age, so that thousands do not spin.
+	blockedRetryShare = 4
 )
 
 // Resends.
@@ -101,4 +105,14 @@ const (
 	retrialAfter = 30 * time.Second
 	// retrialHolds lengthens that after relapses, since each retrial costs clients some slow answers.
 	retrialHolds = 4
+)
+
+// Upstreams that answer only their own zones.
+const (
+	// A trial lasts this share of the silence option: 50 ms, in which a nearby server answers from its own data.
+	trialShare = 5
+	// maxTrials bounds what an upstream that is simply dead can cost, to about 13 s of all clients' time together.
+	maxTrials = 256
+	// maxParents bounds memory, and leaves room for names that were answered after all trials are used up.
+	maxParents = 2 * maxTrials
 )

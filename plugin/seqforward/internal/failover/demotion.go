@@ -2,6 +2,7 @@ package failover
 
 import (
 	"fmt"
+	"net/netip"
 	"strings"
 	"time"
 
@@ -12,8 +13,9 @@ import (
 
 // evidence is the case for demoting an upstream, and then for promoting it again.
 type evidence struct {
-	// domains are those in which it has failed, and queries the latest failures, one from each domain.
-	domains map[string]struct{}
+	// domains are those in which it has failed, each with the client that asked.
+	domains map[string]netip.Addr
+	// queries are the latest failures, one from each domain.
 	queries []*exchange.Query
 	// resolved counts its successes meanwhile.
 	resolved int
@@ -41,39 +43,68 @@ func (h *health) isDueForRetrial(now time.Time) bool {
 	return now.Sub(h.enteredAt) >= retrialAfter+retrialHolds*h.holdDown()
 }
 
+// mainClient returns the client that asked for most of the failed domains, or the invalid address.
+// One client may ask for thousands of broken names, and that must not send the names of the others elsewhere.
+func (e *evidence) mainClient() netip.Addr {
+	counts := map[netip.Addr]int{}
+	for _, client := range e.domains {
+		counts[client]++
+		if 2*counts[client] > len(e.domains) {
+			return client
+		}
+	}
+	return netip.Addr{}
+}
+
+func (h *health) isUpFor(client netip.Addr) bool {
+	return status{state: h.state, demotedFor: h.demotedFor}.forClient(client).state == Up
+}
+
+func (e *evidence) startOver() { e.domains, e.resolved = nil, 0 }
+
 // onFailedName records that the upstream failed a question which a later one resolved.
-func (u *Upstream) onFailedName(query *exchange.Query, now time.Time) {
+func (u *Upstream) onFailedName(query *exchange.Query, client netip.Addr, now time.Time) {
 	domain := domainOf(query.Question.Name)
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	if u.state != Up || query.Opcode != dns.OpcodeQuery {
-		return
-	}
+	u.unlearnOwnName(query)
 	e := &u.evidence
-	if len(e.domains) == 0 || len(e.domains) >= maxFailedDomains {
-		*e = evidence{domains: map[string]struct{}{}}
-	}
-	if _, known := e.domains[domain]; known {
+	if _, known := e.domains[domain]; known || !u.isUpFor(client) || query.Opcode != dns.OpcodeQuery {
 		return
 	}
-	e.domains[domain] = struct{}{}
+	if e.domains == nil || len(e.domains) >= maxFailedDomains {
+		e.domains, e.resolved = map[string]netip.Addr{}, 0
+	}
+	e.domains[domain] = client
 	e.queries = append(e.queries[max(0, len(e.queries)-demoteAt+1):], query)
-
 	if u.deservesDemotion() {
-		e.replayAt = now.Add(u.settings.ProbeInterval)
-		u.moveTo(Demoted, fmt.Sprintf("it failed names in %d domains that a later upstream resolved", len(e.domains)), now)
+		u.demote(now)
 	}
 }
 
-// onResolvedName weighs a success against the failures. The caller holds the lock.
-func (u *Upstream) onResolvedName() {
+// demote takes the upstream out of use for the main client, or for all if it has now failed others too.
+func (u *Upstream) demote(now time.Time) {
 	e := &u.evidence
-	if u.state != Up || len(e.domains) == 0 {
+	cause := fmt.Sprintf("it failed names in %d domains that a later upstream resolved", len(e.domains))
+	u.demotedFor = netip.Addr{}
+	if client := e.mainClient(); u.state == Up && client.IsValid() {
+		u.demotedFor = client
+		cause += fmt.Sprintf("; %s asked for most of them, so other clients still use it", client)
+	}
+	e.startOver()
+	e.replayAt = now.Add(u.settings.ProbeInterval)
+	u.moveTo(Demoted, cause, now)
+}
+
+// onResolvedName weighs a success against the failures. The caller holds the lock.
+func (u *Upstream) onResolvedName(client netip.Addr) {
+	e := &u.evidence
+	if len(e.domains) == 0 || !u.isUpFor(client) {
 		return
 	}
 	e.resolved++
 	if e.isOutweighed() {
-		*e = evidence{}
+		e.startOver()
 	}
 }
 

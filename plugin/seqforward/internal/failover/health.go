@@ -2,6 +2,7 @@ package failover
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 	"time"
 
@@ -12,6 +13,7 @@ import (
 //
 //	Up, HeldDown, Demoted -> Down      hasBeenSilentTooLong, or a hard error
 //	Down                  -> HeldDown  any reply
+//	Down                  -> Up        its first reply ever
 //	HeldDown              -> Up        hasServedHoldDown
 //	Up                    -> Demoted   deservesDemotion
 //	Demoted               -> Up        deservesPromotion, or isDueForRetrial
@@ -35,6 +37,7 @@ func (s State) String() string { return [...]string{"up", "down", "held_down", "
 
 // health is what has been learnt about an upstream. It passes from one Upstream to its successor.
 type health struct {
+	// settings never change, and may be read without the lock.
 	settings Settings
 
 	state State
@@ -50,17 +53,26 @@ type health struct {
 	silentSince time.Time
 	// errorAt is the time of the last hard error since heardAt, or zero.
 	errorAt time.Time
+	// lastErr is that error, or a later one that a probe met.
+	lastErr error
+	// lags are how far this process was behind at the last two probes.
+	lags [2]time.Duration
 
-	probedAt time.Time
+	// probedAt is when the last probe was sent, and shortAt when one last could not be, for a shortage of our own.
+	probedAt, shortAt time.Time
 	// unanswered counts the probes since heardAt.
-	unanswered   int
-	answersProbe bool
+	unanswered                  int
+	answersProbe, resolvesProbe bool
 	// isResolver is whether ". NS" was last answered, and not refused.
 	isResolver bool
 	// recentQuery was answered, so it can serve as a probe. Until there is one, skippedQuery does, once.
 	recentQuery, skippedQuery *exchange.Query
 
 	evidence evidence
+	// demotedFor is the only client for which a Demoted upstream is out of use, or invalid for all.
+	demotedFor netip.Addr
+	// parents says, of each name without its first label, whether the upstream answers such names.
+	parents map[string]bool
 }
 
 // inherited returns a copy for a successor with other settings.
@@ -68,6 +80,7 @@ func (h *health) inherited(settings Settings) health {
 	next := *h
 	next.settings = settings
 	next.evidence.domains, next.evidence.queries = maps.Clone(h.evidence.domains), slices.Clone(h.evidence.queries)
+	next.parents = maps.Clone(h.parents)
 	if next.survey == surveying {
 		next.survey = surveyed
 	}
@@ -109,8 +122,15 @@ func (h *health) hasBeenSilentTooLong(now time.Time) bool {
 	return h.unanswered > h.settings.MaxFails && now.Sub(h.silentSince) >= h.timing().silence
 }
 
+// ourLagExplainsSilence treats a pause or an overload of this process as it does a slow link:
+// the replies may have come, and be waiting to be read.
+func (h *health) ourLagExplainsSilence(now time.Time) bool {
+	return now.Sub(h.silentSince) < silenceRoundTrips*max(h.lags[0], h.lags[1])
+}
+
 func (h *health) shouldBeMarkedDown(now time.Time) bool {
-	return h.mayBeMarkedDown() && h.state != Down && h.survey != surveying && h.hasBeenSilentTooLong(now)
+	isJudged := h.mayBeMarkedDown() && h.state != Down && h.survey != surveying
+	return isJudged && h.hasBeenSilentTooLong(now) && !h.ourLagExplainsSilence(now)
 }
 
 // hasStalled reports whether a silence is long or hard enough to have lost every question in it.
@@ -167,13 +187,24 @@ type status struct {
 	isResolver bool
 	timing
 	heardAt, silentSince, errorAt time.Time
+	lastErr                       error
+	demotedFor                    netip.Addr
 }
 
 func (h *health) status() status {
 	return status{
 		state: h.state, isResolver: h.isResolver, timing: h.timing(),
 		heardAt: h.heardAt, silentSince: h.silentSince, errorAt: h.errorAt,
+		lastErr: h.lastErr, demotedFor: h.demotedFor,
 	}
+}
+
+// forClient shows an upstream as Up that is demoted only for another client.
+func (s status) forClient(source netip.Addr) status {
+	if s.state == Demoted && s.demotedFor.IsValid() && s.demotedFor != source {
+		s.state = Up
+	}
+	return s
 }
 
 // outageBegins is long past for an upstream that is not silent.

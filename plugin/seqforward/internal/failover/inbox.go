@@ -25,14 +25,17 @@ type arrival struct {
 
 // Receive runs on a transport's goroutine, perhaps long after the question has ended.
 func (s *send) Receive(result exchange.Result) {
-	now, upstream := time.Now(), s.attempt.upstream
+	now, upstream, question := time.Now(), s.attempt.upstream, s.attempt.question
 	switch {
 	case result.Reply != nil:
-		upstream.onAnswer(s.query, result.Reply, s.at, now)
-	case result.Unreachable && !s.overTCP:
+		upstream.onAnswer(s, result.Reply, now)
+	case s.overTCP:
+	case result.Fault == exchange.Unreachable:
 		upstream.onHardError(result.Err, now)
+	case result.Fault == exchange.Unusable:
+		upstream.onUnusableReply(s.at, now)
 	}
-	s.attempt.question.inbox.put(arrival{result, s, now})
+	question.inbox.put(arrival{result, s, now})
 }
 
 // inbox is the only part of a question that other goroutines change.

@@ -2,6 +2,7 @@ package failover
 
 import (
 	"fmt"
+	"runtime"
 	"time"
 
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
@@ -12,10 +13,7 @@ func (u *Upstream) monitor() {
 	defer close(u.stopped)
 	timer := time.NewTimer(0)
 	defer timer.Stop()
-	var (
-		due       time.Time
-		wasPaused bool
-	)
+	var due time.Time
 	for {
 		select {
 		case <-u.stop:
@@ -24,12 +22,10 @@ func (u *Upstream) monitor() {
 		case <-timer.C:
 		}
 
+		lag := measureLag(due)
 		u.mu.Lock()
 		now := time.Now()
-		// A timer that is very late means that this process was paused, and replies may be waiting
-		// to be read. That excuses one round, but not two in a row, or an overloaded server would never fail over.
-		wasPaused = !wasPaused && !due.IsZero() && now.Sub(due) > u.probeSpacing()
-		probes := u.onTick(now, wasPaused)
+		probes := u.onTick(now, lag)
 		due = u.nextTick(now)
 		changes := u.changes
 		u.changes = nil
@@ -48,6 +44,17 @@ func (u *Upstream) monitor() {
 	}
 }
 
+// measureLag returns how far this process is behind: how late it is for what was due, if anything, or how
+// long the goroutines take that are ready to run. Timers jump that queue, and the readers of replies do not.
+func measureLag(due time.Time) time.Duration {
+	since := time.Now()
+	if !due.IsZero() {
+		since = earlier(since, due)
+	}
+	runtime.Gosched()
+	return time.Since(since)
+}
+
 func (u *Upstream) wakeMonitor() {
 	select {
 	case u.monitorWakeUps <- struct{}{}:
@@ -56,14 +63,14 @@ func (u *Upstream) wakeMonitor() {
 }
 
 // onTick returns the probes to send now.
-func (u *Upstream) onTick(now time.Time, wasPaused bool) (probes []exchange.Request) {
+func (u *Upstream) onTick(now time.Time, lag time.Duration) (probes []exchange.Request) {
 	if due := u.nextProbeAt(u.waiters.overdue > 0, now); !due.IsZero() && !now.Before(due) {
 		if u.unanswered > 0 {
 			u.observer.ProbeUnanswered()
 		}
-		if !wasPaused && u.shouldBeMarkedDown(now) {
-			silence := now.Sub(u.silentSince).Round(time.Millisecond)
-			u.moveTo(Down, fmt.Sprintf("no reply for %s, nor to %d probes", silence, u.unanswered), now)
+		u.lags = [2]time.Duration{lag, u.lags[0]}
+		if u.shouldBeMarkedDown(now) {
+			u.moveTo(Down, u.describeSilence(now), now)
 		}
 		probes = append(probes, u.startProbe(now))
 	}
@@ -76,6 +83,14 @@ func (u *Upstream) onTick(now time.Time, wasPaused bool) (probes []exchange.Requ
 		probes = append(probes, u.startReplay(now))
 	}
 	return probes
+}
+
+func (h *health) describeSilence(now time.Time) string {
+	text := fmt.Sprintf("no reply for %s, nor to %d probes", now.Sub(h.silentSince).Round(time.Millisecond), h.unanswered)
+	if h.lastErr != nil {
+		text += ": " + h.lastErr.Error()
+	}
+	return text
 }
 
 // nextTick returns zero if nothing is due.

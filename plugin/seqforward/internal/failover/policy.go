@@ -13,6 +13,7 @@ package failover
 
 import (
 	"net"
+	"net/netip"
 	"time"
 
 	"github.com/miekg/dns"
@@ -31,22 +32,31 @@ type Policy struct {
 // Question is what to ask, and how.
 type Question struct {
 	Query *exchange.Query
-	// TCP starts on TCP with upstreams that offer both that and UDP.
-	TCP bool
+	// Source is the client's address, if known.
+	Source netip.Addr
+	// TCP says that the client is on TCP, and so has no use for a truncated reply.
+	// The question then starts on TCP with upstreams that offer both that and UDP, unless PreferUDP is set.
+	TCP, PreferUDP bool
 	// Pinned allows only the first upstream.
 	Pinned bool
 	// SkipNone sends a copy to each upstream that is passed over for its health.
 	SkipNone bool
+	// Since, unless zero, is when the client began to wait, from which Deadline counts.
+	Since time.Time
+	// Cancel ends the question early, with whatever is in hand.
+	Cancel <-chan struct{}
 }
 
 // Outcome is how a question ended.
 type Outcome struct {
-	// Reply is nil if no upstream gave any.
+	// Reply is nil if no upstream gave one that can be used.
 	Reply *dns.Msg
 	// From is the position of the upstream that gave Reply, or else of the last that was asked.
 	From int
 	// AllDown is set if at some point every upstream that the question could use was down.
 	AllDown bool
+	// Cancelled is set if the question was ended by Cancel.
+	Cancelled bool
 
 	question *question
 }
@@ -57,6 +67,8 @@ type Asked struct {
 	At       time.Time
 	Query    *exchange.Query
 	Exchange
+	// Err is why the upstream gave no reply, or nil if it was only silent.
+	Err error
 }
 
 // Exchange is the last that passed between a question and an upstream.
@@ -72,7 +84,7 @@ type Exchange struct {
 func (o *Outcome) Asked() (asked []Asked) {
 	for i := range o.question.reached() {
 		if a := o.question.attempt(i); a.phase != unasked {
-			asked = append(asked, Asked{Position: i, At: a.askedAt, Query: a.query, Exchange: a.last})
+			asked = append(asked, Asked{Position: i, At: a.askedAt, Query: a.query, Exchange: a.last, Err: a.cause()})
 		}
 	}
 	return asked
@@ -85,7 +97,7 @@ type Reason string
 const (
 	ReasonRcode    Reason = "rcode"
 	ReasonPatience Reason = "patience"
-	// ReasonError is a hard error from an upstream that is never marked down.
+	// ReasonError is an unusable reply, or a hard error from an upstream that is never marked down.
 	ReasonError Reason = "error"
 )
 

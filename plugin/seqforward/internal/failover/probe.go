@@ -29,7 +29,7 @@ func (h *health) nextProbeAt(questionsOverdue bool, now time.Time) time.Time {
 	case h.unanswered > 0:
 		return soonest
 	case h.survey == surveying || h.isSilent():
-		return now
+		return later(now, h.shortAt.Add(spacing))
 	case questionsOverdue:
 		return later(soonest, earlier(h.heardAt.Add(livenessSpacings*spacing), h.probedAt.Add(remeasureAfter)))
 	default: // HeldDown
@@ -96,9 +96,10 @@ func (u *Upstream) startProbe(now time.Time) exchange.Request {
 
 func (p *probe) Receive(result exchange.Result) {
 	switch u, now := p.upstream, time.Now(); {
-	case result.Unreachable:
+	case result.Fault == exchange.Unreachable:
 		u.onHardError(result.Err, now)
 	case result.Reply == nil:
+		u.onProbeError(p, result, now)
 	case p.replay > 0:
 		u.onReplayReply(p, result.Reply, now)
 	default:
@@ -106,11 +107,26 @@ func (p *probe) Receive(result exchange.Result) {
 	}
 }
 
+func (u *Upstream) onProbeError(p *probe, result exchange.Result, now time.Time) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	isAwaited := p.replay == 0 && u.unanswered > 0 && !p.sentAt.Before(u.silentSince)
+	switch {
+	case !isAwaited:
+	case result.Fault == exchange.Shortage:
+		// A probe that never left was not left unanswered.
+		u.unanswered--
+		u.shortAt = now
+	default:
+		u.lastErr = result.Err
+	}
+}
+
 func (u *Upstream) onProbeReply(p *probe, reply *dns.Msg, now time.Time) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if p.query == u.settings.Probe {
-		u.answersProbe = true
+		u.answersProbe, u.resolvesProbe = true, exchange.Resolves(reply)
 		u.isResolver = p.query.Question.Name == "." && reply.Rcode != dns.RcodeRefused
 	} else if p.query != localhostProbe {
 		u.recentQuery = p.query

@@ -30,12 +30,15 @@ func faults(t *rapid.T) behaviour {
 		"slow": sometimes(50, reaction{delay: 1700 * ms}), "very slow": sometimes(80, reaction{delay: 4 * time.Second}),
 		"failing": sometimes(95, reaction{rcode: dns.RcodeServerFailure}), "refusing": always(reaction{rcode: dns.RcodeRefused}),
 		"denying": sometimes(50, reaction{rcode: dns.RcodeNameError}), "truncating": sometimes(60, reaction{truncated: true}),
+		"junk": sometimes(60, reaction{junk: true}), "short": always(reaction{short: true}), "resetting": sometimes(50, reaction{reset: true}),
 		"no EDNS": sometimes(60, reaction{rcode: dns.RcodeFormatError}),
 	}
 	names := slices.Sorted(maps.Keys(kinds))
 	spells, start := rapid.SliceOfN(rapid.SampledFrom(names), 1, 8).Draw(t, "spells"), time.Now()
 	return func(p packet) reaction { return kinds[spells[min(int(p.at.Sub(start)/time.Second), len(spells)-1)]](p) }
 }
+
+func (r reaction) isReply() bool { return !r.refuse && !r.reset && !r.short && !r.junk }
 
 // outOfUse reports whether the upstream was anything but Up at a moment.
 func (f *fake) outOfUse(at time.Time) (out bool) {
@@ -55,7 +58,7 @@ func (f *fake) excuses(policy Policy, name string, at time.Time) bool {
 	return f.outOfUse(at) ||
 		slices.ContainsFunc(f.sent(false), func(p packet) bool { return p.name == name && at.Sub(p.at) >= policy.Patience }) ||
 		slices.ContainsFunc(f.replies, func(d delivery) bool {
-			return d.name == name && !d.Probe && !d.arrivedAt.After(at) && slices.Contains(policy.Failover, d.rcode)
+			return d.name == name && !d.Probe && !d.arrivedAt.After(at) && (d.junk || slices.Contains(policy.Failover, d.rcode))
 		})
 }
 
@@ -115,6 +118,9 @@ func checkAnswer(t *rapid.T, r *rig, a answer, pinned bool) {
 
 		perForm := map[[2]bool]int{}
 		for _, p := range sends {
+			if slices.ContainsFunc(f.replies, func(d delivery) bool { return d.short && d.Receiver == p.Receiver }) {
+				continue // it never left
+			}
 			form := [2]bool{p.TCP, p.Query.HasEDNS()}
 			if perForm[form]++; perForm[form] > maxSends {
 				t.Fatalf("%s was sent to upstream %d more than %d times", a.name, position, maxSends)
@@ -122,7 +128,7 @@ func checkAnswer(t *rapid.T, r *rig, a answer, pinned bool) {
 		}
 
 		usable := slices.ContainsFunc(f.replies, func(d delivery) bool {
-			return d.name == a.name && !d.Probe && d.arrivedAt.Before(end) && !d.refuse && !d.truncated &&
+			return d.name == a.name && !d.Probe && d.arrivedAt.Before(end) && d.isReply() && !d.truncated &&
 				(d.rcode == dns.RcodeSuccess || d.rcode == dns.RcodeNameError)
 		})
 		if usable {
@@ -136,7 +142,7 @@ func checkVerdicts(t *rapid.T, position int, f *fake) {
 	for _, c := range f.changes {
 		heard, refused := false, false
 		for _, d := range f.replies {
-			heard = heard || !d.refuse && d.arrivedAt.Before(c.at) && c.at.Sub(d.arrivedAt) < 250*ms
+			heard = heard || d.isReply() && d.arrivedAt.Before(c.at) && c.at.Sub(d.arrivedAt) < 250*ms
 			refused = refused || d.refuse && d.arrivedAt.Equal(c.at)
 		}
 		if c.state == Down && heard && !refused {

@@ -14,7 +14,6 @@ type question struct {
 	Question
 	policy    *Policy
 	upstreams []*Upstream
-	started   time.Time
 	inbox     inbox
 
 	// The usual question needs only its first attempt and its first send, so those take no allocation.
@@ -25,8 +24,8 @@ type question struct {
 	// passed counts the upstreams, from the first, that the question has gone past.
 	passed int
 	// failFast is set while all upstreams are in an outage that began before the question.
-	failFast bool
-	allDown  bool
+	failFast           bool
+	allDown, cancelled bool
 	// wakeAt is the earliest time at which something is due.
 	wakeAt time.Time
 }
@@ -34,7 +33,10 @@ type question struct {
 // Resolve asks the upstreams, of which there must be at least one, and returns within Deadline.
 func (p *Policy) Resolve(upstreams []*Upstream, asked Question) Outcome {
 	now := time.Now()
-	q := &question{Question: asked, policy: p, upstreams: upstreams, started: now}
+	q := &question{Question: asked, policy: p, upstreams: upstreams}
+	if q.Since.IsZero() {
+		q.Since = now
+	}
 	q.inbox.open()
 	q.first = q.newAttempt(0)
 	q.failFast = q.allAreInOutage(now)
@@ -46,6 +48,8 @@ func (p *Policy) Resolve(upstreams []*Upstream, asked Question) Outcome {
 		select {
 		case <-q.inbox.wakeUps:
 		case <-timer.C:
+		case <-q.Cancel:
+			q.cancelled = true
 		}
 		now = time.Now()
 		q.onWake(now)
@@ -95,8 +99,13 @@ func (q *question) onWake(now time.Time) {
 	}
 	q.failFast = q.failFast && q.allAreInOutage(now)
 	for i := range q.reached() {
-		if a := q.attempt(i); a.refetchHasTimedOut(now) {
+		a := q.attempt(i)
+		if a.refetchHasTimedOut(now) {
 			a.onRefetchFailed()
+		}
+		if lag := now.Sub(q.wakeAt); lag >= noticeableLag && i >= q.passed {
+			// The reply may be waiting for a reader that is as far behind as this goroutine was.
+			a.patienceEnds = later(a.patienceEnds, now.Add(lag))
 		}
 	}
 }
@@ -116,7 +125,7 @@ func (q *question) advance(now time.Time) {
 				down++
 			}
 		case q.SkipNone && i < current && a.phase == unasked:
-			a.ask(a.upstream.status(), now)
+			a.ask(a.status(), now)
 		default:
 			a.unsubscribe()
 		}
@@ -128,10 +137,8 @@ func (q *question) advance(now time.Time) {
 func (q *question) passOver(position int, now time.Time) {
 	for ; q.passed < position; q.passed++ {
 		a := q.attempt(q.passed)
-		if a.phase == unasked {
-			a.upstream.onSkipped(q.Query)
-		}
-		if reason := a.reasonForFailover(a.upstream.status(), now); reason != "" {
+		a.upstream.onPassedOver(q.Query, a.phase != unasked)
+		if reason := a.reasonForFailover(a.status(), now); reason != "" {
 			a.upstream.observer.PassedOver(reason)
 		}
 	}
@@ -139,7 +146,7 @@ func (q *question) passOver(position int, now time.Time) {
 
 func (q *question) finish(winner int, now time.Time) Outcome {
 	q.inbox.close()
-	outcome := Outcome{From: winner, AllDown: q.allDown, question: q}
+	outcome := Outcome{From: winner, AllDown: q.allDown, Cancelled: q.cancelled, question: q}
 	if winner != nobody {
 		outcome.Reply = q.attempt(winner).reply
 	}
@@ -151,7 +158,7 @@ func (q *question) finish(winner int, now time.Time) Outcome {
 			outcome.From = i
 		}
 		if resolved && i < winner && a.countsTowardsDemotion(now) {
-			a.upstream.onFailedName(q.Query, now)
+			a.upstream.onFailedName(q.Query, q.Source, now)
 		}
 	}
 	return outcome

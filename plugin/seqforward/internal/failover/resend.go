@@ -48,7 +48,7 @@ func (a *attempt) resendIfDue(s status, now time.Time) {
 	if !a.mayResend() {
 		return
 	}
-	switch age := now.Sub(a.askedAt); {
+	switch {
 	case now.Before(a.sends.nextAt):
 	case a.shouldSaveResendForRecovery(s):
 		a.sends.saved = true
@@ -57,17 +57,22 @@ func (a *attempt) resendIfDue(s status, now time.Time) {
 	case a.replyMayFollowStall(s, now):
 		a.postponeResend(s.resend, now)
 	default:
-		if a.upstream.takeResendToken(reserveFor(int(age/s.resend)), now) {
-			a.upstream.observer.Resent()
-			a.send(s, false, now)
-		} else {
-			// The wait grows, so that thousands of slow questions do not each wake every 50 ms.
-			a.postponeResend(max(s.resend, age/2), now)
-		}
+		a.resendWithinBudget(s, false, now)
 	}
 	if a.mayResend() {
 		a.question.wakeBy(a.sends.nextAt)
 	}
+}
+
+func (a *attempt) resendWithinBudget(s status, tcp bool, now time.Time) {
+	age := now.Sub(a.askedAt)
+	if !a.upstream.takeResendToken(reserveFor(int(age/s.resend)), now) {
+		// The wait grows, so that thousands of slow questions do not each wake every 50 ms.
+		a.postponeResend(max(s.resend, age/2), now)
+		return
+	}
+	a.upstream.observer.Resent()
+	a.send(s, tcp, now)
 }
 
 func (a *attempt) postponeResend(wait time.Duration, now time.Time) {

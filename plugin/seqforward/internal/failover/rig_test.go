@@ -52,6 +52,10 @@ type reaction struct {
 	refuse    bool
 	// reset breaks the connection of this one request.
 	reset bool
+	// short is a request that we cannot send. junk cannot be parsed, and bare has no question.
+	short, junk, bare bool
+	// lag holds up the sender, as a pause of our process does.
+	lag time.Duration
 }
 
 type behaviour func(packet) reaction
@@ -117,28 +121,36 @@ func (f fakeLink) Close() {
 	}
 }
 
-func (f fakeLink) Send(request exchange.Request) {
+func (f fakeLink) Send(request exchange.Request) { time.Sleep(f.react(request)) }
+
+func (f *fake) react(request exchange.Request) (lag time.Duration) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
 	p := packet{request, request.Query.Question.Name, time.Now()}
 	f.packets = append(f.packets, p)
 	r := f.behaviour(p)
 	if r.drop || r.delay > exchange.Lifetime {
-		return
+		return r.lag
 	}
 
-	result := exchange.Result{Err: errors.New("connection refused"), Unreachable: true}
+	result := exchange.Result{Err: errors.New("connection refused"), Fault: exchange.Unreachable}
 	if !r.refuse {
-		result = exchange.Result{Reply: &dns.Msg{MsgHdr: dns.MsgHdr{Rcode: r.rcode, Truncated: r.truncated}}}
+		result = exchange.Result{Reply: &dns.Msg{MsgHdr: dns.MsgHdr{Rcode: r.rcode, Truncated: r.truncated}}, Bare: r.bare}
 	}
-	if r.reset {
+	switch {
+	case r.reset:
 		result = exchange.Result{Err: errors.New("connection reset")}
+	case r.short:
+		result = exchange.Result{Err: errors.New("too many open files"), Fault: exchange.Shortage}
+	case r.junk:
+		result = exchange.Result{Err: errors.New("junk"), Fault: exchange.Unusable}
 	}
 	if r.extended != 0 {
 		result.Reply.SetEdns0(1232, false).IsEdns0().Option = []dns.EDNS0{&dns.EDNS0_EDE{InfoCode: r.extended}}
 	}
 	f.replies = append(f.replies, delivery{p, r, p.at.Add(r.delay + ms)})
 	f.timers = append(f.timers, time.AfterFunc(r.delay+ms, func() { request.Receiver.Receive(result) }))
+	return r.lag
 }
 
 func (f *fake) Changed(state State, _ string) {

@@ -17,13 +17,13 @@ func (q *question) current(now time.Time) int {
 	lastResort := nobody
 	for i := range q.usable() {
 		a := q.attempt(i)
-		switch s := a.upstream.status(); {
+		switch s := a.status(); {
 		case a.phase == refetching:
 			return i
-		case s.state == Down || a.hasHadItsTurn(s, now):
-		case s.state == Up:
+		case a.hasHadItsTurn(s, now):
+		case s.state == Up, i < q.usable()-1 && a.mayBeItsOwnName(now):
 			return i
-		case lastResort == nobody:
+		case s.state != Down && lastResort == nobody:
 			lastResort = i
 		}
 	}
@@ -39,10 +39,25 @@ func (a *attempt) metHardError(s status) bool {
 	return a.phase != unasked && !s.errorAt.Before(a.askedAt)
 }
 
-func (a *attempt) patienceEnds() time.Time { return a.askedAt.Add(a.question.policy.Patience) }
-
+// isOutOfPatience never holds for a question that we could not send.
 func (a *attempt) isOutOfPatience(now time.Time) bool {
-	return a.phase != unasked && !now.Before(a.patienceEnds())
+	return a.phase != unasked && a.phase != blocked && !now.Before(a.patienceEnds)
+}
+
+// mayBeItsOwnName reports whether an upstream that is out of use keeps its place for this name.
+func (a *attempt) mayBeItsOwnName(now time.Time) bool {
+	switch a.upstream.claimOn(a.query) {
+	case provenClaim:
+		return true
+	case untriedClaim:
+		return a.phase == unasked || now.Before(a.trialEnds())
+	default:
+		return false
+	}
+}
+
+func (a *attempt) trialEnds() time.Time {
+	return a.askedAt.Add(a.upstream.settings.Silence / trialShare)
 }
 
 func (a *attempt) mayYetAnswer() bool { return a.phase != failed }
@@ -50,9 +65,9 @@ func (a *attempt) mayYetAnswer() bool { return a.phase != failed }
 // reasonForFailover returns "" for an upstream that has come back this instant.
 func (a *attempt) reasonForFailover(s status, now time.Time) Reason {
 	switch {
-	case a.phase == failed:
+	case a.phase == failed && a.reply != nil:
 		return ReasonRcode
-	case a.metHardError(s) && s.state != Down:
+	case a.phase == failed, a.metHardError(s) && s.state != Down:
 		return ReasonError
 	case a.isOutOfPatience(now) && !a.metHardError(s):
 		return ReasonPatience
@@ -69,34 +84,40 @@ func (a *attempt) needsRefetch(arrived arrival) bool {
 	return arrived.Reply.Truncated && !arrived.send.overTCP && a.upstream.link.Datagrams()
 }
 
+// rejectsEDNS does not hold for a FORMERR with an OPT record, since that speaks EDNS (RFC 6891, section 7).
 func rejectsEDNS(arrived arrival) bool {
-	return arrived.Reply.Rcode == dns.RcodeFormatError && arrived.send.query.HasEDNS()
+	return arrived.Reply.Rcode == dns.RcodeFormatError && arrived.send.query.HasEDNS() && arrived.Reply.IsEdns0() == nil
+}
+
+// couldNotReadTheQuestion reports a FORMERR that does not even repeat the question, which we packed ourselves.
+func couldNotReadTheQuestion(arrived arrival) bool {
+	return arrived.Reply.Rcode == dns.RcodeFormatError && arrived.Bare
 }
 
 func (p *Policy) failsOver(reply *dns.Msg) bool {
-	return slices.Contains(p.Failover, reply.Rcode) && !isDeliberateFailure(reply)
+	return slices.Contains(p.Failover, reply.Rcode) && !exchange.IsDeliberate(reply)
 }
 
-func isDeliberateFailure(reply *dns.Msg) bool {
-	return reply.Rcode == dns.RcodeServerFailure && exchange.IsVerdict(reply)
+func (a *attempt) failedWith(rcode int) bool {
+	return a.phase == failed && a.reply != nil && a.reply.Rcode == rcode
 }
 
 // failedOnTheName tells a failure to resolve the name from a refusal to try.
 func (a *attempt) failedOnTheName() bool {
-	return a.phase == failed && (a.reply.Rcode == dns.RcodeServerFailure || a.reply.Rcode == dns.RcodeNameError)
+	return a.failedWith(dns.RcodeServerFailure) || a.failedWith(dns.RcodeNameError)
 }
 
 // countsTowardsDemotion reports whether the upstream failed, while it lived, a name that a later one resolved.
 func (a *attempt) countsTowardsDemotion(now time.Time) bool {
-	s := a.upstream.status()
+	s := a.status()
 	switch {
 	case a.phase != failed:
 		return a.isOutOfPatience(now) && !a.metHardError(s)
-	case a.reply.Rcode == dns.RcodeRefused:
+	case a.failedWith(dns.RcodeRefused):
 		// A server that is only authoritative refuses all names but its own, and is not at fault in that.
 		return s.isResolver
 	default:
-		return a.reply.Rcode != dns.RcodeNameError
+		return !a.failedWith(dns.RcodeNameError)
 	}
 }
 
@@ -107,22 +128,14 @@ func (q *question) allAreInOutage(now time.Time) bool {
 }
 
 func (q *question) deadline() time.Time {
-	if q.failFast {
-		return q.started.Add(failFastDeadline)
+	switch {
+	case q.cancelled:
+		return q.Since
+	case q.failFast:
+		return q.Since.Add(failFastDeadline)
+	default:
+		return q.Since.Add(Deadline)
 	}
-	return q.started.Add(Deadline)
-}
-
-// refetchEnds gives a TCP client all the time there is, since TC would leave it nothing to try.
-func (a *attempt) refetchEnds() time.Time {
-	if a.question.TCP {
-		return a.question.deadline()
-	}
-	return earlier(a.truncatedAt.Add(refetchTimeout), a.question.deadline())
-}
-
-func (a *attempt) refetchHasTimedOut(now time.Time) bool {
-	return a.phase == refetching && !now.Before(a.refetchEnds())
 }
 
 // verdict reports whether the question is over, and the position of the reply to give, or nobody.
@@ -157,10 +170,10 @@ func (q *question) servfailThatOutranks(answer int) int {
 	}
 	for i := range answer {
 		a := q.attempt(i)
-		if a.phase != failed || a.reply.Rcode != dns.RcodeServerFailure {
+		if !a.failedWith(dns.RcodeServerFailure) {
 			continue
 		}
-		if state := a.upstream.State(); state == Up || state == HeldDown {
+		if state := a.status().state; state == Up || state == HeldDown {
 			return i
 		}
 	}
@@ -177,7 +190,7 @@ func (q *question) somethingBetterMayCome(now time.Time) bool {
 			laterOneTried = laterOneTried || a.failedOnTheName()
 			continue
 		}
-		s := a.upstream.status()
+		s := a.status()
 		isAlive := s.state != Down && !a.metHardError(s)
 		if isAlive || s.mayOnlyHaveStalled(now) && !laterOneTried {
 			return true

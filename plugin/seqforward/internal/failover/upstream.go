@@ -86,19 +86,9 @@ func (u *Upstream) takeResendToken(reserve float64, now time.Time) bool {
 	return u.budget.spend(reserve, now)
 }
 
-// onSkipped offers a question that went past the upstream as a probe, for one that has never replied:
-// it may be a server that drops all names but its own.
-func (u *Upstream) onSkipped(query *exchange.Query) {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	if !u.hasEverReplied() && query.Opcode == dns.OpcodeQuery {
-		u.skippedQuery = query
-	}
-}
-
 // onAnswer takes note of the reply to a client's question.
-func (u *Upstream) onAnswer(query *exchange.Query, reply *dns.Msg, sentAt, now time.Time) {
-	took := now.Sub(sentAt)
+func (u *Upstream) onAnswer(sent *send, reply *dns.Msg, now time.Time) {
+	query, took := sent.query, now.Sub(sent.at)
 	u.observer.Replied(reply.Rcode, took)
 
 	u.mu.Lock()
@@ -106,12 +96,23 @@ func (u *Upstream) onAnswer(query *exchange.Query, reply *dns.Msg, sentAt, now t
 	// A slow answer says nothing about the link, but a fast one bounds its delay.
 	u.rtt = min(cmp.Or(u.rtt, took), took)
 	if exchange.Resolves(reply) && query.Opcode == dns.OpcodeQuery {
-		u.onResolvedName()
+		u.onResolvedName(sent.attempt.question.Source)
+		u.learnOwnName(query, reply)
 		if u.makesABetterProbe(took) {
 			u.recentQuery = query
 		}
 	}
-	u.onSignOfLife(sentAt, now)
+	u.onSignOfLife(sent.at, now)
+}
+
+// onUnusableReply has the upstream probed, since it may give nothing better to any question.
+func (u *Upstream) onUnusableReply(sentAt, now time.Time) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if u.mayBeMarkedDown() && !u.heardAt.After(sentAt) {
+		u.beginSilence(now)
+		u.wakeMonitor()
+	}
 }
 
 // onSignOfLife takes any reply as proof of life. The caller holds the lock.
@@ -122,12 +123,16 @@ func (u *Upstream) onSignOfLife(sentAt, now time.Time) {
 		}
 		u.wakeMonitor()
 	}
-	u.heardAt, u.errorAt = now, time.Time{}
+	isFirstReply := !u.hasEverReplied()
+	u.heardAt, u.errorAt, u.lastErr = now, time.Time{}, nil
 	u.forgetSilence()
 	u.endSurvey()
 	u.waiters.wakeForReply()
 
 	switch {
+	case u.state == Down && isFirstReply:
+		// A hold-down is for an upstream that has worked and then failed.
+		u.moveTo(Up, "it has replied for the first time", now)
 	case u.state == Down:
 		u.moveTo(HeldDown, "", now)
 	case u.hasServedHoldDown(sentAt):
@@ -142,7 +147,7 @@ func (u *Upstream) onHardError(err error, now time.Time) {
 		u.endSurvey()
 		return
 	}
-	u.errorAt = now
+	u.errorAt, u.lastErr = now, err
 	u.beginSilence(now)
 	switch {
 	case !u.mayBeMarkedDown():

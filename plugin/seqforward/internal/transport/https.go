@@ -4,13 +4,16 @@ import (
 	"bytes"
 	"context"
 	"encoding/base64"
+	"errors"
 	"fmt"
 	"io"
 	"net"
 	"net/http"
 	"net/http/httptrace"
 	"net/url"
+	"strconv"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/coredns/coredns/plugin/pkg/doh"
 	"github.com/miekg/dns"
@@ -59,6 +62,15 @@ type sessionConn struct {
 	forget func() bool
 }
 
+// Write leaves it to the read to report that the upstream has hung up, since only that has the reason which it gave.
+func (c *sessionConn) Write(data []byte) (int, error) {
+	n, err := c.Conn.Write(data)
+	if errors.Is(err, syscall.EPIPE) || errors.Is(err, syscall.ECONNRESET) {
+		return len(data), nil
+	}
+	return n, err
+}
+
 func (c *sessionConn) Close() error {
 	c.forget()
 	return c.Conn.Close()
@@ -66,36 +78,58 @@ func (c *sessionConn) Close() error {
 
 func (s *httpsSession) close() { s.end() }
 
-func (s *httpsSession) roundTrip(ctx context.Context, query *exchange.Query) (result exchange.Result, broken bool) {
-	var local atomic.Pointer[net.Addr]
-	trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { local.Store(new(info.Conn.LocalAddr())) }}
-	request, err := s.newRequest(httptrace.WithClientTrace(ctx, trace), query)
+func (s *httpsSession) roundTrip(ctx context.Context, request exchange.Request) (result exchange.Result, broken bool) {
+	var used atomic.Pointer[net.Conn]
+	trace := &httptrace.ClientTrace{GotConn: func(info httptrace.GotConnInfo) { used.Store(&info.Conn) }}
+	httpRequest, err := s.newRequest(httptrace.WithClientTrace(ctx, trace), request.Query)
 	if err != nil {
 		return exchange.Result{Err: err}, false
 	}
 
 	// Not through a Client, which would follow redirects to anywhere.
-	response, err := s.http.RoundTrip(request)
-	if local.Load() == nil {
-		return connectFailed(ctx, err), false
-	}
-	if result.Local, result.Err = *local.Load(), err; err != nil {
-		return result, false
-	}
-	defer response.Body.Close()
-
-	packet, err := io.ReadAll(io.LimitReader(response.Body, dns.MaxMsgSize))
+	response, err := s.http.RoundTrip(httpRequest)
 	switch {
-	case response.StatusCode != http.StatusOK:
-		result.Err = fmt.Errorf("HTTP status %d", response.StatusCode)
+	case used.Load() == nil:
+		return s.config.connectFailed(ctx, err), false
 	case err != nil:
-		result.Err = err
+		result = exchangeFailed(err)
 	default:
-		if result.Reply = query.Accept(packet, exchange.Stream); result.Reply == nil {
-			result.Err = errMismatch
-		}
+		result = readResponse(response, request)
+		_ = response.Body.Close()
 	}
+	result.Local = (*used.Load()).LocalAddr()
 	return result, false
+}
+
+func readResponse(response *http.Response, request exchange.Request) exchange.Result {
+	packet, err := io.ReadAll(io.LimitReader(response.Body, dns.MaxMsgSize))
+	if status := response.StatusCode; status != http.StatusOK {
+		// The text is ours, since the upstream's could be anything.
+		return exchange.Result{Err: fmt.Errorf("HTTP status %d %s", status, http.StatusText(status)), Fault: faultOf(status, request.Probe)}
+	}
+	if err != nil {
+		return exchangeFailed(err)
+	}
+	result, _ := request.Query.Accept(packet, exchange.Stream)
+	if result.Reply != nil {
+		// Junk gives 0, and too large a number the largest (RFC 9111, section 1.2.2).
+		age, _ := strconv.ParseUint(response.Header.Get("Age"), 10, 32)
+		exchange.Age(result.Reply, uint32(age))
+	}
+	return result
+}
+
+// faultOf keeps one client's odd question from taking the upstream away from all.
+func faultOf(status int, isProbe bool) exchange.Fault {
+	isAboutTheQuery := status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge || status == http.StatusRequestURITooLong
+	switch {
+	case isAboutTheQuery && !isProbe:
+		return exchange.Unusable
+	case status >= http.StatusBadRequest && status < http.StatusInternalServerError:
+		return exchange.Unreachable
+	default:
+		return exchange.Lost
+	}
 }
 
 func (s *httpsSession) newRequest(ctx context.Context, query *exchange.Query) (*http.Request, error) {

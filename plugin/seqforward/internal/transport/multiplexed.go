@@ -15,7 +15,7 @@ const suspectAfter = 125 * time.Millisecond
 // session is a connection that carries many requests at once.
 type session interface {
 	// roundTrip connects if need be. With an error it reports whether the session is of no more use.
-	roundTrip(context.Context, *exchange.Query) (result exchange.Result, broken bool)
+	roundTrip(context.Context, exchange.Request) (result exchange.Result, broken bool)
 	close()
 }
 
@@ -54,10 +54,11 @@ func (m *multiplexed) Close() {
 }
 
 func (m *multiplexed) exchange(ctx context.Context, request exchange.Request) exchange.Result {
+	request.Query = request.Query.Padded()
 	for retried := false; ; retried = true {
 		l, reused := m.acquire(request.Fresh)
 		m.config.Connection(m.protocol, reused)
-		result, broken := l.roundTrip(ctx, request.Query)
+		result, broken := l.roundTrip(ctx, request)
 		m.release(l, result.Reply != nil, broken)
 		// A session that the upstream has closed meanwhile says nothing about the upstream.
 		if !broken || !reused || retried || ctx.Err() != nil {

@@ -17,7 +17,8 @@ const (
 
 // quicSession is DNS over QUIC (RFC 9250): one connection, and a stream for each request.
 type quicSession struct {
-	end context.CancelFunc
+	config *Config
+	end    context.CancelFunc
 
 	// connected is closed once conn or err is set.
 	connected chan struct{}
@@ -27,7 +28,7 @@ type quicSession struct {
 
 func newQUICSession(config *Config, w *workers) session {
 	ctx, end := context.WithCancel(w.ctx)
-	s := &quicSession{end: end, connected: make(chan struct{})}
+	s := &quicSession{config: config, end: end, connected: make(chan struct{})}
 	if !w.spawn(func() { s.run(ctx, config) }) {
 		s.err = errClosed
 		close(s.connected)
@@ -64,23 +65,23 @@ func (s *quicSession) run(ctx context.Context, config *Config) {
 
 func (s *quicSession) close() { s.end() }
 
-func (s *quicSession) roundTrip(ctx context.Context, query *exchange.Query) (result exchange.Result, broken bool) {
+func (s *quicSession) roundTrip(ctx context.Context, request exchange.Request) (result exchange.Result, broken bool) {
 	select {
 	case <-s.connected:
 	case <-ctx.Done():
 		return exchange.Result{Err: ctx.Err()}, true
 	}
 	if s.err != nil {
-		return connectFailed(ctx, s.err), true
+		return s.config.connectFailed(ctx, s.err), true
 	}
 
-	result.Local = s.conn.LocalAddr()
-	packet, err := s.ask(ctx, query)
-	if result.Err = err; err == nil {
-		if result.Reply = query.Accept(packet, exchange.Stream); result.Reply == nil {
-			result.Err = errMismatch
-		}
+	packet, err := s.ask(ctx, request.Query)
+	if err != nil {
+		result = exchangeFailed(err)
+	} else {
+		result, _ = request.Query.Accept(packet, exchange.Stream)
 	}
+	result.Local = s.conn.LocalAddr()
 	return result, err != nil && s.conn.Context().Err() != nil
 }
 

@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"net/netip"
+	"strconv"
+	"strings"
 	"sync"
 	"testing"
 	"time"
@@ -54,7 +56,12 @@ func (s *server) answer(query seenQuery) []byte {
 	if name := query.Question[0].Name; len(name) > 4 && name[:4] == "slow" {
 		return nil
 	}
-	return pack(answerTo(query.Msg))
+	reply := pack(answerTo(query.Msg))
+	if query.Question[0].Name == "unparsable.test." {
+		reply[len(reply)-5] = 5 // the length of the address
+		reply = append(reply, 0)
+	}
+	return reply
 }
 
 func answerTo(query *dns.Msg) *dns.Msg {
@@ -106,7 +113,7 @@ func (s *server) hangUp() {
 }
 
 // startServer starts one of udp, tcp, tls, https, http1 (HTTPS without HTTP/2) and quic.
-func startServer(t *testing.T, kind string) *server {
+func startServer(t *testing.T, kind string, edits ...func(*tls.Config)) *server {
 	t.Helper()
 	s := &server{t: t}
 	web := httptest.NewUnstartedServer(http.HandlerFunc(s.serveHTTP))
@@ -120,11 +127,15 @@ func startServer(t *testing.T, kind string) *server {
 		default:
 		}
 	}
+	web.TLS = new(tls.Config)
+	for _, edit := range edits {
+		edit(web.TLS)
+	}
 	web.StartTLS()
 	t.Cleanup(web.Close)
 	t.Cleanup(s.hangUp)
 	s.addr, s.trust = addrPort(web.Listener.Addr()), &tls.Config{RootCAs: web.Client().Transport.(*http.Transport).TLSClientConfig.RootCAs}
-	secure := &tls.Config{Certificates: web.TLS.Certificates}
+	secure := &tls.Config{Certificates: web.TLS.Certificates, ClientAuth: web.TLS.ClientAuth}
 
 	switch kind {
 	case "udp":
@@ -211,6 +222,13 @@ func (s *server) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil || r.URL.Path != doh.Path || query.Question[0].Name == "redirect.test." {
 		http.Redirect(w, r, doh.Path, http.StatusTemporaryRedirect)
 		return
+	}
+	switch value, kind, _ := strings.Cut(query.Question[0].Name, "."); kind {
+	case "status.":
+		w.WriteHeader(must(strconv.Atoi(value)))
+		return
+	case "age.":
+		w.Header().Set("Age", value)
 	}
 	reply := s.answer(seenQuery{query, netip.MustParseAddrPort(r.RemoteAddr), r.Method, r.Host})
 	if reply == nil {

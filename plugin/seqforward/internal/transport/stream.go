@@ -59,11 +59,14 @@ func (s *stream) Close() {
 }
 
 func (s *stream) exchange(ctx context.Context, request exchange.Request) exchange.Result {
+	if s.config.Scheme == coretransport.TLS {
+		request.Query = request.Query.Padded()
+	}
 	if !request.Fresh {
 		if conn := s.takeIdle(); conn != nil {
 			s.config.Connection(s.protocol, true)
 			// The upstream may close an idle connection at any time (RFC 7766, section 6.2.4).
-			if result := s.roundTrip(ctx, conn, request.Query); result.Err == nil || ctx.Err() != nil {
+			if result := s.roundTrip(ctx, conn, request.Query); !wasLost(result) || ctx.Err() != nil {
 				return result
 			}
 		}
@@ -71,7 +74,7 @@ func (s *stream) exchange(ctx context.Context, request exchange.Request) exchang
 	s.config.Connection(s.protocol, false)
 	conn, err := s.dial(ctx)
 	if err != nil {
-		return connectFailed(ctx, err)
+		return s.config.connectFailed(ctx, err)
 	}
 	return s.roundTrip(ctx, conn, request.Query)
 }
@@ -95,23 +98,33 @@ func (s *stream) dial(ctx context.Context) (*connection, error) {
 
 // roundTrip keeps the connection only if it is known to be in step.
 func (s *stream) roundTrip(ctx context.Context, conn *connection, query *exchange.Query) exchange.Result {
-	result := exchange.Result{Local: conn.LocalAddr()}
 	keepOpen := context.AfterFunc(ctx, func() { _ = conn.socket.Close() })
-
-	id := randomID()
-	_, result.Err = conn.Write(frame(query, id))
-	for result.Err == nil && result.Reply == nil {
-		var packet []byte
-		packet, result.Err = readFrame(conn)
-		if got, ok := exchange.ID(packet); ok && got == id {
-			result.Reply = query.Accept(packet, exchange.Stream)
-		}
-	}
-
+	result := conn.ask(query)
+	result.Local = conn.LocalAddr()
 	if !keepOpen() || result.Err != nil || !s.putIdle(conn) {
 		_ = conn.socket.Close()
 	}
 	return result
+}
+
+func wasLost(result exchange.Result) bool {
+	return result.Err != nil && result.Fault != exchange.Unusable
+}
+
+func (c *connection) ask(query *exchange.Query) exchange.Result {
+	id := randomID()
+	// If the write fails, so does the read, and only that has the reason which a TLS upstream gave.
+	_, _ = c.Write(frame(query, id))
+	for {
+		packet, err := readFrame(c)
+		if err != nil {
+			return exchangeFailed(err)
+		}
+		if got, ok := exchange.ID(packet); !ok || got == id {
+			result, _ := query.Accept(packet, exchange.Stream)
+			return result
+		}
+	}
 }
 
 // frame puts the length before a message, for one write (RFC 7766, section 8).

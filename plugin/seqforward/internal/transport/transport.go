@@ -7,7 +7,6 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"encoding/binary"
-	"errors"
 	"net"
 	"net/netip"
 	"sync"
@@ -73,6 +72,10 @@ func (c *Config) tcpDialer() *net.Dialer {
 	return dialer
 }
 
+func (c *Config) dialUDP() (*net.UDPConn, error) {
+	return net.DialUDP("udp", c.localUDPAddr(), net.UDPAddrFromAddrPort(c.Addr))
+}
+
 // localUDPAddr returns nil where the system is to choose.
 func (c *Config) localUDPAddr() *net.UDPAddr {
 	if !c.Source.IsValid() {
@@ -85,19 +88,6 @@ func randomID() uint16 {
 	var id [2]byte
 	_, _ = rand.Read(id[:]) // it never fails
 	return binary.BigEndian.Uint16(id[:])
-}
-
-var (
-	errClosed   = errors.New("the forwarder has stopped")
-	errBusy     = errors.New("too many requests are open")
-	errMismatch = errors.New("the reply is not one to the question")
-)
-
-// connectFailed is the result of not getting a connection. A timeout is silence, which the caller judges.
-func connectFailed(ctx context.Context, err error) exchange.Result {
-	var netErr net.Error
-	timedOut := ctx.Err() != nil || errors.As(err, &netErr) && netErr.Timeout()
-	return exchange.Result{Err: err, Unreachable: !timedOut && !isLocalShortage(err)}
 }
 
 // maxRequests bounds a link's goroutines and connections, which can outlive their questions.
@@ -121,7 +111,7 @@ func newWorkers() *workers {
 
 func (w *workers) run(request exchange.Request, do func(context.Context, exchange.Request) exchange.Result) {
 	if w.open.Load() >= maxRequests && !request.Probe {
-		request.Receiver.Receive(exchange.Result{Err: errBusy})
+		request.Receiver.Receive(exchange.Result{Err: errBusy, Fault: exchange.Shortage})
 		return
 	}
 	w.open.Add(1)

@@ -148,7 +148,7 @@ func TestConnectionIsReusedAndMayBeClosed(t *testing.T) {
 		})
 		s.hangUp()
 		// Over HTTP a request can be lost with its connection, and is then for the caller to send again.
-		if result := send(link, "b.test.").next(t); result.Unreachable || result.Err != nil && s.seen()[0].method == "" {
+		if result := send(link, "b.test.").next(t); result.Fault == exchange.Unreachable || result.Err != nil && s.seen()[0].method == "" {
 			t.Errorf("after the upstream closed an idle connection: %+v", result)
 		}
 		ask(t, link, "c.test.")
@@ -198,20 +198,19 @@ func TestClosedPortIsUnreachable(t *testing.T) {
 	// Nothing listens at this loopback address. QUIC does not hear of closed ports.
 	for _, kind := range []string{"udp", "tcp", "tls", "https"} {
 		link := newLink(t, kind, netip.MustParseAddrPort("127.77.0.1:1"), new(tls.Config))
-		if result := send(link, "a.test.").next(t); !result.Unreachable || !strings.Contains(result.Err.Error(), "refused") {
+		if result := send(link, "a.test.").next(t); result.Fault != exchange.Unreachable || !strings.Contains(result.Err.Error(), "refused") {
 			t.Errorf("%s: got %+v", kind, result)
 		}
 	}
 }
 
 func TestCertificateIsChecked(t *testing.T) {
-	encrypted := []string{"tls", "https", "quic"}
 	eachKind(t, encrypted, func(t *testing.T, _ *server, link exchange.Link) { ask(t, link, "a.test.") },
 		func(c *Config) { c.TLS.ServerName = "example.com" })
 
 	for _, edit := range []func(*Config){func(c *Config) { c.TLS.ServerName = "other.test" }, func(c *Config) { c.TLS.RootCAs = nil }} {
 		eachKind(t, encrypted, func(t *testing.T, s *server, link exchange.Link) {
-			if result := send(link, "a.test.").next(t); !result.Unreachable || !strings.Contains(result.Err.Error(), "certificate") || len(s.seen()) > 0 {
+			if result := send(link, "a.test.").next(t); result.Fault != exchange.Unreachable || !strings.Contains(result.Err.Error(), "certificate") || len(s.seen()) > 0 {
 				t.Errorf("got %+v", result)
 			}
 		}, edit)
@@ -224,7 +223,7 @@ func TestHTTPS(t *testing.T) {
 		if q := s.seen()[0]; q.method != http.MethodGet || q.host != "example.com" || q.Id != 0 {
 			t.Errorf("got %s for %s with id %d", q.method, q.host, q.Id)
 		}
-		if result := send(link, "redirect.test.").next(t); result.Unreachable || fmt.Sprint(result.Err) != "HTTP status 307" {
+		if result := send(link, "redirect.test.").next(t); result.Fault == exchange.Unreachable || fmt.Sprint(result.Err) != "HTTP status 307 Temporary Redirect" {
 			t.Errorf("a redirect gave %+v", result)
 		}
 	}, func(c *Config) { c.DoHMethod, c.TLS.ServerName = http.MethodGet, "example.com" })
@@ -234,7 +233,7 @@ func TestSendAfterClose(t *testing.T) {
 	eachKind(t, allKinds, func(t *testing.T, _ *server, link exchange.Link) {
 		ask(t, link, "a.test.")
 		link.Close()
-		if result := send(link, "b.test.").next(t); result.Err == nil || result.Unreachable {
+		if result := send(link, "b.test.").next(t); result.Err == nil || result.Fault == exchange.Unreachable {
 			t.Errorf("got %+v", result)
 		}
 	})
@@ -345,7 +344,7 @@ func TestOversizeDatagram(t *testing.T) {
 	}
 	// One of these lengths puts the end of the buffer between two records.
 	for length := range 16 {
-		if reply := send(link, "o"+strings.Repeat("x", length)+".test.").next(t).Reply; !reply.Truncated || len(reply.Answer) > 0 {
+		if reply := send(link, "o"+strings.Repeat("x", length)+".test.").next(t).Reply; !reply.Truncated || len(reply.Answer) < 250 || len(reply.Answer) > 256 {
 			t.Errorf("cut: %d records, TC %v", len(reply.Answer), reply.Truncated)
 		}
 	}

@@ -1,0 +1,100 @@
+package exchange
+
+import (
+	"slices"
+	"strings"
+
+	"github.com/miekg/dns"
+)
+
+// AddressTo makes an accepted reply the one for a client's message: its id, its letter case,
+// and an OPT record only if it sent one.
+func AddressTo(reply, client *dns.Msg) {
+	asked := client.Question[0]
+	reply.Id, reply.Question[0] = client.Id, asked
+	for _, rr := range reply.Answer {
+		if header := rr.Header(); header.Name != asked.Name && strings.EqualFold(header.Name, asked.Name) {
+			header.Name = asked.Name
+		}
+	}
+
+	opt := reply.IsEdns0()
+	reply.Extra = slices.DeleteFunc(reply.Extra, func(rr dns.RR) bool {
+		// We signed nothing, and the server would try to sign a reply that ends in a TSIG record.
+		return rr.Header().Rrtype == dns.TypeOPT || rr.Header().Rrtype == dns.TypeTSIG
+	})
+	switch {
+	case opt != nil && client.IsEdns0() != nil:
+		opt.Option = endToEnd(opt.Option)
+		reply.Extra = append(reply.Extra, opt)
+	case reply.Rcode > 0xf: // such an rcode needs an OPT record
+		reply.Rcode = dns.RcodeServerFailure
+	}
+}
+
+// CapTTLs lowers every TTL in a reply to at most limit, that of a denial too.
+func CapTTLs(reply *dns.Msg, limit uint32) {
+	changeTTLs(reply, func(ttl uint32) uint32 { return min(ttl, limit) })
+
+	// The SOA's TTL alone bounds a denial (RFC 2308, section 5), but some clients read only
+	// its minimum. That is lowered as well, unless a signature covers it.
+	if slices.ContainsFunc(reply.Ns, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeRRSIG }) {
+		return
+	}
+	for _, rr := range reply.Ns {
+		if soa, ok := rr.(*dns.SOA); ok {
+			soa.Minttl = min(soa.Minttl, limit)
+		}
+	}
+}
+
+// Age takes the time that a reply has spent in an HTTP cache off its TTLs (RFC 8484, section 5.1).
+func Age(reply *dns.Msg, seconds uint32) {
+	changeTTLs(reply, func(ttl uint32) uint32 { return ttl - min(ttl, seconds) })
+}
+
+func changeTTLs(reply *dns.Msg, change func(uint32) uint32) {
+	for _, section := range [...][]dns.RR{reply.Answer, reply.Ns, reply.Extra} {
+		for _, rr := range section {
+			if header := rr.Header(); header.Rrtype != dns.TypeOPT {
+				header.Ttl = change(header.Ttl)
+			}
+		}
+	}
+}
+
+// Fit drops the records that a client can do without, if that makes the reply fit in size bytes.
+// The server would drop them too, but with TC, which they do not call for (RFC 2181, section 9).
+func Fit(reply, client *dns.Msg, size int) {
+	if opt := client.IsEdns0(); opt != nil && reply.IsEdns0() == nil {
+		size -= dns.Len(opt) // the server will add it
+	}
+	if reply.Len() <= size || isReferral(reply) {
+		return
+	}
+	trimmed := *reply
+	trimmed.Compress = true
+	if trimmed.Len() <= size {
+		return
+	}
+	trimmed.Extra = slices.DeleteFunc(slices.Clone(reply.Extra), func(rr dns.RR) bool { return rr.Header().Rrtype != dns.TypeOPT })
+	if trimmed.Len() > size {
+		// What else is in that section is a denial, or the proof of one.
+		trimmed.Ns = slices.DeleteFunc(slices.Clone(reply.Ns), isNameServer)
+	}
+	if trimmed.Len() <= size {
+		reply.Ns, reply.Extra = trimmed.Ns, trimmed.Extra
+	}
+}
+
+// isReferral reports whether the name servers and their glue are what the reply has to say (RFC 9471).
+func isReferral(reply *dns.Msg) bool {
+	isSOA := func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeSOA }
+	return reply.Rcode == dns.RcodeSuccess && len(reply.Answer) == 0 && !slices.ContainsFunc(reply.Ns, isSOA)
+}
+
+// isNameServer reports an NS record or its signature.
+func isNameServer(rr dns.RR) bool {
+	signature, signs := rr.(*dns.RRSIG)
+	return rr.Header().Rrtype == dns.TypeNS || signs && signature.TypeCovered == dns.TypeNS
+}

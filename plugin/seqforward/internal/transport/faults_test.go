@@ -1,0 +1,89 @@
+package transport
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net/http"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
+)
+
+var encrypted = []string{"tls", "https", "http1", "quic"}
+
+func asProbe(r *exchange.Request) { r.Probe = true }
+
+func TestRejectedClientCertificateIsAHardError(t *testing.T) {
+	for _, kind := range encrypted {
+		t.Run(kind, func(t *testing.T) {
+			t.Parallel()
+			s := startServer(t, kind, func(c *tls.Config) { c.ClientAuth = tls.RequireAnyClientCert })
+			link := newLink(t, kind, s.addr, s.trust)
+			// In TLS 1.3 the rejection races with the first query, so each order gets its chance.
+			rejections := 0
+			eventually(t, "ten rejections", func() bool {
+				switch result := send(link, "a.test.").next(t); {
+				case result.Fault == exchange.Unreachable && strings.Contains(result.Err.Error(), "certificate"):
+					rejections++
+				case result.Fault == exchange.Lost && strings.Contains(fmt.Sprint(result.Err), "http2: client conn could not be established"):
+					// If the rejection is first, net/http drops its reason. The caller sends again at once.
+				default:
+					t.Fatalf("got %+v", result)
+				}
+				return rejections == 10
+			})
+		})
+	}
+}
+
+func TestHTTPStatus(t *testing.T) {
+	eachKind(t, []string{"https", "http1"}, func(t *testing.T, _ *server, link exchange.Link) {
+		for status, hard := range map[int]bool{401: true, 403: true, 404: true, 429: true, 400: false, 413: false, 503: false} {
+			result := send(link, fmt.Sprintf("%d.status.", status)).next(t)
+			if (result.Fault == exchange.Unreachable) != hard || !strings.Contains(result.Err.Error(), http.StatusText(status)) {
+				t.Errorf("%d: got %+v", status, result)
+			}
+		}
+		if result := send(link, "400.status.", asProbe).next(t); result.Fault != exchange.Unreachable {
+			t.Errorf("a probe that got 400: %+v", result)
+		}
+	})
+}
+
+func TestAgeIsTakenOffTTLs(t *testing.T) {
+	eachKind(t, []string{"https"}, func(t *testing.T, _ *server, link exchange.Link) {
+		for age, want := range map[string]uint32{"2": 3, "60": 0, "99999999999999999999": 0, "junk": 5, "-1": 5} {
+			if got := send(link, age+".age.").next(t).Reply.Answer[0].Header().Ttl; got != want {
+				t.Errorf("with an Age of %s the TTL is %d, want %d", age, got, want)
+			}
+		}
+	})
+}
+
+func TestEncryptedQueriesArePadded(t *testing.T) {
+	for _, kind := range allKinds {
+		eachKind(t, []string{kind}, func(t *testing.T, s *server, link exchange.Link) {
+			ask(t, link, "a.test.")
+			ask(t, link, "a-longer-name.test.")
+			short, long := s.seen()[0].Len(), s.seen()[1].Len()
+			if padded := short == 128 && long == 128; padded != (kind != "udp" && kind != "tcp") {
+				t.Errorf("the queries have %d and %d bytes", short, long)
+			}
+		})
+	}
+}
+
+func TestUnparsableReplyIsReportedAtOnce(t *testing.T) {
+	eachKind(t, allKinds, func(t *testing.T, _ *server, link exchange.Link) {
+		select {
+		case result := <-send(link, "unparsable.test."):
+			if !strings.Contains(fmt.Sprint(result.Err), "cannot be parsed") {
+				t.Errorf("got %+v", result)
+			}
+		case <-time.After(2 * exchange.Lifetime):
+			t.Error("no result")
+		}
+	})
+}
