@@ -39,7 +39,7 @@ func TestAzuresyncIsFrugalAtRest(t *testing.T) {
 			return slices.ContainsFunc(s.Azure.Requests(), func(r azure.Request) bool { return strings.EqualFold(r.Path, zone.String()) })
 		})
 	}
-	all := append(clusters, taken)
+	all := slices.Concat(clusters, []fleet.Cluster{taken})
 	s.AwaitResyncs(1, all...)
 	versions := func() (text string) {
 		for _, c := range clusters {

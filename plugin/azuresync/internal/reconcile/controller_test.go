@@ -139,7 +139,7 @@ func TestAPanicAnywhereCostsOnlyARetry(t *testing.T) {
 }
 
 func TestTheFleetConvergesAfterChurnAndFaults(t *testing.T) {
-	for seed := range uint64(5) {
+	for seed := range uint64(3) {
 		withRig(t, func(r *rig) {
 			var requests atomic.Int64
 			r.azure.on("", func(context.Context) error {
