@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"maps"
-	"reflect"
 	"slices"
 	"strings"
 
@@ -115,8 +114,17 @@ func lookUp[T any](state mirror.State[T], ref Ref) (*T, error) {
 // identities, which kinds can be read, and the management cluster with its AzureCluster.
 func (s *Snapshot) SameDefaults(before *Snapshot, management Key) bool {
 	ref := Ref{AzureClusterKind, management}
-	defaults := func(s *Snapshot) []any {
-		return []any{s.Synced, s.Watches, s.identities, s.infras[ref.Kind].Items[management], s.users[ref]}
+	sameError := func(a, b error) bool { return fmt.Sprint(a) == fmt.Sprint(b) }
+	sameKinds := s.Synced == before.Synced && maps.EqualFunc(s.Watches, before.Watches, sameError)
+	sameIdentities := s.identities.Synced == before.identities.Synced && maps.Equal(s.identities.Items, before.identities.Items)
+	sameAzureCluster := s.infras[ref.Kind].Items[management] == before.infras[ref.Kind].Items[management]
+	return sameKinds && sameIdentities && sameAzureCluster && s.listedUser(ref) == before.listedUser(ref)
+}
+
+// listedUser is ClusterOf, at an address that stays while the Cluster stays the same.
+func (s *Snapshot) listedUser(ref Ref) *Cluster {
+	if user := s.users[ref]; user != nil {
+		return s.listed[user.Key]
 	}
-	return reflect.DeepEqual(defaults(s), defaults(before))
+	return nil
 }
