@@ -64,7 +64,7 @@ func TestSameAnswersAsStock(t *testing.T) {
 			comparisons[0].compareExternal()
 			comparisons[0].compareTransfers()
 			if seed == 1 {
-				compareDumps(t, w, comparisons[0].ours)
+				compareDumps(t, w, comparisons[0].ours, upstream)
 			}
 		})
 	}
@@ -186,12 +186,12 @@ func (c *comparison) compareTransfers() {
 }
 
 // compareDumps checks that what kubectl prints gives the same answers as the API server.
-func compareDumps(t *testing.T, w *world, live coredns.Client) {
+func compareDumps(t *testing.T, w *world, live coredns.Client, upstream string) {
 	asJSON, asYAML := dumpCluster(t)
 	for file, text := range map[string]string{"dump.json": asJSON, "dump.yaml": asYAML} {
 		fromFile := coredns.New(t)
 		fromFile.WriteFile(file, text)
-		fromFile.Start(e2e.Binary, e2e.ServerBlock(e2e.ClusterRecords("cluster.local clusterset.local in-addr.arpa ip6.arpa", "multicluster clusterset.local", "manifests "+file)))
+		fromFile.Start(e2e.Binary, e2e.ServerBlock(e2e.ClusterRecords("cluster.local clusterset.local in-addr.arpa ip6.arpa", "multicluster clusterset.local", "manifests "+file), "forward . "+upstream))
 		for name := range w.allNames() {
 			query := new(dns.Msg).SetQuestion(name, dns.TypeSRV).SetEdns0(16000, false)
 			if strings.HasSuffix(name, ".arpa.") {

@@ -17,6 +17,9 @@ var soakTime = flag.Duration("soak", 10*time.Minute, "for how long the soak star
 // catchUpWithin is how soon after the API server's return the answers must be current.
 const catchUpWithin = 10 * time.Second
 
+// noticeRestoreWithin is the same, after a restore of etcd.
+const noticeRestoreWithin = 30 * time.Second
+
 // TestSoak does all faults to one process at once, again and again.
 func TestSoak(t *testing.T) {
 	d := newDrill(t, e2e.OwnAPIServer(t))
@@ -40,6 +43,11 @@ func TestSoak(t *testing.T) {
 			func() { d.stallWatches(map[*replica]func(){r: func() { r.proxy.Stall() }}) },
 			d.serveOddObjects,
 			d.restartFromSnapshot,
+			func() {
+				if took := d.restoreEtcd(func() { r.proxy.Stall() }); took > noticeRestoreWithin {
+					t.Errorf("catching up with a restore took %s, which is more than %s", took, noticeRestoreWithin)
+				}
+			},
 			func() { killAPIServer(withWatchCache) },
 			func() { d.stallWatches(map[*replica]func(){r: r.proxy.Freeze}) },
 		},

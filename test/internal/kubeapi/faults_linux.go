@@ -16,20 +16,26 @@ import (
 // Kill ends kube-apiserver with no chance to close its watches. etcd runs on.
 func (c *Cluster) Kill(t testing.TB) {
 	t.Helper()
-	// envtest does not tell the process id, but made this folder for that process alone.
 	dir := c.env.ControlPlane.GetAPIServer().CertDir
 	t.Cleanup(func() { _ = os.RemoveAll(dir) }) // after a restart envtest no longer does
+	signal(t, "--cert-dir="+dir, syscall.SIGKILL)
+}
+
+// signal goes to the process that has the argument. envtest does not tell
+// a process's id, but gives each a folder that it made for that one alone.
+func signal(t testing.TB, argument string, signal syscall.Signal) {
+	t.Helper()
 	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range commands {
-		if command, _ := os.ReadFile(path); bytes.Contains(command, []byte("\x00--cert-dir="+dir+"\x00")) {
+		if command, _ := os.ReadFile(path); bytes.Contains(command, []byte("\x00"+argument+"\x00")) {
 			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path))) // the pattern matched a number
-			if err := syscall.Kill(pid, syscall.SIGKILL); err != nil {
+			if err := syscall.Kill(pid, signal); err != nil {
 				t.Fatal(err)
 			}
 			return
 		}
 	}
-	t.Fatal("kube-apiserver is not running")
+	t.Fatalf("no process runs with %s", argument)
 }
 
 // Restart follows Kill, and waits until the server is healthy. Flags are as for Start.
