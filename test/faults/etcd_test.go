@@ -85,6 +85,23 @@ func (d *drill) restoreEtcd(lastly func()) time.Duration {
 	return took
 }
 
+// TestFaultEtcdIsRestoredUnderOpenWatches leaves the API server running, so no watch breaks or stalls.
+func TestFaultEtcdIsRestoredUnderOpenWatches(t *testing.T) {
+	t.Parallel()
+	d := newDrill(t, e2e.OwnAPIServer(t, withoutWatchCache...))
+	r := d.addReplica()
+	d.start()
+	backup := d.api.BackUp(t)
+	lost := d.servedService()
+
+	d.api.Restore(t, backup)
+	restored := time.Now()
+	d.await(d.ns.FQDN(lost.Name)+" A", "NXDOMAIN")
+	t.Logf("caught up %s after the restore", time.Since(restored).Round(time.Millisecond))
+	r.awaitMetric(e2e.Positive, rollbacksMetric, `resource="services"`)
+	d.servedService()
+}
+
 func TestFaultStartWhileEtcdIsDown(t *testing.T) {
 	t.Parallel()
 	d := newDrill(t, e2e.OwnAPIServer(t))

@@ -69,7 +69,7 @@ func (r *Reflector) watch(ctx context.Context, options meta.ListOptions) (watch.
 	}
 	r.health.watching(streamsList)
 	r.version.watching()
-	w.start(source)
+	w.start(ctx, source)
 	return w, nil
 }
 

@@ -2,9 +2,11 @@ package kubewatch
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -38,6 +40,8 @@ type version struct {
 	// resumed asks for a check at once. A restore interrupts watches, and the sooner
 	// the check follows, the fewer new writes there are to hide it.
 	resumed chan struct{}
+	// afterRollback is set from a rollback until an event has proved to be of the new history.
+	afterRollback atomic.Bool
 
 	mu   sync.Mutex // guards the fields below
 	seen uint64
@@ -70,6 +74,7 @@ func (v *version) reset(to uint64) {
 	v.mu.Lock()
 	defer v.mu.Unlock()
 	if to < v.seen {
+		v.afterRollback.Store(true)
 		v.observer.RolledBack(Rollback{From: v.seen, To: to})
 	}
 	v.seen, v.confirmedAt, v.wasInterrupted = to, time.Now(), false
@@ -118,6 +123,23 @@ func (v *version) awaitCheck(ctx context.Context) error {
 		case <-time.After(time.Until(checkAt)):
 		}
 	}
+}
+
+var errCacheAhead = errors.New("the API server's cache holds changes that etcd has lost, so restart the API server")
+
+// checkEvent fails for an event that a restore has undone. An API server that has
+// run on through the restore still has those, and replays them after each list.
+func (r *Reflector) checkEvent(ctx context.Context, resourceVersion string) error {
+	if !r.version.afterRollback.Load() {
+		return nil
+	}
+	current, err := r.client.currentVersion(ctx, r.resource.Load())
+	if err == nil && current < parseVersion(resourceVersion) {
+		return errCacheAhead
+	}
+	// If the version cannot be read, the event counts, and the next regular check judges it.
+	r.version.afterRollback.Store(false)
+	return nil
 }
 
 // awaitRollback returns the API server's version once that is behind the store's. It fails only when ctx ends.

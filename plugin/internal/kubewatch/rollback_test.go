@@ -82,6 +82,30 @@ func TestRestoreThatAListFindsIsReported(t *testing.T) {
 	})
 }
 
+func TestLostChangesAreNotReplayed(t *testing.T) {
+	apitest.Run(t, func(t *testing.T) {
+		r, watch := newSyncedRig(t)
+		watch.Event("ADDED", apitest.Service("lost", 150))
+		r.awaitRelist(watch).Page(100, "", apitest.Service("a", 90))
+
+		// This API server has run on through the restore, so only its lists are right.
+		r.openWatch(100).Event("ADDED", apitest.Service("lost", 150))
+		r.expect("a (stale)")
+		r.Version.Store(102)
+		r.Next(apitest.PagedList).Page(101, "", apitest.Service("a", 90), apitest.Service("b", 101))
+
+		// Once it has been restarted, one event is checked.
+		watch, checks := r.openWatch(101), r.Checks.Load()
+		watch.Event("ADDED", apitest.Service("c", 102))
+		watch.Event("ADDED", apitest.Service("d", 103))
+		r.expect("a b c d")
+		if count := r.Checks.Load() - checks; count != 1 {
+			t.Errorf("two events cost %d checks", count)
+		}
+		r.expectReports(0, Rollback{From: 150, To: 100})
+	})
+}
+
 func TestChecksAreFewAndRaiseNoFalseAlarm(t *testing.T) {
 	const watches = 40
 	for name, c := range map[string]struct {

@@ -59,14 +59,14 @@ func newTimedWatch(ctx context.Context, r *Reflector, streamsList bool) *timedWa
 	return w
 }
 
-func (w *timedWatch) start(source watch.Interface) {
+func (w *timedWatch) start(ctx context.Context, source watch.Interface) {
 	w.events, w.stopped, w.finished = make(chan watch.Event), make(chan struct{}), make(chan struct{})
 	go func() {
 		defer close(w.finished)
 		defer close(w.events)
 		defer w.watchdog.release()
 		defer source.Stop()
-		w.relay(source)
+		w.relay(ctx, source)
 	}()
 }
 
@@ -79,7 +79,7 @@ func (w *timedWatch) Stop() {
 	<-w.finished
 }
 
-func (w *timedWatch) relay(source watch.Interface) {
+func (w *timedWatch) relay(ctx context.Context, source watch.Interface) {
 	w.lastEvent, w.dueAt, w.isListing = time.Now(), time.Now().Add(w.timeout), w.streamsList
 	timer := time.NewTimer(w.timeout)
 	defer timer.Stop()
@@ -97,6 +97,7 @@ func (w *timedWatch) relay(source watch.Interface) {
 				w.closed()
 				return
 			}
+			event = w.checked(ctx, event)
 			w.received(event)
 			select {
 			case w.events <- event:
@@ -116,6 +117,19 @@ func (w *timedWatch) allowedSilence() time.Duration {
 		// Events that are still arriving after the timeout are a backlog, not a stall.
 		return max(time.Until(w.dueAt), 0) + stallGrace
 	}
+}
+
+// checked replaces an event that a restore has undone with an error, after which the reflector lists again.
+func (w *timedWatch) checked(ctx context.Context, event watch.Event) watch.Event {
+	object, hasVersion := event.Object.(meta.Object)
+	if !hasVersion || w.isListing || event.Type == watch.Error {
+		return event
+	}
+	if err := w.reflector.checkEvent(ctx, object.GetResourceVersion()); err != nil {
+		w.reflector.health.failed("watch", err)
+		return watch.Event{Type: watch.Error, Object: &apierrors.NewResourceExpired(err.Error()).ErrStatus}
+	}
+	return event
 }
 
 func (w *timedWatch) received(event watch.Event) {

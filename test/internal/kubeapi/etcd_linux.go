@@ -43,7 +43,8 @@ func (c *Cluster) BackUp(t testing.TB) Backup {
 	return backup
 }
 
-// Restore uses up a backup. It goes between Kill and Restart, and takes etcd's revision back too.
+// Restore uses up a backup. It takes etcd's revision back too. An API server
+// with a watch cache keeps what is lost, unless this goes between Kill and Restart.
 func (c *Cluster) Restore(t testing.TB, backup Backup) {
 	t.Helper()
 	etcd := c.env.ControlPlane.Etcd
