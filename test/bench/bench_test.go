@@ -31,11 +31,12 @@ var sample = result{title: "A & B", unit: "µs", series: []series{{oursName, []f
 func TestVerdicts(t *testing.T) {
 	const stock = "stock: 30.0 µs (20.0 to 80.0)"
 	for c, want := range map[comparison]string{
-		better(stockName, 2):        stock + " | 2.00x better (1.00 to 3.00) | at least 2x | met",
-		better(stockName, 2.1):      stock + " | 2.00x better (1.00 to 3.00) | at least 2.1x | **missed**",
-		better(stockName, noTarget): stock + " | 2.00x better (1.00 to 3.00) |  | ",
-		within(stockName, 0.5):      stock + " | 0.50x as much (0.33 to 1.00) | at most 0.5x | met",
-		within(stockName, 0.4):      stock + " | 0.50x as much (0.33 to 1.00) | at most 0.4x | **missed**",
+		better(stockName, 2):        stock + " | 2.00 times ours (1.00 to 3.00) | at least 2x | met",
+		better(stockName, 2.1):      stock + " | 2.00 times ours (1.00 to 3.00) | at least 2.1x | **missed**",
+		better(stockName, noTarget): stock + " | 2.00 times ours (1.00 to 3.00) |  | ",
+		within(stockName, 0.5):      stock + " | ours is 0.50 times that (0.33 to 1.00) | at most 0.5x | met",
+		within(stockName, 0.4):      stock + " | ours is 0.50 times that (0.33 to 1.00) | at most 0.4x | **missed**",
+		beside(stockName):           stock + " |  |  | ",
 		atMost(20):                  " |  | at most 20 µs | met",
 		atMost(19):                  " |  | at most 19 µs | **missed**",
 		better("absent", 2):         " |  |  | ",
@@ -104,7 +105,7 @@ func TestRepliesAreJudgedByContent(t *testing.T) {
 }
 
 func TestProcFiles(t *testing.T) {
-	if got, err := parseCPUTime("7 (a) b) S 1 7 7 0 -1 4194560 900 0 0 0 120 35 8 9 20 0 5"); got != 1550*time.Millisecond || err != nil {
+	if group, got, err := parseStat("7 (a) b) S 1 7 7 0 -1 4194560 900 0 0 0 120 35 8 9 20 0 5"); group != 7 || got != 1550*time.Millisecond || err != nil {
 		t.Errorf("got %v, %v", got, err)
 	}
 	if got, err := fieldMiB("VmPeak:\t 9 kB\nVmHWM:\t  131072 kB\n", "VmHWM"); got != 128 || err != nil {

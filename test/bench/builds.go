@@ -14,6 +14,7 @@ import (
 
 const (
 	oursName, beforeName, stockName = "ours", "before", "stock"
+	plainName                       = "ours without express"
 
 	stockVersion = "v1.15.0"
 )
@@ -23,6 +24,7 @@ type build struct {
 	name, path, version string
 	env                 []string
 	records, forwarder  string
+	express, bothCores  bool
 }
 
 func (x build) String() string {
@@ -31,14 +33,28 @@ func (x build) String() string {
 
 // builds returns all that take part.
 func (b *bench) builds() []build {
-	if b.noPeers {
-		return b.ours
+	all := slices.Clone(b.ours)
+	if plain := all[0]; plain.express {
+		plain.name, plain.express = plainName, false
+		all = append(all, plain)
 	}
-	return append(slices.Clone(b.ours), b.stock)
+	if !b.noPeers {
+		all = append(all, b.stock)
+	}
+	return all
+}
+
+// buildsWithoutExpress is builds for a row in which ours does without express.
+func (b *bench) buildsWithoutExpress() []build {
+	all := slices.DeleteFunc(b.builds(), func(x build) bool { return x.name == plainName })
+	for i := range all {
+		all[i].express = false
+	}
+	return all
 }
 
 func (b *bench) findBuilds(ctx context.Context) (err error) {
-	ours := build{name: oursName, path: b.binary, env: b.env, records: "clusterrecords", forwarder: "seqforward"}
+	ours := build{name: oursName, path: b.binary, env: b.env, records: "clusterrecords", forwarder: "seqforward", express: !b.noExpress}
 	if err := ours.readVersion(ctx); err != nil {
 		return err
 	}
@@ -81,7 +97,6 @@ func installStock(ctx context.Context, dir string) (string, error) {
 	return path, err
 }
 
-// output runs a command to its end. An error holds all that it printed.
 var debianPackages = map[string]string{
 	"taskset": "util-linux", "dnsperf": "dnsperf", "nsd": "nsd", "dnsmasq": "dnsmasq-base", "dnsdist": "dnsdist",
 }

@@ -3,6 +3,7 @@ package main
 import (
 	"fmt"
 	"html"
+	"math"
 	"slices"
 	"strings"
 )
@@ -66,7 +67,7 @@ func drawChart(results []result, setting []string) string {
 
 func (c *canvas) panel(left, top float64, r result) {
 	c.text(left, top+barHeight, `class="title"`, r.title)
-	most := 0.0
+	most := math.SmallestNonzeroFloat64
 	for _, s := range r.series {
 		most = max(most, slices.Max(s.values))
 	}

@@ -2,8 +2,8 @@ package main
 
 import "time"
 
-// warmUp lets a server's heap and sockets settle before it is measured.
-const warmUp = 300 * time.Millisecond
+// warmUp lets a server's heap and sockets settle, and each name come a few times, before it is measured.
+const warmUp = 1500 * time.Millisecond
 
 // entrant is a server under a load.
 type entrant struct {
@@ -33,10 +33,7 @@ func (b *bench) cpuPerAnswer(t *scope, title string, all []entrant) result {
 	}
 	for round := range b.rounds {
 		for _, e := range inTurn(all, round) {
-			before := e.server.cpuTime(t)
-			answers := e.load.apply(t, e.server, b.duration)
-			used := e.server.cpuTime(t) - before
-			r.add(e.name, float64(used.Microseconds())/float64(answers))
+			r.add(e.name, e.load.apply(t, e.server, b.duration).cpuPerAnswer())
 		}
 	}
 	for _, e := range all {

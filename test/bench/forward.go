@@ -2,8 +2,6 @@ package main
 
 import (
 	"fmt"
-	"os"
-	"path/filepath"
 	"strings"
 )
 
@@ -18,29 +16,6 @@ func outsideQuestion(i int) question {
 	zone := i % outsideZones
 	return addressQuestion(fmt.Sprintf("name-%d.zone-%d.example.org.", i, zone), fmt.Sprint("192.0.2.", zone))
 }
-
-const nsdConfig = `server:
-  ip-address: 127.0.0.1
-  port: {dns}
-  server-count: 1
-  username: ""
-  chroot: ""
-  zonesdir: "."
-  database: ""
-  pidfile: ""
-  zonelistfile: "zone.list"
-  xfrdfile: ""
-  xfrdir: "."
-  logfile: "/dev/stderr"
-  minimal-responses: yes
-  rrl-ratelimit: 0
-  rrl-whitelist-ratelimit: 0
-remote-control:
-  control-enable: no
-zone:
-  name: example.org
-  zonefile: %q
-`
 
 // dnsmasqConfig reads no file of the machine's, and like the others has no cache.
 const dnsmasqConfig = `no-resolv
@@ -62,13 +37,10 @@ newServer({address="%s", source="127.0.0.1"}):setUp()
 
 func (b *bench) startUpstream(t *scope) *server {
 	var zone strings.Builder
-	zone.WriteString("$ORIGIN example.org.\n$TTL 300\n@ SOA ns admin 1 3600 600 86400 300\n@ NS ns\nns A 127.0.0.1\n")
 	for i := range outsideZones {
 		fmt.Fprintf(&zone, "*.zone-%d A 192.0.2.%[1]d\n", i)
 	}
-	file := filepath.Join(t.TempDir(), "zone")
-	t.must(os.WriteFile(file, []byte(zone.String()), 0o600))
-	nsd := launch(t, "nsd", b.machine.loadCore, fmt.Sprintf(nsdConfig, file), nil, program("nsd"), "-d", "-c", "conf")
+	nsd := launchNSD(t, b.machine.loadCore, "example.org.", zone.String())
 	return nsd.awaitAnswer(t, outsideQuestion(0))
 }
 
@@ -80,14 +52,14 @@ func (b *bench) forward(t *scope) []result {
 	}
 	if !b.noPeers {
 		servers = append(servers,
-			launch(t, "dnsmasq", b.machine.serverCore, fmt.Sprintf(dnsmasqConfig, upstream.port()), nil,
+			launch(t, "dnsmasq", fmt.Sprint(b.machine.serverCore), fmt.Sprintf(dnsmasqConfig, upstream.port()), nil,
 				program("dnsmasq"), "--conf-file=conf", "--keep-in-foreground", "--pid-file=", "--log-facility=-"),
-			launch(t, "dnsdist", b.machine.serverCore, fmt.Sprintf(dnsdistConfig, upstream.Addr), nil,
+			launch(t, "dnsdist", fmt.Sprint(b.machine.serverCore), fmt.Sprintf(dnsdistConfig, upstream.Addr), nil,
 				program("dnsdist"), "--config", "conf", "--supervised", "--disable-syslog"))
 	}
 	for _, s := range servers {
 		s.awaitAnswer(t, outsideQuestion(0))
 	}
 	r := b.cpuPerAnswer(t, "forwarded, distinct names", entrants(servers, newLoad(t, "forward", outsideNames, outsideQuestion)))
-	return []result{r.comparing(better(stockName, 1.4), better("dnsmasq", 1), better("dnsdist", noTarget))}
+	return []result{r.comparing(better(plainName, noTarget), better(stockName, 1.5), better("dnsmasq", 1), better("dnsdist", noTarget))}
 }

@@ -69,7 +69,7 @@ func (b *bench) freshness(t *scope) []result {
 	b.profile(t, servers[0], "freshness", func(d time.Duration) { c.turn(t, servers[0], l, d) })
 	r.note = fmt.Sprintf("While ours was timed from write to answer, there were %s slice updates and %s other questions a second.",
 		summarize(updateRates), summarize(queryRates))
-	return []result{r.comparing(atMost(100), better(stockName, noTarget), within(apiName, noTarget))}
+	return []result{r.comparing(atMost(100), better(plainName, noTarget), better(stockName, noTarget), within(apiName, noTarget))}
 }
 
 // turn sends updates on a fixed schedule, however slow the earlier ones are. It returns the rates that were reached.
@@ -96,7 +96,7 @@ func (c *churn) turn(t *scope, s *server, l load, d time.Duration) (timings []ti
 			}
 		})
 	}
-	answers := l.apply(t, s, d)
+	answers := l.apply(t, s, d).answers
 	group.Wait()
 	t.must(errors.Join(append(errs, ctx.Err())...))
 	last := len(timings) - 1

@@ -19,6 +19,9 @@ import (
 // checkInterval keeps the checks from taking the load's core away from dnsperf.
 const checkInterval = 5 * time.Millisecond
 
+// endlessRate is how many new questions an endless load has ready for each second.
+const endlessRate = 200_000
+
 // load is a list of questions for dnsperf, which all have the same rcode.
 type load struct {
 	name     string
@@ -27,31 +30,59 @@ type load struct {
 	file     string
 	// rate is in questions a second. With 0 the server gets as many as it can answer.
 	rate int
+	// used counts the questions of an endless load's earlier turns, and is otherwise nil.
+	used *int
 }
 
 func newLoad(t *scope, name string, count int, question func(int) question) load {
 	l := load{name: name, count: count, question: question, file: filepath.Join(t.TempDir(), "questions")}
-	var text strings.Builder
-	// In the order of their creation, neighbours would share the processor's cache.
-	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(count) {
-		fmt.Fprintln(&text, question(i).text)
-	}
-	t.must(os.WriteFile(l.file, []byte(text.String()), 0o600))
+	l.write(t, 0)
 	return l
 }
 
-// apply runs the load, and returns how many questions were answered. dnsperf sees every loss and every rcode,
-// but no records. So a sample of the same questions is asked beside it, and those replies are compared in full.
-func (l load) apply(t *scope, s *server, d time.Duration) (answers int) {
+// newEndlessLoad returns a load that goes on to new questions in each turn.
+func newEndlessLoad(t *scope, name string, question func(int) question) load {
+	return load{name: name, question: question, file: filepath.Join(t.TempDir(), "questions"), used: new(0)}
+}
+
+func (l load) write(t *scope, first int) {
+	var text strings.Builder
+	// In the order of their creation, neighbours would share the processor's cache.
+	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(l.count) {
+		fmt.Fprintln(&text, l.question(first+i).text)
+	}
+	t.must(os.WriteFile(l.file, []byte(text.String()), 0o600))
+}
+
+// turn is what a load did to a server.
+type turn struct {
+	answers int
+	cpu     time.Duration
+	// latencies are those of the checked questions, in microseconds.
+	latencies []float64
+}
+
+// cpuPerAnswer is in microseconds.
+func (t turn) cpuPerAnswer() float64 { return float64(t.cpu.Microseconds()) / float64(t.answers) }
+
+// apply runs the load. dnsperf sees every loss and every rcode, but no records.
+// So a sample of the same questions is asked beside it, and those replies are compared in full.
+func (l load) apply(t *scope, s *server, d time.Duration) (done turn) {
+	if l.used != nil {
+		l.count = int(d.Seconds() * endlessRate)
+		l.write(t, *l.used)
+		*l.used += l.count
+	}
+	cpuBefore := s.cpuTime(t)
 	ctx, stop := context.WithCancel(t.ctx)
 	defer stop()
-	var checked int
 	checks := make(chan error, 1)
 	go func() {
 		var err error
 		for ; err == nil && ctx.Err() == nil; time.Sleep(checkInterval) {
-			err = s.verify(l.question(rand.IntN(l.count)))
-			checked++
+			var took time.Duration
+			took, err = s.timeAnswer(l.question(rand.IntN(l.count)))
+			done.latencies = append(done.latencies, float64(took.Microseconds()))
 		}
 		checks <- err
 	}()
@@ -68,10 +99,15 @@ func (l load) apply(t *scope, s *server, d time.Duration) (answers int) {
 	t.must(err)
 	stop()
 	t.must(<-checks)
-	if answers, err = parseDnsperf(report, dns.RcodeToString[first.rcode]); err != nil {
+	answers, err := parseDnsperf(report, dns.RcodeToString[first.rcode])
+	if err != nil {
 		t.Fatalf("%s under the load %s: %v", s.name, l.name, err)
 	}
-	return answers + checked
+	if l.used != nil && answers > l.count {
+		t.Fatalf("%s answered more than %d questions a second, so some were asked twice", s.name, endlessRate)
+	}
+	done.answers, done.cpu = answers+len(done.latencies), s.cpuTime(t)-cpuBefore
+	return done
 }
 
 // parseDnsperf returns the number of answers, provided that every question got one with the rcode.

@@ -25,15 +25,19 @@ type row struct {
 	usesCluster bool
 }
 
-var onlyDnsperf = []string{"dnsperf"}
+var onlyDnsperf, dnsperfAndNSD = []string{"dnsperf"}, []string{"dnsperf", "nsd"}
 
 // rows run in this order. Freshness is the last to use the large cluster, since it changes the endpoints.
 var rows = []row{
 	{"forward", (*bench).forward, []string{"dnsperf", "nsd", "dnsmasq", "dnsdist"}, false},
-	{"clusterip", (*bench).clusterIP, onlyDnsperf, true},
-	{"headless", (*bench).headless, onlyDnsperf, true},
-	{"srv", (*bench).srv, onlyDnsperf, true},
-	{"nxdomain", (*bench).nxdomain, onlyDnsperf, true},
+	{"clusterip", (*bench).clusterIP, dnsperfAndNSD, true},
+	{"headless", (*bench).headless, dnsperfAndNSD, true},
+	{"srv", (*bench).srv, dnsperfAndNSD, true},
+	{"nxdomain", (*bench).nxdomain, dnsperfAndNSD, true},
+	{"unique", (*bench).unique, onlyDnsperf, true},
+	{"calm", (*bench).calm, dnsperfAndNSD, true},
+	{"cores", (*bench).twoCores, onlyDnsperf, true},
+	{"fairness", (*bench).fairness, []string{"nsd"}, true},
 	{"endpoint", (*bench).endpoint, onlyDnsperf, true},
 	{"memory", (*bench).memory, onlyDnsperf, true},
 	{"freshness", (*bench).freshness, onlyDnsperf, true},
@@ -126,7 +130,7 @@ func (b *bench) prepare(ctx context.Context) (err error) {
 func (b *bench) setting() []string {
 	lines := []string{b.machine.String(), fmt.Sprintf("%d Services. %d rounds of %s; %d for memory and growth.",
 		b.world().services, b.rounds, b.duration, b.slowRounds)}
-	for _, x := range b.builds() {
+	for _, x := range b.buildsWithoutExpress() {
 		lines = append(lines, x.String())
 	}
 	return lines

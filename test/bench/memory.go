@@ -48,8 +48,8 @@ func (b *bench) memory(t *scope) []result {
 	}
 	m.rss.note = fmt.Sprintf("Of %d restarts of the API server, these led to a new list: %s.", b.slowRounds, strings.Join(counts, ", "))
 	return []result{
-		m.rss.comparing(atMost(128), better(stockName, noTarget)),
-		m.anonymous.comparing(better(stockName, 4)),
+		m.rss.comparing(atMost(128), better(plainName, noTarget), better(stockName, noTarget)),
+		m.anonymous.comparing(better(plainName, noTarget), better(stockName, 4)),
 		m.start.comparing(better(stockName, noTarget)),
 		m.snapshotStart.comparing(better(stockName, 1)),
 		m.snapshotRSS.comparing(atMost(128)),

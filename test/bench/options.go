@@ -15,15 +15,15 @@ import (
 const maxScale = 10
 
 type options struct {
-	rows               []row
-	rounds, slowRounds int
-	duration           time.Duration
-	scale              float64
-	binary, before     string
-	env                []string
-	noPeers, reload    bool
-	cache              string
-	profileDir, chart  string
+	rows                       []row
+	rounds, slowRounds         int
+	duration                   time.Duration
+	scale                      float64
+	binary, before             string
+	env                        []string
+	noPeers, noExpress, reload bool
+	cache                      string
+	profileDir, chart          string
 }
 
 func parseOptions(args []string) (o options, err error) {
@@ -46,7 +46,8 @@ func parseOptions(args []string) (o options, err error) {
 		o.env = append(o.env, pair)
 		return nil
 	})
-	flags.BoolVar(&o.noPeers, "no-peers", false, "leave out stock, dnsmasq and dnsdist")
+	flags.BoolVar(&o.noPeers, "no-peers", false, "leave out stock, NSD, dnsmasq and dnsdist")
+	flags.BoolVar(&o.noExpress, "no-express", false, "run our binaries without express, which one given to -before may lack")
 	flags.BoolVar(&o.reload, "reload-cluster", false, "load the large cluster anew, though the cache has it")
 	flags.StringVar(&o.cache, "cache", ".cache", "the `folder` that keeps stock, the API server and the loaded cluster")
 	flags.StringVar(&o.profileDir, "profile", "", "write a CPU profile of each load into this `folder`, and all of them as default.pgo")

@@ -35,15 +35,16 @@ func fieldMiB(text, name string) (float64, error) {
 	return kB / 1024, err
 }
 
-// parseCPUTime returns the user and system time of all threads, from /proc/PID/stat.
-func parseCPUTime(stat string) (time.Duration, error) {
+// parseStat returns the process group, and the user and system time of all threads, from /proc/PID/stat.
+func parseStat(stat string) (group int, cpu time.Duration, err error) {
 	// The program's name comes in parentheses, and may hold anything.
 	fields := strings.Fields(stat[strings.LastIndex(stat, ")")+1:])
-	const userTime, systemTime = 11, 12
+	const processGroup, userTime, systemTime = 2, 11, 12
 	if len(fields) <= systemTime {
-		return 0, fmt.Errorf("there is no CPU time in %q", stat)
+		return 0, 0, fmt.Errorf("there is no CPU time in %q", stat)
 	}
+	group, groupErr := strconv.Atoi(fields[processGroup])
 	user, userErr := strconv.Atoi(fields[userTime])
 	system, systemErr := strconv.Atoi(fields[systemTime])
-	return time.Duration(user+system) * tick, errors.Join(userErr, systemErr)
+	return group, time.Duration(user+system) * tick, errors.Join(groupErr, userErr, systemErr)
 }

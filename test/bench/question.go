@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/miekg/dns"
 
@@ -71,12 +72,20 @@ func (s *server) ask(q question) (*dns.Msg, error) {
 }
 
 func (s *server) verify(q question) error {
+	_, err := s.timeAnswer(q)
+	return err
+}
+
+// timeAnswer returns how long the right answer took, with the opening of a socket for it.
+func (s *server) timeAnswer(q question) (time.Duration, error) {
+	sent := time.Now()
 	reply, err := s.ask(q)
+	took := time.Since(sent)
 	if err != nil {
-		return err
+		return 0, err
 	}
 	if err := q.judge(reply); err != nil {
-		return fmt.Errorf("%s answered wrongly: %w", s.name, err)
+		return 0, fmt.Errorf("%s answered wrongly: %w", s.name, err)
 	}
-	return nil
+	return took, nil
 }

@@ -55,18 +55,22 @@ type comparison struct {
 	// gain makes the ratio the other's over ours, and the target its least. Otherwise the target is the most.
 	gain   bool
 	target float64
+	// noRatio is for figures that may be zero.
+	noRatio bool
 }
 
 const noTarget = 0
 
-func better(other string, times float64) comparison { return comparison{other, true, times} }
-func within(other string, times float64) comparison { return comparison{other, false, times} }
+func better(other string, times float64) comparison {
+	return comparison{other: other, gain: true, target: times}
+}
+func within(other string, times float64) comparison { return comparison{other: other, target: times} }
+func beside(other string) comparison                { return comparison{other: other, noRatio: true} }
 func atMost(limit float64) comparison               { return comparison{target: limit} }
 
 const (
 	tableHeader = "| Measure | Ours | Against | Ratio | Target | Result |\n|---|---|---|---|---|---|\n"
-	tableLegend = "Figures are medians of the rounds, with the lowest and the highest. Ratios are taken within each round.\n" +
-		"\"Better\" is the other's figure over ours, so below 1 the other wins; \"as much\" is ours over the other's.\n"
+	tableLegend = "Figures are medians of the rounds, with the lowest and the highest. Ratios are taken within each round.\n"
 )
 
 // cells returns the table's last four.
@@ -76,12 +80,13 @@ func (r result) cells(c comparison) (against, ratio, target, verdict string) {
 	switch {
 	case c.other == "":
 		target, met = fmt.Sprintf("at most %g %s", c.target, r.unit), summarize(ours).median <= c.target
+	case c.noRatio:
 	case c.gain:
 		s := summarize(ratios(other, ours))
-		ratio, target, met = s.in("x better"), fmt.Sprintf("at least %gx", c.target), s.median >= c.target
+		ratio, target, met = s.in(" times ours"), fmt.Sprintf("at least %gx", c.target), s.median >= c.target
 	default:
 		s := summarize(ratios(ours, other))
-		ratio, target, met = s.in("x as much"), fmt.Sprintf("at most %gx", c.target), s.median <= c.target
+		ratio, target, met = "ours is "+s.in(" times that"), fmt.Sprintf("at most %gx", c.target), s.median <= c.target
 	}
 	if c.other != "" {
 		against = c.other + ": " + summarize(other).in(" "+r.unit)

@@ -4,7 +4,7 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
-	"strconv"
+	"path/filepath"
 	"strings"
 	"time"
 
@@ -20,11 +20,11 @@ type server struct {
 	pprof string
 }
 
-// launch runs a command on one core, with only the given environment. Its configuration is in the file "conf".
-func launch(t *scope, name string, core int, config string, env []string, command ...string) *server {
+// launch runs a command on the cores, such as "0,1", with only the given environment. Its configuration is in the file "conf".
+func launch(t *scope, name, cores, config string, env []string, command ...string) *server {
 	s := &server{Process: coredns.New(t), name: name}
 	s.WriteFile("conf", config)
-	cmd := exec.Command(program("taskset"), append([]string{"--cpu-list", strconv.Itoa(core)}, command...)...)
+	cmd := exec.Command(program("taskset"), append([]string{"--cpu-list", cores}, command...)...)
 	cmd.Dir, cmd.Env = s.Dir, append([]string{}, env...)
 	s.Run(cmd)
 	s.pid = cmd.Process.Pid // taskset replaces itself with the command
@@ -35,10 +35,17 @@ func launch(t *scope, name string, core int, config string, env []string, comman
 func (b *bench) launchCoreDNS(t *scope, x build, lines ...string) *server {
 	profiled := x.name == oursName && b.profileDir != ""
 	corefile := ".:{dns} {\nbind 127.0.0.1\n" + strings.Join(lines, "\n")
+	if x.express {
+		corefile += "\nexpress"
+	}
+	cores := fmt.Sprint(b.machine.serverCore)
+	if x.bothCores {
+		cores += fmt.Sprint(",", b.machine.loadCore)
+	}
 	if profiled {
 		corefile += "\npprof 127.0.0.1:{health}"
 	}
-	s := launch(t, x.name, b.machine.serverCore, corefile+"\n}\n", x.env, x.path, "-conf", "conf")
+	s := launch(t, x.name, cores, corefile+"\n}\n", x.env, x.path, "-conf", "conf")
 	if profiled {
 		s.pprof = "http://" + s.ClientOf("{health}").Addr + "/debug/pprof/"
 	}
@@ -68,10 +75,22 @@ func (s *server) readProc(t *scope, name string) string {
 	return string(text)
 }
 
-func (s *server) cpuTime(t *scope) time.Duration {
-	used, err := parseCPUTime(s.readProc(t, "stat"))
+// cpuTime is that of the server's process group, since NSD answers in a child process.
+func (s *server) cpuTime(t *scope) (total time.Duration) {
+	s.readProc(t, "stat")
+	files, err := filepath.Glob("/proc/[0-9]*/stat")
 	t.must(err)
-	return used
+	for _, file := range files {
+		stat, err := os.ReadFile(file)
+		if err != nil {
+			continue // that process has just ended
+		}
+		group, used, err := parseStat(string(stat))
+		if t.must(err); group == s.pid {
+			total += used
+		}
+	}
+	return total
 }
 
 // peakRSS is the kernel's own high-water mark, in MiB.

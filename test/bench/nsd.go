@@ -1,0 +1,74 @@
+package main
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+)
+
+const nsdName = "NSD"
+
+const nsdConfig = `server:
+  ip-address: 127.0.0.1
+  port: {dns}
+  server-count: 1
+  username: ""
+  chroot: ""
+  zonesdir: "."
+  database: ""
+  pidfile: ""
+  zonelistfile: "zone.list"
+  xfrdfile: ""
+  xfrdir: "."
+  logfile: "/dev/stderr"
+  minimal-responses: yes
+  ipv4-edns-size: 4096
+  rrl-ratelimit: 0
+  rrl-whitelist-ratelimit: 0
+remote-control:
+  control-enable: no
+zone:
+  name: %s
+  zonefile: %q
+`
+
+// launchNSD serves a zone, which gets its SOA and NS records here.
+func launchNSD(t *scope, core int, origin, records string) *server {
+	file := filepath.Join(t.TempDir(), "zone")
+	zone := "$ORIGIN " + origin + "\n$TTL 300\n@ SOA ns admin 1 3600 600 86400 300\n@ NS ns\nns A 127.0.0.1\n" + records
+	t.must(os.WriteFile(file, []byte(zone), 0o600))
+	return launch(t, nsdName, fmt.Sprint(core), fmt.Sprintf(nsdConfig, origin, file), nil, program("nsd"), "-d", "-c", "conf")
+}
+
+// zoneText has the records of each Service, of its port, and of its endpoints.
+func (w world) zoneText() string {
+	var zone strings.Builder
+	for i := range w.services {
+		s := nthService(i)
+		for _, record := range s.addressQuestion().records {
+			fmt.Fprintln(&zone, strings.TrimPrefix(record, "answer "))
+		}
+		for _, addr := range s.addrs() {
+			fmt.Fprintln(&zone, addressRecord(s.endpointName(addr), addr))
+		}
+		if i%headlessEvery != 0 {
+			fmt.Fprintf(&zone, "_http._tcp.%s SRV 0 100 %d %[1]s\n", s.fqdn(), servicePort)
+			continue
+		}
+		for _, record := range s.srvQuestion().records {
+			if srv, found := strings.CutPrefix(record, "answer "); found {
+				fmt.Fprintln(&zone, srv)
+			}
+		}
+	}
+	return zone.String()
+}
+
+// withNSD adds NSD, with the world's records, unless peers are left out.
+func (b *bench) withNSD(t *scope, servers []*server) []*server {
+	if b.noPeers {
+		return servers
+	}
+	return append(servers, launchNSD(t, b.machine.serverCore, "cluster.local.", b.world().zoneText()).awaitWorld(t, b.world()))
+}
