@@ -15,7 +15,7 @@ var fieldVerdicts = map[string]struct {
 	status int
 	report string
 }{
-	"03": {1, `:7: error: unknown directive "rewirte"`},
+	"03": {1, ":7: error: unknown directive"},
 	"08": {0, ":62: warning: forward: __PILLAR__CLUSTER__DNS__ looks like a placeholder"},
 	"10": {0, ":12: warning: forward: 192.168.xxx.xxx looks like a placeholder"},
 	"11": {1, `:73: error: the brace in "}STUBDOMAINS" is glued`},

@@ -11,16 +11,14 @@ import (
 	core "k8s.io/api/core/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/fleetdns/fleetdns/test/internal/deploy"
 	"github.com/fleetdns/fleetdns/test/internal/e2e"
 )
 
 // kubectlIn returns a function that runs kubectl in a namespace of the test's API server, and gives its output.
 func kubectlIn(t *testing.T, namespace string) func(t *testing.T, stdin, args string) string {
 	t.Helper()
-	program, err := exec.LookPath("kubectl")
-	if err != nil {
-		t.Fatalf("this test needs kubectl, which is in conda-forge's and Debian's kubernetes-client: %v", err)
-	}
+	program := deploy.Kubectl(t, e2e.Cache)
 	home := t.TempDir()
 	kubeconfig := filepath.Join(home, "kubeconfig")
 	if err := os.WriteFile(kubeconfig, e2e.API.AdminKubeconfig(), 0o600); err != nil {

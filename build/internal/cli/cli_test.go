@@ -52,6 +52,7 @@ func TestStatusOutputAndReport(t *testing.T) {
 		"ConfigMap":       {check, "apiVersion: v1\ndata:\n", "", "has no ConfigMap with a key Corefile", 1},
 		"ConfigMap, JSON": {check, "{\n    \"apiVersion\": \"v1\"\n}", "", "has no ConfigMap with a key Corefile", 1},
 		"CR":              {check, ". {\rlog\r}\r", "", "CR alone", 1},
+		"coloured":        {check, "\x1b[32m. {\x1b[0m\nlog\n}", "", "colour codes", 1},
 		"bare UTF-16":     {check, utf16(unicode.LittleEndian, unicode.IgnoreBOM), "", "save it as UTF-8", 1},
 
 		"UTF-8 with a mark": {toOurs, "\ufeff" + stock, ours, "stdin:2: changed", 0},

@@ -148,7 +148,7 @@ func TestValidateAManifest(t *testing.T) {
 	}{
 		"good override":     {configMap("c", "a.override", "log|rewrite stop {|name exact a. b.|}"), 0, "stdin: ok\n"},
 		"only a comment":    {configMap("c", "a.override", "# none", "a.server", "# none"), 0, "stdin: ok\n"},
-		"mistyped override": {configMap("c", "a.override", "log|rewirte name a b"), 1, `stdin:8: error: unknown directive "rewirte"`},
+		"mistyped override": {configMap("c", "a.override", "log|rewrit name a b"), 1, `stdin:8: error: unknown directive "rewrit"`},
 		"block in override": {configMap("c", "a.override", "a.test:53 {|log|}"), 1, "stdin:7: error: unknown directive \"a.test:53\"; it looks like a server block"},
 		"brace in override": {configMap("c", "a.override", "log|}"), 1, "stdin:8: error: this } has no opening brace"},
 		"stanza in server":  {configMap("c", "a.server", "forward . ::1"), 1, "stdin:7: error: \"forward\" is outside any server block"},
@@ -163,12 +163,15 @@ func TestValidateAManifest(t *testing.T) {
 		"circle":             {configMap("c", "Corefile", "import Corefile"), 1, "stdin:7: error: import Corefile: the imports go round in a circle"},
 		"another program's":  {configMap("coredns", "Corefile", ". {|}") + "---\n" + configMap("mail", "smtp.server", "{"), 0, `stdin:10: not checked: the ConfigMap "mail"`},
 
-		"one line":      {"{\"apiVersion\": \"v1\", \"kind\": \"ConfigMap\",\n\"data\": {\"Corefile\": \". {\\nlog\\ncache 0\\n}\"}}", 1, "stdin:2: error: cache: cache TTL can not be zero or negative: 0 (line 3 of Corefile)"},
-		"misindented":   {configMap("c", "Corefile", ". {|}") + "  a.test {\n    log\n  }\n", 1, "stdin:9: error: the manifest is not valid YAML or JSON"},
-		"Helm template": {configMap("c", "Corefile", ". {|}") + "{{- end }}\n", 1, "render it first with helm template"},
-		"no separator":  {configMap("a", "Corefile", ". {|}") + configMap("b", "Corefile", ". {|}"), 1, `stdin:9: error: the key "apiVersion" is on line 1 too`},
-		"binary":        {"apiVersion: v1\nkind: ConfigMap\nbinaryData:\n  Corefile: //4uAA==\n", 1, "stdin:4: error: the Corefile is in binaryData"},
-		"no Corefile":   {configMap("c", "corefile", ". {|}"), 1, "no ConfigMap with a key Corefile"},
+		"one line":       {"{\"apiVersion\": \"v1\", \"kind\": \"ConfigMap\",\n\"data\": {\"Corefile\": \". {\\nlog\\ncache 0\\n}\"}}", 1, "stdin:2: error: cache: cache TTL can not be zero or negative: 0 (line 3 of Corefile)"},
+		"misindented":    {configMap("c", "Corefile", ". {|}") + "  a.test {\n    log\n  }\n", 1, "stdin:9: error: the manifest is not valid YAML or JSON"},
+		"Helm template":  {configMap("c", "Corefile", ". {|}") + "{{- end }}\n", 1, "render it first with helm template"},
+		"tab":            {strings.Replace(configMap("c", "Corefile", ". {|}"), "  name", "\tname", 1), 1, "there is a tab here"},
+		"no-break space": {strings.Replace(configMap("c", "Corefile", ". {|}"), ": v1", ":\u00a0v1", 1), 1, "there is a no-break space"},
+		"Markdown":       {"```yaml\n" + configMap("c", "Corefile", ". {|}") + "```\n", 1, "belong to Markdown"},
+		"no separator":   {configMap("a", "Corefile", ". {|}") + configMap("b", "Corefile", ". {|}"), 1, `stdin:9: error: the key "apiVersion" is on line 1 too`},
+		"binary":         {"apiVersion: v1\nkind: ConfigMap\nbinaryData:\n  Corefile: //4uAA==\n", 1, "stdin:4: error: the Corefile is in binaryData"},
+		"no Corefile":    {configMap("c", "corefile", ". {|}"), 1, "no ConfigMap with a key Corefile"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			runOn(check, c.manifest).expect(t, c.status, c.report)
@@ -182,7 +185,7 @@ func TestValidateAManifest(t *testing.T) {
 func TestValidateStanzasWithoutABlock(t *testing.T) {
 	runOn(check, "log\nforward a.test ::1\n").expect(t, 0, "stdin:1: warning: there is no server block")
 	runOn(check, "log\ncahce 30\n").expect(t, 1, `stdin:2: error: unknown directive "cahce"`)
-	runOn(check, "rewirte name a.test b.test\n").expect(t, 1, `stdin:1: error: unknown directive "rewirte"`)
+	runOn(check, "rewrit name a.test b.test\n").expect(t, 1, `stdin:1: error: unknown directive "rewrit"`)
 	runOn(check, "consul\nforward . ::1\n").expect(t, 0, "stdin: ok\n")
 
 	if notes := check("custom/a.override", "lgo\nerrors\n", nil); !notes.Failed() {

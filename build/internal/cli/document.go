@@ -22,6 +22,9 @@ type document interface {
 
 // open returns either a document, or why there is none.
 func open(name, text string) (document, conf.Notes) {
+	if mistake := savingMistake(text); mistake != "" {
+		return nil, conf.Notes{{Place: conf.Place{File: name}, Kind: conf.Error, Text: mistake}}
+	}
 	if !configmap.IsManifest(text) {
 		return plainFile{conf.NewSource(name, text)}, nil
 	}
@@ -30,6 +33,17 @@ func open(name, text string) (document, conf.Notes) {
 		return nil, notes
 	}
 	return manifest, nil
+}
+
+// savingMistake names what is wrong with how a text was saved, where the errors that follow from it would not.
+func savingMistake(text string) string {
+	switch {
+	case strings.Count(text, "\r") > 1 && !strings.Contains(strings.TrimSpace(text), "\n"):
+		return "its lines end in CR alone, which CoreDNS takes for one line; save it with LF or CRLF"
+	case strings.Contains(text, "\x1b["):
+		return "it has a terminal's colour codes, which CoreDNS takes for words; save it without them"
+	}
+	return ""
 }
 
 type plainFile struct{ *conf.Source }
@@ -74,7 +88,7 @@ func startsWithBlock(f *conf.File) bool {
 	return len(f.Blocks) > 0 && f.Blocks[0].Braced && slices.ContainsFunc(f.Blocks[0].Stanzas, isOnlyDirective)
 }
 
-// mayBeMistypedStanza is true of "rewirte name a b", which CoreDNS would take for four zones.
+// mayBeMistypedStanza is true of "rewrit name a b", which CoreDNS would take for four zones.
 func mayBeMistypedStanza(s conf.Stanza) bool {
 	looksLikeZone := s.Name() == "localhost" || s[0].Variable || s[0].Imported() || strings.ContainsAny(s.Name(), ".:(,/")
 	return !looksLikeZone && len(s) > 1 && !s.Mentions("{")

@@ -28,6 +28,7 @@ func TestInputPastALimitIsRefused(t *testing.T) {
 	doubling := "(s0) {\nlog\n}\n" + repeat(40, "(s%[2]d) {\nimport s%[1]d\nimport s%[1]d\n}\n")
 	for name, c := range map[string]struct{ text, report string }{
 		"14 MiB":                {strings.Repeat(comment, 14), "stdin: error: it has more than 4 MiB"},
+		"many blocks":           {repeat(10001, "z%d.test:%d {\n}\n"), "stdin:20001: error: there are more than 10000 server blocks"},
 		"a device":              {". {\nimport /dev/zero\n}", "stdin:2: error: import: /dev/zero is a folder, a device or a pipe"},
 		"a large import":        {"import large", "stdin:1: error: import: large cannot be read: it has more than 4 MiB"},
 		"a large pattern":       {"import *.big", "stdin:1: error: import: the files that match *.big have more than 4 MiB"},

@@ -30,16 +30,10 @@ func read(name string, stdin io.Reader) (_ string, notes conf.Notes) {
 		notes.Add(at, conf.Error, "%v", err)
 	case bytes.IndexByte(text, 0) >= 0:
 		notes.Add(at, conf.Error, "this is not text, or is UTF-16 without a byte order mark; save it as UTF-8")
-	case endsLinesInCR(text):
-		notes.Add(at, conf.Error, "its lines end in CR alone, which CoreDNS takes for one line; save it with LF or CRLF")
 	case bytes.IndexByte(raw, 0) >= 0 && !configmap.IsManifest(string(text)):
 		notes.Add(at, conf.Warning, "this is UTF-16, and CoreDNS starts only on UTF-8; -convert and -revert print UTF-8")
 	}
 	return string(text), notes
-}
-
-func endsLinesInCR(text []byte) bool {
-	return bytes.Count(text, []byte("\r")) > 1 && bytes.IndexByte(bytes.TrimSpace(text), '\n') < 0
 }
 
 func readBytes(name string, stdin io.Reader) ([]byte, error) {

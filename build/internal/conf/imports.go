@@ -13,6 +13,8 @@ import (
 const (
 	// MaxSize is the limit for a file, and for a Corefile with all its imports in place. It is four times what a ConfigMap holds.
 	MaxSize = 4 << 20
+	// maxBlocks bounds the memory of a check, in which the cache of each server block takes about 100 KiB.
+	maxBlocks = 10000
 	// maxImports is CoreDNS's own limit for imports of snippets.
 	maxImports = 10000
 	// maxImportDepth ends a cycle of imports, which CoreDNS follows for 100,000 rounds.

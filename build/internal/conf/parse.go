@@ -123,6 +123,9 @@ func (p *parser) readBlock() {
 	} else if len(b.Stanzas) > 0 {
 		p.notes.Add(b.Stanzas[0][0].Place, Warning, "this block names no zone, so CoreDNS ignores it")
 	}
+	if len(p.file.Blocks) > maxBlocks {
+		p.fail(b.Keys[0].Place, "there are more than %d server blocks, which is the limit", maxBlocks)
+	}
 }
 
 func (p *parser) readKeys() (keys []Word) {

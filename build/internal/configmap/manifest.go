@@ -92,29 +92,6 @@ func (m *Manifest) fail(line int, format string, args ...any) {
 	m.notes.Add(conf.Place{File: m.name, Line: line}, conf.Error, format, args...)
 }
 
-var (
-	helmAction  = regexp.MustCompile(`\{\{-|\{\{ *(\.Values|\.Release|include |if |range )`)
-	blockHeader = regexp.MustCompile(`(?m): +[|>][-+\d]*\r?$`)
-)
-
-func (m *Manifest) reportSyntax(err error) {
-	line, cause := 0, err.Error()
-	if located, found := errors.AsType[*yaml.LoadError](err); found {
-		line, cause = located.Mark.Line, located.Message
-		// These two are noticed only where the text ends, so their start says more.
-		if strings.Contains(located.ContextMsg, "simple key") || strings.Contains(located.ContextMsg, "quoted scalar") {
-			line, cause = located.ContextMark.Line, cause+" "+located.ContextMsg
-		}
-	}
-	switch {
-	case helmAction.MatchString(m.text):
-		cause += "; this looks like a Helm template, so render it first with helm template"
-	case blockHeader.MatchString(m.text):
-		cause += "; check the indentation: each line of a Corefile must be indented, with spaces, at least as far as its first"
-	}
-	m.fail(line, "the manifest is not valid YAML or JSON: %s", cause)
-}
-
 // addObject takes an object or a list. The items of a typed list, such as ConfigMapList, may lack a kind of their own.
 func (m *Manifest) addObject(object *yaml.Node, kind string) {
 	if object = resolve(object); object.Kind == yaml.SequenceNode {
