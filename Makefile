@@ -12,6 +12,7 @@ TOOLS := $(CURDIR)/.cache
 GOLANGCI_LINT := $(TOOLS)/golangci-lint-v2.15.0/golangci-lint
 FUZZTIME ?= 30s
 SOAKTIME ?= 10m
+EXPRESS ?= yes
 
 .PHONY: coredns run demo image push dist test test-unit test-e2e test-express test-release test-arm64 test-container test-alerts bench soak fuzz lint generate clean help
 # Targets share files in dist/, and the go command uses every core anyway.
@@ -70,9 +71,9 @@ test: test-unit test-e2e test-release ## Run all tests that need no root; fetche
 
 # The race detector changes what is allocated, so the budgets are checked without it.
 test-unit: ## Run the tests that need no server
-	CGO_ENABLED=1 go test -race -vet=off ./plugin/... ./build/plugingen ./build/release
+	CGO_ENABLED=1 go test -race -vet=off ./plugin/... ./build/plugingen
 	go test -vet=off -run Allocation ./plugin/clusterrecords
-	go test -vet=off ./build/internal/...
+	go test -vet=off ./build/internal/... ./build/release
 
 test-e2e: coredns ## Run the built binary against a real API server
 	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -timeout=20m -parallel=4 $$(go list ./test/... | grep -v /test/release)
@@ -97,9 +98,9 @@ test-alerts: ## Check the alert rules, and run their cases; needs promtool
 	promtool check rules --lint-fatal build/deploy/alerts/rules.yaml
 	promtool test rules test/deploy/testdata/alerts.yaml
 
-soak: coredns ## Do all faults to one process at once, for SOAKTIME (10m); needs Linux
+soak: coredns ## Do all faults to one process at once, for SOAKTIME (10m); EXPRESS= leaves express out; needs Linux
 	@[ "$$(uname)" = Linux ] || { echo 'the soak needs Linux' >&2; exit 1; }
-	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -v -timeout=0 -tags=$(TAGS),soak -run=TestSoak ./test/faults -soak=$(SOAKTIME)
+	FLEETDNS_EXPRESS=$(EXPRESS) FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -v -timeout=0 -tags=$(TAGS),soak -run=TestSoak ./test/faults -soak=$(SOAKTIME)
 
 bench: coredns ## Measure the binary beside its peers; BENCH=-h lists the flags
 	@go run ./test/bench $(BENCH)

@@ -70,8 +70,8 @@ func TestContainerRunsEachManifest(t *testing.T) {
 					t.Errorf("writing to the root: got %v, want EROFS", err)
 				}
 
-				// OpenShift's lameduck would only make this test longer.
-				if name != "openshift" {
+				// The others' long lameduck would only make this test longer.
+				if name == "azuresync" {
 					dns.Signal(syscall.SIGTERM)
 					dns.AwaitLog("lameduck", 1)
 					if status := dns.AwaitExit(); status != 0 {
@@ -103,6 +103,7 @@ func giveAzure(t *testing.T, pod *container.Pod, c core.Container, f *fleet.Flee
 	reach(t, pod, f.Azure.ARMURL)
 	reach(t, pod, f.Azure.AuthorityURL)
 	pod.Files[f.CAFile] = string(f.Azure.CAPEM)
+	pod.Volumes["azure-identity-token"] = map[string]string{"azure-identity-token": "unused, since there is a client secret"}
 	for _, variable := range f.Env() {
 		name, value, _ := strings.Cut(variable, "=")
 		if slices.ContainsFunc(c.Env, func(v core.EnvVar) bool { return v.Name == name }) {

@@ -23,7 +23,8 @@ func TestFaultFiftyReloads(t *testing.T) {
 	// On the shared server, other tests' CRDs and Clusters would give azuresync reasons to list.
 	d := newDrill(t, e2e.OwnAPIServer(t))
 	r := d.addProxiedReplica()
-	f, fleetProxy := d.addAzuresync(r)
+	// No resync comes within half of this, so a request to Azure can only be a reload's doing.
+	f, fleetProxy := d.addAzuresync(r, "resync 1h")
 	d.start()
 	d.awaitAzuresync(r)
 
@@ -54,13 +55,13 @@ func TestFaultFiftyReloads(t *testing.T) {
 }
 
 // addAzuresync gives the replica a fleet to keep, which it reaches through the proxy.
-func (d *drill) addAzuresync(r *replica) (*fleet.Fleet, *kubeapi.Proxy) {
+func (d *drill) addAzuresync(r *replica, options ...string) (*fleet.Fleet, *kubeapi.Proxy) {
 	if err := fleet.Install(d.api, "v1beta2"); err != nil {
 		d.t.Fatal(err)
 	}
 	f := fleet.New(d.t, d.api, "v1beta2", azure.Options{})
 	proxy, kubeconfig := d.api.NewUser(d.t, fleet.WriterRole...).NewSecureProxy(d.t)
-	r.Env, r.azuresync = f.Env(), f.Stanza(kubeconfig, "serve")
+	r.Env, r.azuresync = f.Env(), f.Stanza(kubeconfig, append(options, "serve")...)
 	return f, proxy
 }
 

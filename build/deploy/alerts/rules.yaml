@@ -27,6 +27,16 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has no upstream left for {{ $labels.from }}"
 
+      - alert: FleetDNSShedding
+        # A burst that overflows a socket once is no overload.
+        expr: |
+          sum without (resource) (rate(coredns_express_shed_total[2m]))
+          + rate(coredns_express_kernel_drops_total[2m]) > 10
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is overloaded, and sheds {{ $value | humanize }} questions a second. Its log names the heaviest sources."
+
   # Only the replica that holds the Lease exports most of these, and that may change at any time. So the pod's
   # labels are aggregated away, or a new leader would start the wait again. cluster is Prometheus's own label, if any.
   - name: fleetdns-azuresync

@@ -36,6 +36,22 @@ tests:
             exp_annotations: {summary: "bad is passing over first, so names that only that upstream knows get wrong answers."}
       - {alertname: FleetDNSServingFromFallback, eval_time: 25m}
 
+  - name: express sheds
+    interval: 1m
+    input_series:
+      - {series: 'coredns_express_shed_total{instance="bad",resource="workers"}', values: 0x20}
+      - {series: 'coredns_express_shed_total{instance="bad",resource="seqforward"}', values: 0+480x20}
+      - {series: 'coredns_express_kernel_drops_total{instance="bad"}', values: 0+480x20}
+      - {series: 'coredns_express_shed_total{instance="burst",resource="workers"}', values: 0x20}
+      - {series: 'coredns_express_kernel_drops_total{instance="burst"}', values: 0 90000x19}
+    alert_rule_test:
+      - {alertname: FleetDNSShedding, eval_time: 10m}
+      - alertname: FleetDNSShedding
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations: {summary: "bad is overloaded, and sheds 16 questions a second. Its log names the heaviest sources."}
+
   - name: all upstreams of one stanza are down
     interval: 1m
     input_series:
