@@ -14,9 +14,12 @@ func (x *Index) Restore(kinds Kinds, asOf time.Time, load func(put func(Kind, Ob
 	for kind := range kinds.All() {
 		draft.Replace(kind, nil)
 	}
+	finishLocal, finishImported := draft.next.Local.deferPostings(), draft.next.Imported.deferPostings()
 	if err := load(draft.Put); err != nil {
 		return err
 	}
+	finishLocal()
+	finishImported()
 	draft.unconfirmed = kinds
 
 	x.mu.Lock()

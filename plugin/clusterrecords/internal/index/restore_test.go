@@ -1,6 +1,8 @@
 package index
 
 import (
+	"fmt"
+	"net/netip"
 	"testing"
 	"time"
 )
@@ -43,5 +45,27 @@ func TestRestoredDataIsReplacedWhole(t *testing.T) {
 	x.Update(func(d *Draft) { d.Replace(Namespaces, nil) })
 	if !x.DropRestored() || !x.Snapshot().Confirmed(KindsOf(Namespaces)) || x.Snapshot().Synced(KindsOf(Services)) || x.Snapshot().Local.Service(web) != nil {
 		t.Error("DropRestored does not keep just what has been listed")
+	}
+}
+
+func TestRestoredEndpointsAreFoundAndCanBeRemoved(t *testing.T) {
+	x, addr := New(), netip.MustParseAddr("10.0.0.1")
+	keyOf := func(i int) Key { return Key{"shop", fmt.Sprint("s", i)} }
+	const count = 500
+	_ = x.Restore(KindsOf(Slices), time.Now(), func(put func(Kind, Object)) error {
+		for i := range count {
+			put(Slices, NewSlice(Slice{Key: keyOf(i), Service: keyOf(i).Name}, []Endpoint{{Addr: addr, Name: fmt.Sprint("e", i%7)}}))
+		}
+		return nil
+	})
+	table := &x.Snapshot().Local
+	for i := range count {
+		if len(table.AppendNamed(nil, keyOf(i), fmt.Sprint("e", i%7))) != 1 || len(table.AppendAt(nil, keyOf(i), addr)) != 1 {
+			t.Fatalf("the endpoint of %s is not found", keyOf(i))
+		}
+	}
+	x.Update(func(d *Draft) { d.Replace(Slices, nil) })
+	if left := x.Snapshot().Local.postings.Len(); left > 0 {
+		t.Errorf("%d postings outlive their slices", left)
 	}
 }

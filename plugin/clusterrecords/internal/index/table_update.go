@@ -1,6 +1,7 @@
 package index
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -44,6 +45,9 @@ func (t *Table) swapSlice(id sliceID, before, after *Slice) {
 		t.slices.Delete(numberedSlice{id: id})
 	}
 
+	if t.postings == nil {
+		return // they are deferred
+	}
 	// Touch only the postings that differ: each costs a copy of a path through the tree.
 	stale, fresh := postingsOf(id, before), postingsOf(id, after)
 	for len(stale)+len(fresh) > 0 {
@@ -57,6 +61,31 @@ func (t *Table) swapSlice(id sliceID, before, after *Slice) {
 		default:
 			stale, fresh = stale[1:], fresh[1:]
 		}
+	}
+}
+
+// deferPostings has an empty table keep no postings until finish makes them all.
+// In the tree's order that takes a fraction of the time.
+func (t *Table) deferPostings() (finish func()) {
+	tree := t.postings
+	t.postings = nil
+	return func() {
+		most := 0
+		t.slices.Scan(func(item numberedSlice) bool {
+			most += len(item.slice.endpoints) + len(item.slice.byName)
+			return true
+		})
+		all := make([]posting, 0, most)
+		t.slices.Scan(func(item numberedSlice) bool {
+			all = append(all, postingsOf(item.id, item.slice)...)
+			return true
+		})
+		// The order only saves time: Load also takes a posting that is out of it.
+		slices.SortFunc(all, func(a, b posting) int { return cmp.Compare(a.term, b.term) })
+		for _, p := range all {
+			tree.Load(p)
+		}
+		t.postings = tree
 	}
 }
 

@@ -6,11 +6,13 @@
 package snapshot
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
 	"net/netip"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
@@ -74,9 +76,9 @@ type line struct {
 	Alias        string   `json:"alias,omitempty"`
 	External     []string `json:"external,omitempty"`
 
-	Service   string     `json:"service,omitempty"`
-	Cluster   string     `json:"cluster,omitempty"`
-	Endpoints []endpoint `json:"endpoints,omitempty"`
+	Service   string   `json:"service,omitempty"`
+	Cluster   string   `json:"cluster,omitempty"`
+	Endpoints []string `json:"endpoints,omitempty"`
 
 	Labels      map[string]string `json:"labels,omitempty"`
 	Terminating bool              `json:"terminating,omitempty"`
@@ -88,18 +90,32 @@ type port struct {
 	Number   int32  `json:"number"`
 }
 
-type endpoint struct {
-	Addr       netip.Addr `json:"addr"`
-	Name       string     `json:"name,omitempty"`
-	IsHostname bool       `json:"isHostname,omitempty"`
-	Zone       string     `json:"zone,omitempty"`
+// formatEndpoint returns "ADDR,HOSTNAME,POD,ZONE". Endpoints are the bulk of a file, and as objects of JSON
+// they would take most of the time of a start. The zone comes last, since it alone may hold a comma.
+func formatEndpoint(e index.Endpoint) string {
+	if e.IsHostname {
+		return e.Addr.String() + "," + e.Name + ",," + e.Zone
+	}
+	return e.Addr.String() + ",," + e.Name + "," + e.Zone
 }
+
+func parseEndpoint(text string) (index.Endpoint, error) {
+	addrText, text, _ := strings.Cut(text, ",")
+	hostname, text, _ := strings.Cut(text, ",")
+	pod, zone, complete := strings.Cut(text, ",")
+	addr, _ := netip.ParseAddr(addrText)
+	e := index.Endpoint{Addr: addr, Name: cmp.Or(hostname, pod), IsHostname: hostname != "", Zone: zone}
+	if !complete || isBadAddr(addr) || max(len(e.Name), len(e.Zone)) > math.MaxUint8 {
+		return e, errors.New("an endpoint is not valid")
+	}
+	return e, nil
+}
+
+func isBadAddr(addr netip.Addr) bool { return !addr.IsValid() || addr.Is4In6() || addr.Zone() != "" }
 
 // check refuses the values that no source produces, and that the index could not hold.
 func (l *line) check() error {
-	isBadAddr := func(addr netip.Addr) bool { return !addr.IsValid() || addr.Is4In6() || addr.Zone() != "" }
 	isBadPort := func(p port) bool { return p.Number < index.NoPort || p.Number > math.MaxUint16 }
-	isBadEndpoint := func(e endpoint) bool { return isBadAddr(e.Addr) || max(len(e.Name), len(e.Zone)) > math.MaxUint8 }
 	switch {
 	case l.Name == "":
 		return errors.New("an object has no name")
@@ -109,8 +125,6 @@ func (l *line) check() error {
 		return errors.New("an address is not valid")
 	case slices.ContainsFunc(l.Ports, isBadPort):
 		return errors.New("a port is not valid")
-	case slices.ContainsFunc(l.Endpoints, isBadEndpoint):
-		return errors.New("an endpoint is not valid")
 	}
 	return nil
 }

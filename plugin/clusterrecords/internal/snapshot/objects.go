@@ -8,7 +8,6 @@ import (
 
 // reset empties l. It keeps the room for endpoints, which are the bulk of a file.
 func (l *line) reset() {
-	// JSON is decoded over whatever an element held before.
 	clear(l.Endpoints)
 	*l = line{Endpoints: l.Endpoints[:0]}
 }
@@ -27,7 +26,7 @@ func (l *line) set(kind index.Kind, object index.Object) {
 		l.setPorts(object.Ports)
 		all := object.All()
 		for i := range all.Len() {
-			l.Endpoints = append(l.Endpoints, endpoint(all.At(i)))
+			l.Endpoints = append(l.Endpoints, formatEndpoint(all.At(i)))
 		}
 	case *index.Pod:
 		l.Addrs, l.Labels, l.Terminating = object.Addrs, maps.Collect(object.Labels.All()), object.Terminating
@@ -41,25 +40,34 @@ func (l *line) setPorts(ports []index.Port) {
 }
 
 // object is the reverse of set.
-func (l *line) object(kind index.Kind) index.Object {
+func (l *line) object(kind index.Kind) (index.Object, error) {
+	if err := l.check(); err != nil {
+		return nil, err
+	}
 	key := index.Key{Namespace: l.Namespace, Name: l.Name}
 	switch kind {
 	case index.Namespaces:
-		return &index.Namespace{Key: index.Key{Name: l.Name}}
+		return &index.Namespace{Key: index.Key{Name: l.Name}}, nil
 	case index.Services, index.Imports:
 		return &index.Service{
 			Key: key, ClusterIPs: l.Addrs, Ports: l.ports(), External: l.External,
 			Headless: l.Headless, ExternalName: l.ExternalName, Alias: l.Alias,
-		}
+		}, nil
 	case index.Pods:
-		return &index.Pod{Key: key, Addrs: l.Addrs, Labels: index.NewLabels(l.Labels), Terminating: l.Terminating}
+		return &index.Pod{Key: key, Addrs: l.Addrs, Labels: index.NewLabels(l.Labels), Terminating: l.Terminating}, nil
 	default:
-		endpoints := make([]index.Endpoint, len(l.Endpoints))
-		for i, e := range l.Endpoints {
-			endpoints[i] = index.Endpoint(e)
-		}
-		return index.NewSlice(index.Slice{Key: key, Service: l.Service, Cluster: l.Cluster, Ports: l.ports()}, endpoints)
+		return l.slice(key)
 	}
+}
+
+func (l *line) slice(key index.Key) (_ index.Object, err error) {
+	endpoints := make([]index.Endpoint, len(l.Endpoints))
+	for i, text := range l.Endpoints {
+		if endpoints[i], err = parseEndpoint(text); err != nil {
+			return nil, err
+		}
+	}
+	return index.NewSlice(index.Slice{Key: key, Service: l.Service, Cluster: l.Cluster, Ports: l.ports()}, endpoints), nil
 }
 
 func (l *line) ports() []index.Port {

@@ -136,10 +136,11 @@ func decodeObjects(lines *bufio.Scanner, kinds index.Kinds, put func(index.Kind,
 		}
 		// A later release may add a kind.
 		if kind, known := kindNamed(l.Kind); known && kinds&index.KindsOf(kind) != 0 {
-			if err := l.check(); err != nil {
+			object, err := l.object(kind)
+			if err != nil {
 				return damaged(fmt.Errorf("line %d: %w", number, err))
 			}
-			put(kind, l.object(kind))
+			put(kind, object)
 		}
 		if err := memory.afterReading(len(lines.Bytes())); err != nil {
 			return err
