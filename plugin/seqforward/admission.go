@@ -14,10 +14,10 @@ const (
 	defaultMaxConcurrent = 4096
 	// leastMaxConcurrent keeps a server with very little memory useful.
 	leastMaxConcurrent = 256
-	// memoryPerPlace is the memory limit that each waiting question needs. A question holds up to 16 KiB,
-	// most of it the stack of its goroutine, and all together may take an eighth of the limit. The rest is
+	// memoryPerPlace is the memory limit that each waiting question needs. A question holds about 20 KiB,
+	// most of it the stack of its goroutine, so all together take under a sixth of the limit. The rest is
 	// for the cluster's records, the cache, and the room without which garbage collection never ends.
-	memoryPerPlace = 8 * 16 << 10
+	memoryPerPlace = 128 << 10
 )
 
 // maxConcurrentFor returns the default for a memory limit of the Go runtime.

@@ -35,7 +35,7 @@ func (f *flights) share(ctx context.Context, key flightKey, resolve func(waiting
 	for {
 		current, leads := f.enter(key)
 		if leads {
-			return f.lead(key, current, func() result { return resolve(waitingSince) })
+			return f.lead(key, current, resolve, waitingSince)
 		}
 		if waitingSince.IsZero() {
 			waitingSince = time.Now()
@@ -69,7 +69,7 @@ func (f *flights) enter(key flightKey) (current *flight, leads bool) {
 	return current, true
 }
 
-func (f *flights) lead(key flightKey, led *flight, resolve func() result) (got result) {
+func (f *flights) lead(key flightKey, led *flight, resolve func(time.Time) result, waitingSince time.Time) (got result) {
 	got.err = errLeaderFailed
 	// Deferred, since CoreDNS survives a panic, and the key would otherwise block its question for good.
 	defer func() {
@@ -81,7 +81,7 @@ func (f *flights) lead(key flightKey, led *flight, resolve func() result) (got r
 			close(led.done)
 		}
 	}()
-	return resolve()
+	return resolve(waitingSince)
 }
 
 func (r result) copy() result {

@@ -44,14 +44,14 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 		name := zones.Lower(r.Question[0].Name)
 		for _, f := range h.forwarders {
 			if f.cfg.takes(name) {
-				return f.serve(ctx, request.Request{W: w, Req: r}, f.cfg.pinned.Contains(name))
+				return f.serve(ctx, &request.Request{W: w, Req: r}, f.cfg.pinned.Contains(name))
 			}
 		}
 	}
 	return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
 }
 
-func (f *forwarder) serve(ctx context.Context, state request.Request, pinned bool) (int, error) {
+func (f *forwarder) serve(ctx context.Context, state *request.Request, pinned bool) (int, error) {
 	switch qtype := state.QType(); {
 	case qtype == dns.TypeAXFR || qtype == dns.TypeIXFR:
 		return dns.RcodeNotImplemented, errTransfer
@@ -71,7 +71,7 @@ func (f *forwarder) serve(ctx context.Context, state request.Request, pinned boo
 	if err != nil {
 		return dns.RcodeFormatError, err
 	}
-	got := f.ask(ctx, state, failover.Question{
+	got := f.ask(ctx, state, &failover.Question{
 		Query: query.WithSizeLimit(f.bufsize), Source: clientOf(state), Pinned: pinned,
 		TCP: state.Proto() == "tcp", PreferUDP: f.cfg.preferUDP, Cancel: ctx.Done(),
 	})
@@ -89,7 +89,7 @@ func (f *forwarder) serve(ctx context.Context, state request.Request, pinned boo
 }
 
 // clientOf returns the invalid address for a client that has none.
-func clientOf(state request.Request) netip.Addr {
+func clientOf(state *request.Request) netip.Addr {
 	if addr, ok := state.W.RemoteAddr().(interface{ AddrPort() netip.AddrPort }); ok {
 		return addr.AddrPort().Addr().Unmap()
 	}
@@ -97,7 +97,7 @@ func clientOf(state request.Request) netip.Addr {
 }
 
 // ask shares the exchange of an identical question where it may.
-func (f *forwarder) ask(ctx context.Context, state request.Request, question failover.Question) result {
+func (f *forwarder) ask(ctx context.Context, state *request.Request, question *failover.Question) result {
 	if err := ctx.Err(); err != nil {
 		return result{err: err}
 	}
@@ -124,11 +124,16 @@ type result struct {
 	cancelled bool
 }
 
-func (f *forwarder) resolve(ctx context.Context, state request.Request, question failover.Question) result {
+func (f *forwarder) resolve(ctx context.Context, state *request.Request, question *failover.Question) result {
 	list := f.list.Load()
-	outcome := f.cfg.policy.Resolve(list.upstreams, question)
+	outcome := f.cfg.policy.Resolve(list.upstreams, *question)
+	return f.conclude(ctx, state, list, &outcome)
+}
+
+// conclude is a function of its own so that a question does not hold its frame while it waits.
+func (f *forwarder) conclude(ctx context.Context, state *request.Request, list *upstreamList, outcome *failover.Outcome) result {
 	if len(f.taps) > 0 {
-		f.tap(ctx, state, list, outcome.Asked())
+		f.tap(ctx, *state, list, outcome.Asked())
 	}
 	if span := opentracing.SpanFromContext(ctx); span != nil {
 		traceConnects(span, list, outcome.Asked())

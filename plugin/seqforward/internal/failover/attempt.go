@@ -49,6 +49,8 @@ type attempt struct {
 	upstream *Upstream
 	// query is the question's, or that without EDNS.
 	query *exchange.Query
+	// seen is the upstream at the last look. Copies of it in each frame would double the goroutine's stack.
+	seen status
 
 	phase        phase
 	tcp          tcpSends
@@ -65,29 +67,33 @@ type attempt struct {
 
 var errBareFormErr = errors.New("the reply is a FORMERR without the question")
 
-func (a *attempt) status() status { return a.upstream.status().forClient(a.question.Source) }
+// status takes a new look at the upstream.
+func (a *attempt) status() *status {
+	a.upstream.readStatus(&a.seen, a.question.Source)
+	return &a.seen
+}
 
 // cause returns why there is no usable reply, or nil for silence.
 func (a *attempt) cause() error {
-	if s := a.status(); a.err == nil && a.metHardError(s) {
-		return s.lastErr
+	if a.err == nil && a.metHardError(a.status()) {
+		return a.upstream.lastError()
 	}
 	return a.err
 }
 
-func (a *attempt) ask(s status, now time.Time) {
+func (a *attempt) ask(s *status, now time.Time) {
 	q := a.question
 	a.phase, a.askedAt, a.patienceEnds = waiting, now, now.Add(q.policy.Patience)
 	a.sendAnew(s, q.TCP && !q.PreferUDP && !a.tcp.hasFailed(), now)
 }
 
 // sendAnew makes a first send: of the question, or of a form of it that a reply has called for.
-func (a *attempt) sendAnew(s status, tcp bool, now time.Time) {
+func (a *attempt) sendAnew(s *status, tcp bool, now time.Time) {
 	a.sends = schedule{}
 	a.send(s, tcp, now)
 }
 
-func (a *attempt) send(s status, tcp bool, now time.Time) {
+func (a *attempt) send(s *status, tcp bool, now time.Time) {
 	link := a.upstream.link
 	overTCP := tcp && link.Datagrams()
 	isResend := a.sends.count > 0
@@ -127,30 +133,29 @@ func (a *attempt) await(now time.Time) State {
 	if a.phase == unasked || a.phase == blocked {
 		a.ask(s, now)
 	}
-	if s.state != Up && now.Before(a.trialEnds()) {
-		q.wakeBy(a.trialEnds())
+	if s.state != Up {
+		q.wakeIfAhead(a.trialEnds(), now)
 	}
 	overdueAt := a.askedAt.Add(s.resend)
 	if a.subscription != overdue && !now.Before(overdueAt) {
 		a.subscription = overdue
 		a.upstream.onOverdue(a.askedAt)
 	}
-	for _, due := range [...]time.Time{overdueAt, a.patienceEnds, s.outageBegins()} {
-		if due.After(now) {
-			q.wakeBy(due)
-		}
-	}
+	q.wakeIfAhead(overdueAt, now)
+	q.wakeIfAhead(a.patienceEnds, now)
+	q.wakeIfAhead(s.outageBegins(), now)
 	a.resendIfDue(s, now)
 	return s.state
 }
 
-// subscribe returns the upstream's status. From then on the upstream wakes the question when that changes.
-func (a *attempt) subscribe() status {
+// subscribe returns the upstream's *status. From then on the upstream wakes the question when that changes.
+func (a *attempt) subscribe() *status {
 	if a.subscription != unsubscribed {
 		return a.status()
 	}
 	a.subscription = subscribed
-	s := a.upstream.addWaiter(a).forClient(a.question.Source)
+	a.upstream.addWaiter(a)
+	s := &a.seen
 	if s.state == Down || a.metHardError(s) {
 		// That may have happened since the question chose this upstream.
 		a.question.inbox.wake()

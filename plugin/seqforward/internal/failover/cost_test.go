@@ -41,9 +41,9 @@ func BenchmarkUsualQuestion(b *testing.B) {
 	}
 }
 
-// The allocations are the question, its channel, and three for its timer.
+// The allocations are the question, its channel, and two for its timer.
 func TestUsualQuestionAllocatesLittle(t *testing.T) {
-	if count := testing.AllocsPerRun(100, usualQuestion(t)); count > 5 {
+	if count := testing.AllocsPerRun(100, usualQuestion(t)); count > 4 {
 		t.Errorf("%v allocations", count)
 	}
 }

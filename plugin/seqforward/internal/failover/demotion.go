@@ -56,10 +56,6 @@ func (e *evidence) mainClient() netip.Addr {
 	return netip.Addr{}
 }
 
-func (h *health) isUpFor(client netip.Addr) bool {
-	return status{state: h.state, demotedFor: h.demotedFor}.forClient(client).state == Up
-}
-
 func (e *evidence) startOver() { e.domains, e.resolved = nil, 0 }
 
 // onFailedName records that the upstream failed a question which a later one resolved.
@@ -69,7 +65,7 @@ func (u *Upstream) onFailedName(query *exchange.Query, client netip.Addr, now ti
 	defer u.mu.Unlock()
 	u.unlearnOwnName(query)
 	e := &u.evidence
-	if _, known := e.domains[domain]; known || !u.isUpFor(client) || query.Opcode != dns.OpcodeQuery {
+	if _, known := e.domains[domain]; known || u.stateFor(client) != Up || query.Opcode != dns.OpcodeQuery {
 		return
 	}
 	if e.domains == nil || len(e.domains) >= maxFailedDomains {
@@ -99,7 +95,7 @@ func (u *Upstream) demote(now time.Time) {
 // onResolvedName weighs a success against the failures. The caller holds the lock.
 func (u *Upstream) onResolvedName(client netip.Addr) {
 	e := &u.evidence
-	if len(e.domains) == 0 || !u.isUpFor(client) {
+	if len(e.domains) == 0 || u.stateFor(client) != Up {
 		return
 	}
 	e.resolved++

@@ -183,37 +183,32 @@ func (h *health) timing() timing {
 
 // status is what a question needs to know of an upstream.
 type status struct {
+	// state is Up for an upstream that is demoted only for another client.
 	state      State
 	isResolver bool
 	timing
 	heardAt, silentSince, errorAt time.Time
-	lastErr                       error
-	demotedFor                    netip.Addr
 }
 
-func (h *health) status() status {
-	return status{
-		state: h.state, isResolver: h.isResolver, timing: h.timing(),
-		heardAt: h.heardAt, silentSince: h.silentSince, errorAt: h.errorAt,
-		lastErr: h.lastErr, demotedFor: h.demotedFor,
-	}
+func (h *health) describe(s *status, client netip.Addr) {
+	s.state, s.isResolver, s.timing = h.stateFor(client), h.isResolver, h.timing()
+	s.heardAt, s.silentSince, s.errorAt = h.heardAt, h.silentSince, h.errorAt
 }
 
-// forClient shows an upstream as Up that is demoted only for another client.
-func (s status) forClient(source netip.Addr) status {
-	if s.state == Demoted && s.demotedFor.IsValid() && s.demotedFor != source {
-		s.state = Up
+func (h *health) stateFor(client netip.Addr) State {
+	if h.state == Demoted && h.demotedFor.IsValid() && h.demotedFor != client {
+		return Up
 	}
-	return s
+	return h.state
 }
 
 // outageBegins is long past for an upstream that is not silent.
-func (s status) outageBegins() time.Time { return s.silentSince.Add(outageAfter) }
+func (s *status) outageBegins() time.Time { return s.silentSince.Add(outageAfter) }
 
-func (s status) isInOutage(now time.Time) bool {
+func (s *status) isInOutage(now time.Time) bool {
 	return !s.silentSince.IsZero() && !now.Before(s.outageBegins())
 }
 
-func (s status) mayOnlyHaveStalled(now time.Time) bool {
+func (s *status) mayOnlyHaveStalled(now time.Time) bool {
 	return s.errorAt.IsZero() && !s.isInOutage(now)
 }

@@ -38,16 +38,15 @@ func (p *Policy) Resolve(upstreams []*Upstream, asked Question) Outcome {
 		q.Since = now
 	}
 	q.inbox.open()
-	q.first = q.newAttempt(0)
+	q.prepare(&q.first, 0)
 	q.failFast = q.allAreInOutage(now)
 
 	q.advance(now)
-	timer := time.NewTimer(q.wakeAt.Sub(now))
+	timer := time.AfterFunc(q.wakeAt.Sub(now), q.inbox.wake)
 	defer timer.Stop()
 	for {
 		select {
 		case <-q.inbox.wakeUps:
-		case <-timer.C:
 		case <-q.Cancel:
 			q.cancelled = true
 		}
@@ -61,8 +60,8 @@ func (p *Policy) Resolve(upstreams []*Upstream, asked Question) Outcome {
 	}
 }
 
-func (q *question) newAttempt(position int) attempt {
-	return attempt{question: q, upstream: q.upstreams[position], query: q.Query}
+func (q *question) prepare(a *attempt, position int) {
+	a.question, a.upstream, a.query = q, q.upstreams[position], q.Query
 }
 
 // usable returns how many upstreams the question may use.
@@ -84,13 +83,19 @@ func (q *question) attempt(position int) *attempt {
 	if q.fallbacks == nil {
 		q.fallbacks = make([]attempt, q.usable()-1)
 		for i := range q.fallbacks {
-			q.fallbacks[i] = q.newAttempt(i + 1)
+			q.prepare(&q.fallbacks[i], i+1)
 		}
 	}
 	return &q.fallbacks[position-1]
 }
 
 func (q *question) wakeBy(t time.Time) { q.wakeAt = earlier(q.wakeAt, t) }
+
+func (q *question) wakeIfAhead(t, now time.Time) {
+	if t.After(now) {
+		q.wakeBy(t)
+	}
+}
 
 // onWake takes in all that has happened while the question slept.
 func (q *question) onWake(now time.Time) {

@@ -30,7 +30,7 @@ func (a *attempt) shouldConnect() bool {
 }
 
 // refetchAllowance is how long TCP gets, after a reply that is truncated, or nil for one that is unusable.
-func (a *attempt) refetchAllowance(truncated *dns.Msg, s status, now time.Time) time.Duration {
+func (a *attempt) refetchAllowance(truncated *dns.Msg, s *status, now time.Time) time.Duration {
 	switch {
 	case truncated == nil:
 		// The next upstream is waiting for its turn, so TCP gets what UDP took, and time to connect.

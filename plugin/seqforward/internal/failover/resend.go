@@ -33,18 +33,18 @@ func (a *attempt) mayResend() bool {
 }
 
 // shouldSaveResendForRecovery reports whether a resend would be wasted on an upstream that is not there.
-func (a *attempt) shouldSaveResendForRecovery(s status) bool {
+func (a *attempt) shouldSaveResendForRecovery(s *status) bool {
 	isSilent := !s.heardAt.After(a.sends.lastAt)
 	return isSilent && (a.sends.hasOneLeft() || s.state == Down || a.metHardError(s))
 }
 
 // replyMayFollowStall reports whether the upstream has just come out of a stall.
 // If it only paused, it still has the question, and the reply is on its way.
-func (a *attempt) replyMayFollowStall(s status, now time.Time) bool {
+func (a *attempt) replyMayFollowStall(s *status, now time.Time) bool {
 	return a.sends.saved && (s.state != Up || now.Sub(a.sends.lastAt) > s.silence)
 }
 
-func (a *attempt) resendIfDue(s status, now time.Time) {
+func (a *attempt) resendIfDue(s *status, now time.Time) {
 	if !a.mayResend() {
 		return
 	}
@@ -64,7 +64,7 @@ func (a *attempt) resendIfDue(s status, now time.Time) {
 	}
 }
 
-func (a *attempt) resendWithinBudget(s status, tcp bool, now time.Time) {
+func (a *attempt) resendWithinBudget(s *status, tcp bool, now time.Time) {
 	age := now.Sub(a.askedAt)
 	if !a.upstream.takeResendToken(reserveFor(int(age/s.resend)), now) {
 		// The wait grows, so that thousands of slow questions do not each wake every 50 ms.

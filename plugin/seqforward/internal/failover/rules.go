@@ -31,11 +31,11 @@ func (q *question) current(now time.Time) int {
 }
 
 // hasHadItsTurn reports whether the question may leave the upstream, whatever its state.
-func (a *attempt) hasHadItsTurn(s status, now time.Time) bool {
+func (a *attempt) hasHadItsTurn(s *status, now time.Time) bool {
 	return a.phase == failed || a.metHardError(s) || a.isOutOfPatience(now)
 }
 
-func (a *attempt) metHardError(s status) bool {
+func (a *attempt) metHardError(s *status) bool {
 	return a.phase != unasked && !s.errorAt.Before(a.askedAt)
 }
 
@@ -63,7 +63,7 @@ func (a *attempt) trialEnds() time.Time {
 func (a *attempt) mayYetAnswer() bool { return a.phase != failed }
 
 // reasonForFailover returns "" for an upstream that has come back this instant.
-func (a *attempt) reasonForFailover(s status, now time.Time) Reason {
+func (a *attempt) reasonForFailover(s *status, now time.Time) Reason {
 	switch {
 	case a.phase == failed && a.reply != nil:
 		return ReasonRcode
@@ -124,7 +124,7 @@ func (a *attempt) countsTowardsDemotion(now time.Time) bool {
 // These rules say when a question ends, and with what.
 
 func (q *question) allAreInOutage(now time.Time) bool {
-	return !slices.ContainsFunc(q.upstreams, func(u *Upstream) bool { return !u.status().isInOutage(now) })
+	return !slices.ContainsFunc(q.upstreams, func(u *Upstream) bool { return !u.isInOutage(now) })
 }
 
 func (q *question) deadline() time.Time {

@@ -3,6 +3,7 @@ package failover
 import (
 	"cmp"
 	"fmt"
+	"net/netip"
 	"sync"
 	"time"
 
@@ -72,12 +73,28 @@ func (u *Upstream) Close() {
 }
 
 // State returns the present state.
-func (u *Upstream) State() State { return u.status().state }
-
-func (u *Upstream) status() status {
+func (u *Upstream) State() State {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return u.health.status()
+	return u.state
+}
+
+func (u *Upstream) readStatus(s *status, client netip.Addr) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.describe(s, client)
+}
+
+func (u *Upstream) isInOutage(now time.Time) bool {
+	var s status
+	u.readStatus(&s, netip.Addr{})
+	return s.isInOutage(now)
+}
+
+func (u *Upstream) lastError() error {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.lastErr
 }
 
 func (u *Upstream) takeResendToken(reserve float64, now time.Time) bool {

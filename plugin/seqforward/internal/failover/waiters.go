@@ -31,14 +31,15 @@ func (w *waiters) wakeForReply() {
 	w.forReply = map[*attempt]struct{}{}
 }
 
-func (u *Upstream) addWaiter(a *attempt) status {
+// addWaiter also shows the attempt the status, so that no change falls between the two.
+func (u *Upstream) addWaiter(a *attempt) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	u.waiters.all[a] = struct{}{}
 	if a.phase == unasked {
 		u.budget.earn()
 	}
-	return u.health.status()
+	u.describe(&a.seen, a.question.Source)
 }
 
 func (u *Upstream) removeWaiter(a *attempt) {
