@@ -150,6 +150,8 @@ type AzureSpec struct {
 	// Identity has no name if there is no identityRef.
 	Identity Key
 	VNet     string
+	// AdditionalTags are those that CAPZ puts on all that it creates for the cluster.
+	AdditionalTags map[string]string
 
 	// HasLoadBalancer is false where the control plane is hosted elsewhere.
 	HasLoadBalancer, LoadBalancersReady bool

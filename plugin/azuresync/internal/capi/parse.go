@@ -109,6 +109,7 @@ func parseInfra(u *unstructured.Unstructured) *Infra {
 		LoadBalancersReady: node(u.Object).condition("LoadBalancersReady").Status == meta.ConditionTrue,
 		PrivateEndpoints:   map[string][]string{},
 	}
+	infra.Azure.AdditionalTags, _, _ = unstructured.NestedStringMap(spec, "additionalTags")
 	for _, frontend := range balancer.list("frontendIPs") {
 		if name := frontend.at("publicIP").text("name"); name != "" {
 			infra.Azure.PublicIPs = append(infra.Azure.PublicIPs, name)

@@ -20,14 +20,14 @@ func TestClusterReadsAlikeAtBothVersions(t *testing.T) {
 
 func TestAzureCluster(t *testing.T) {
 	for spec, want := range map[string]AzureSpec{
-		`{subscriptionID: sub, identityRef: {name: id}, networkSpec: {
+		`{subscriptionID: sub, identityRef: {name: id}, additionalTags: {team: blue}, networkSpec: {
 			apiServerLB: {type: Internal, frontendIPs: [{privateIP: 10.0.0.1}, {publicIP: {name: pip}}]},
 			subnets: [{privateEndpoints: [{name: link, privateIPAddresses: [10.0.0.2]}]}]}}`: {
-			Subscription: "sub", Group: "a", Identity: key("id"), HasLoadBalancer: true, Internal: true,
+			Subscription: "sub", Group: "a", Identity: key("id"), HasLoadBalancer: true, Internal: true, AdditionalTags: map[string]string{"team": "blue"},
 			PublicIPs: []string{"pip"}, PrivateIPs: []string{"10.0.0.1"}, PrivateEndpoints: map[string][]string{"link": {"10.0.0.2"}},
 		},
 		// A field of another type reads as empty.
-		`{resourceGroup: 7, identityRef: text, networkSpec: {apiServerLB: [], subnets: [1, null]}}`: {
+		`{resourceGroup: 7, identityRef: text, additionalTags: [], networkSpec: {apiServerLB: [], subnets: [1, null]}}`: {
 			Group: "a", Identity: key(""), PrivateEndpoints: map[string][]string{},
 		},
 	} {

@@ -13,7 +13,7 @@ func (p Public) Equal(q Public) bool {
 	return p.Zone == q.Zone && p.Access.equal(q.Access) && p.TTL == q.TTL && p.MayBegin == q.MayBegin &&
 		p.MakesGroup == q.MakesGroup && p.Location == q.Location && maps.Equal(p.Tags, q.Tags) &&
 		p.HasAPI == q.HasAPI && equalTargets(p.API, q.API) && slices.Equal(p.PublicIPs, q.PublicIPs) &&
-		equalWants(p.Wildcard, q.Wildcard) &&
+		equalWants(p.Wildcard, q.Wildcard) && maps.Equal(p.AdditionalTags, q.AdditionalTags) &&
 		p.FollowsServices == q.FollowsServices && p.ServicesKnown == q.ServicesKnown &&
 		slices.EqualFunc(p.ServiceWants, q.ServiceWants, equalWants) &&
 		slices.Equal(p.Problems, q.Problems)
@@ -21,7 +21,8 @@ func (p Public) Equal(q Public) bool {
 
 // Equal is like Public's.
 func (p Private) Equal(q Private) bool {
-	return p.Zone == q.Zone && p.Access.equal(q.Access) && equalWishes(p.Wish, q.Wish) && slices.Equal(p.Problems, q.Problems)
+	return p.Zone == q.Zone && p.Access.equal(q.Access) && equalWishes(p.Wish, q.Wish) &&
+		maps.Equal(p.AdditionalTags, q.AdditionalTags) && slices.Equal(p.Problems, q.Problems)
 }
 
 func (a Access) equal(b Access) bool {

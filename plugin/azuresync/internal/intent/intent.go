@@ -40,6 +40,13 @@ type Settings struct {
 	CAPZSubscription string
 	// Cloud is the azureEnvironment that clusters must have, if they have any.
 	Cloud string
+
+	// Tags are for all that is created.
+	Tags plan.Labels
+	// Links are the further networks that each APIZone is linked to.
+	Links []string
+	// KeepGroups says that no resource group is ever deleted.
+	KeepGroups bool
 }
 
 // Access is how to get at a cluster's resources.

@@ -26,6 +26,8 @@ type Private struct {
 	Access   Access
 	Wish     plan.Wish
 	Problems []plan.Problem
+	// AdditionalTags are like Public's: those of the Cluster's own AzureCluster, wherever the zone is.
+	AdditionalTags plan.Labels
 }
 
 // MayHavePrivate reports whether a Cluster is of the kind that can have the zone, and whether it is known where.
@@ -70,6 +72,7 @@ func (s Settings) Private(fleet *capi.Snapshot, c *capi.Cluster, role Role) (p P
 		return Private{}, err
 	}
 	if s.WantsPrivate(c, role) {
+		p.AdditionalTags = c.Infra.Azure.AdditionalTags
 		p.Wish, p.Problems = s.privateWish(fleet, c, role, p.Zone.Name)
 		if p.Wish.VNet = spec.VNet; spec.VNet == "" {
 			p.Problems = append(p.Problems, plan.InvalidSpec.With("AzureCluster %s has no spec.networkSpec.vnet.id to link %s to", host, p.Zone.Name))

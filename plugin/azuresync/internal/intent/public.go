@@ -15,6 +15,8 @@ type Public struct {
 	Zone   plan.ZoneID
 	Access Access
 	TTL    int64
+	// AdditionalTags are the AzureCluster's. They have not been checked against Azure's limits.
+	AdditionalTags plan.Labels
 	// MayBegin says that the Cluster is ready for its first write, or has had it.
 	MayBegin bool
 
@@ -63,7 +65,7 @@ func (s Settings) Public(fleet *capi.Snapshot, c *capi.Cluster) (p Public, err e
 	case c.IsCAPZ() && c.Infra == nil:
 		err = missing(plan.InfrastructureMissing, c.InfraErr)
 	case c.IsCAPZ():
-		p.Zone.Group.Name = c.Infra.Azure.Group
+		p.Zone.Group.Name, p.AdditionalTags = c.Infra.Azure.Group, c.Infra.Azure.AdditionalTags
 		p.Access, err = s.capzAccess(fleet, c.Infra.Key, c.Infra.Azure, c.Namespace)
 	case c.IsAKS():
 		p.Access, err = s.aksAccess(fleet, c)

@@ -21,6 +21,9 @@ const (
 	WorkloadUnreachable   Reason = "WorkloadUnreachable"
 	BaseZoneUnavailable   Reason = "BaseZoneUnavailable"
 	AzureDenied           Reason = "AzureDenied"
+	PolicyDenied          Reason = "PolicyDenied"
+	Locked                Reason = "Locked"
+	ProviderNotRegistered Reason = "ProviderNotRegistered"
 	AzureError            Reason = "AzureError"
 	KubernetesError       Reason = "KubernetesError"
 )
