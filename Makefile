@@ -14,7 +14,7 @@ FUZZTIME ?= 30s
 SOAKTIME ?= 10m
 EXPRESS ?= yes
 
-.PHONY: coredns run demo image push dist test test-unit test-e2e test-express test-release test-arm64 test-container test-alerts bench soak fuzz lint generate clean help
+.PHONY: coredns run demo image push dist test test-unit test-e2e test-express test-release test-arm64 test-container test-cluster test-cluster-quick cluster-down test-alerts bench soak fuzz lint generate clean help
 # Targets share files in dist/, and the go command uses every core anyway.
 .NOTPARALLEL:
 
@@ -94,6 +94,21 @@ test-container: coredns image ## Run the image as a kubelet would; needs root, s
 	@[ "$$(uname)" = Linux ] || { echo 'running the image needs Linux' >&2; exit 1; }
 	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -tags=$(TAGS),container ./test/container
 
+# CLUSTER takes flags for the tests: CLUSTER='-keep -run=TestRecords' runs one, and leaves the cluster up for the next.
+CLUSTER_TEST = go test -vet=off -count=1 -v -timeout=90m -tags=$(TAGS),cluster ./test/cluster
+test-cluster test-cluster-quick: coredns image
+
+test-cluster: ## Be a real cluster's DNS, through an upgrade and back; needs root and micromamba, and installs the rest
+	@[ "$$(uname)" = Linux ] || { echo 'running a cluster needs Linux' >&2; exit 1; }
+	$(CLUSTER_TEST) $(CLUSTER)
+
+test-cluster-quick: ## The part of test-cluster that CI runs: the install, its rollouts and the records
+	@[ "$$(uname)" = Linux ] || { echo 'running a cluster needs Linux' >&2; exit 1; }
+	$(CLUSTER_TEST) -run='^(TestInstall|TestRecords)$$' $(CLUSTER)
+
+cluster-down: ## End a cluster that was kept up
+	$(CLUSTER_TEST) -run='^$$' $(CLUSTER)
+
 test-alerts: ## Check the alert rules, and run their cases; needs promtool
 	promtool check rules --lint-fatal build/deploy/alerts/rules.yaml
 	promtool test rules test/deploy/testdata/alerts.yaml
@@ -113,8 +128,8 @@ fuzz: ## Run each fuzz test for FUZZTIME (30s)
 	go test -run='^$$' -fuzz=FuzzTemplate -fuzztime=$(FUZZTIME) ./plugin/express/internal/wire
 
 lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
-	go vet -tags=$(TAGS),container,realazure ./...
-	$(GOLANGCI_LINT) run --build-tags=$(TAGS),container,realazure ./...
+	go vet -tags=$(TAGS),cluster,container,realazure ./...
+	$(GOLANGCI_LINT) run --build-tags=$(TAGS),cluster,container,realazure ./...
 
 $(GOLANGCI_LINT):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(subst golangci-lint-,,$(notdir $(@D)))
