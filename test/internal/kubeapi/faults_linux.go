@@ -2,7 +2,9 @@ package kubeapi
 
 import (
 	"bytes"
+	"context"
 	"encoding/json"
+	"errors"
 	"io"
 	"net/http"
 	"os"
@@ -11,6 +13,9 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 // Kill ends kube-apiserver with no chance to close its watches. etcd runs on.
@@ -18,24 +23,33 @@ func (c *Cluster) Kill(t testing.TB) {
 	t.Helper()
 	dir := c.env.ControlPlane.GetAPIServer().CertDir
 	t.Cleanup(func() { _ = os.RemoveAll(dir) }) // after a restart envtest no longer does
-	signal(t, "--cert-dir="+dir, syscall.SIGKILL)
+	pid := signal(t, "--cert-dir="+dir, syscall.SIGKILL)
+
+	// A large process takes a while to end, and keeps its port until it has.
+	err := wait.PollUntilContextTimeout(t.Context(), 10*time.Millisecond, time.Minute, true, func(context.Context) (bool, error) {
+		return errors.Is(syscall.Kill(pid, 0), syscall.ESRCH), nil
+	})
+	if err != nil {
+		t.Fatalf("kube-apiserver has not ended: %v", err)
+	}
 }
 
 // signal goes to the process that has the argument. envtest does not tell
 // a process's id, but gives each a folder that it made for that one alone.
-func signal(t testing.TB, argument string, signal syscall.Signal) {
+func signal(t testing.TB, argument string, signal syscall.Signal) (pid int) {
 	t.Helper()
 	commands, _ := filepath.Glob("/proc/[0-9]*/cmdline")
 	for _, path := range commands {
 		if command, _ := os.ReadFile(path); bytes.Contains(command, []byte("\x00"+argument+"\x00")) {
-			pid, _ := strconv.Atoi(filepath.Base(filepath.Dir(path))) // the pattern matched a number
+			pid, _ = strconv.Atoi(filepath.Base(filepath.Dir(path))) // the pattern matched a number
 			if err := syscall.Kill(pid, signal); err != nil {
 				t.Fatal(err)
 			}
-			return
+			return pid
 		}
 	}
 	t.Fatalf("no process runs with %s", argument)
+	return 0
 }
 
 // Restart follows Kill, and waits until the server is healthy. Flags are as for Start.
