@@ -7,6 +7,7 @@ import (
 	"os"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
@@ -34,6 +35,7 @@ var buffers = sync.Pool{New: func() any { return new([bufferSize]byte) }}
 // socket is one connected UDP socket, with the requests that wait on it.
 type socket struct {
 	conn   *net.UDPConn
+	raw    syscall.RawConn
 	port   uint16
 	opened time.Time
 
@@ -56,7 +58,9 @@ type waiter struct {
 
 func newSocket(conn *net.UDPConn, now time.Time) *socket {
 	_ = conn.SetReadBuffer(receiveBuffer) // the default will do
-	return &socket{conn: conn, port: conn.LocalAddr().(*net.UDPAddr).AddrPort().Port(), opened: now, pending: map[uint16]waiter{}}
+	raw, _ := conn.SyscallConn()          // it fails only for a nil conn
+	port := conn.LocalAddr().(*net.UDPAddr).AddrPort().Port()
+	return &socket{conn: conn, raw: raw, port: port, opened: now, pending: map[uint16]waiter{}}
 }
 
 // standing is how likely a reply is to get through to a socket, from least to most.
@@ -67,18 +71,22 @@ const (
 	neverHeard
 	goneSilent
 	untested
+	// heardBefore is goneSilent as a resend sees it. It is most likely waiting for a slow question.
+	heardBefore
 	working
 )
 
 // standing is untested for a socket that is nil or has retired, since a new one will take its place.
-func (s *socket) standing(tried *exchange.Ports, now time.Time) standing {
+func (s *socket) standing(request *exchange.Request, now time.Time) standing {
 	if s == nil || s.hasRetired(now) {
 		return untested
 	}
 	silentAt := time.Duration(s.silentAt.Load())
 	switch silent, heard := silentAt > 0 && now.Sub(s.opened) >= silentAt, s.heard.Load(); {
-	case tried != nil && tried.Has(s.port):
+	case request.Tried != nil && request.Tried.Has(s.port):
 		return alreadyTried
+	case silent && heard && isResend(request):
+		return heardBefore
 	case silent && heard:
 		return goneSilent
 	case silent:
@@ -93,7 +101,7 @@ func (s *socket) standing(tried *exchange.Ports, now time.Time) standing {
 func (s *socket) hasRetired(now time.Time) bool { return now.Sub(s.opened) >= socketLife }
 
 // add reports false if the socket takes no more requests.
-func (s *socket) add(request exchange.Request, now time.Time) (id uint16, ok bool) {
+func (s *socket) add(request *exchange.Request, now time.Time) (id uint16, ok bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if s.closed || s.strays >= maxStrays || len(s.pending) >= maxPending || s.hasRetired(now) {
@@ -109,17 +117,13 @@ func (s *socket) add(request exchange.Request, now time.Time) (id uint16, ok boo
 	}
 }
 
-func (s *socket) write(request exchange.Request, id uint16) {
-	buffer := buffers.Get().(*[bufferSize]byte)
-	_, err := s.conn.Write(request.Query.Append(buffer[:0], id))
-	buffers.Put(buffer)
-	// Any other error, such as a firewall's race, is one lost packet.
+// writeFailed takes any other error, such as a firewall's race, for one lost packet.
+func (s *socket) writeFailed(receiver exchange.Receiver, err error) {
 	switch {
-	case err == nil:
 	case isUnreachable(err):
-		request.Receiver.Receive(exchange.Result{Err: err, Fault: exchange.Unreachable, Local: s.conn.LocalAddr()})
+		receiver.Receive(exchange.Result{Err: err, Fault: exchange.Unreachable, Local: s.conn.LocalAddr()})
 	case isShortage(err):
-		request.Receiver.Receive(exchange.Result{Err: err, Fault: exchange.Shortage, Local: s.conn.LocalAddr()})
+		receiver.Receive(exchange.Result{Err: err, Fault: exchange.Shortage, Local: s.conn.LocalAddr()})
 	}
 }
 
@@ -127,16 +131,11 @@ func (s *socket) write(request exchange.Request, id uint16) {
 func (s *socket) read(ctx context.Context) {
 	defer s.close()
 	defer context.AfterFunc(ctx, s.close)()
-	buffer := buffers.Get().(*[bufferSize]byte)
-	defer buffers.Put(buffer)
 
 	retireAt := s.opened.Add(socketLife)
 	_ = s.conn.SetReadDeadline(retireAt) // this fails only on a closed socket, as the read then does
 	for retired := false; !retired || !s.closeIfDrained(); {
-		n, err := s.conn.Read(buffer[:])
-		switch {
-		case err == nil:
-			s.deliver(buffer[:n])
+		switch err := s.receive(retired); {
 		case errors.Is(err, net.ErrClosed), errors.Is(err, os.ErrDeadlineExceeded) && retired:
 			return
 		case errors.Is(err, os.ErrDeadlineExceeded):
@@ -150,6 +149,16 @@ func (s *socket) read(ctx context.Context) {
 			receiver.Receive(exchange.Result{Err: err, Fault: exchange.Unreachable, Local: s.conn.LocalAddr()})
 		}
 	}
+}
+
+func (s *socket) receiveOne() error {
+	buffer := buffers.Get().(*[bufferSize]byte)
+	defer buffers.Put(buffer)
+	n, err := s.conn.Read(buffer[:])
+	if err == nil {
+		s.deliver(buffer[:n])
+	}
+	return err
 }
 
 func (s *socket) deliver(packet []byte) {

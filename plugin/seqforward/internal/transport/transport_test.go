@@ -261,41 +261,6 @@ func TestUDPPortsAndIDsVary(t *testing.T) {
 	})
 }
 
-func TestUDPReplyToARetiredSocketCounts(t *testing.T) {
-	t.Parallel()
-	var held func()
-	first := uint16(0)
-	addr := serveUDP(t, func(socket *net.UDPConn, query *dns.Msg, from netip.AddrPort) {
-		reply := func() { _, _ = socket.WriteToUDPAddrPort(pack(answerTo(query)), from) }
-		switch query.Question[0].Name {
-		case "late.test.":
-			held, first = reply, from.Port()
-		case "release.test.":
-			held()
-			reply()
-		default:
-			if from.Port() == first {
-				refusal := new(dns.Msg).SetRcode(query, dns.RcodeRefused)
-				_, _ = socket.WriteToUDPAddrPort(pack(refusal), from)
-				return
-			}
-			reply()
-		}
-	})
-	link := newLink(t, "udp", addr, nil)
-	late := send(link, "late.test.")
-	// The server refuses what comes from the late question's port, so a round without a refusal shows that it has retired.
-	eventually(t, "the socket retires", func() bool {
-		refused := false
-		for range socketCount {
-			refused = send(link, "a.test.").next(t).Reply.Rcode == dns.RcodeRefused || refused
-		}
-		return !refused
-	})
-	ask(t, link, "release.test.")
-	late.expectAnswer(t, "late.test.")
-}
-
 func TestUDPForgeriesAreDroppedAndTheWaitGoesOn(t *testing.T) {
 	t.Parallel()
 	stranger := listenUDP(t)

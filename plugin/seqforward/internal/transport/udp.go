@@ -19,8 +19,9 @@ type udp struct {
 	tcp     *stream
 	readers *workers
 
-	turn  atomic.Uint32
-	slots [socketCount]slot
+	gatherer gatherer
+	turn     atomic.Uint32
+	slots    [socketCount]slot
 }
 
 type slot struct {
@@ -44,19 +45,35 @@ func (u *udp) Send(request exchange.Request) {
 		u.tcp.Send(request)
 		return
 	}
-	s, id, err := u.register(request, time.Now())
+	now, busy := time.Now(), false
+	// A resend or a probe needs a port of its own choice.
+	if !request.Fresh && !request.Probe {
+		var joined bool
+		if joined, busy = u.gatherer.join(&request, now); joined {
+			u.config.Connection("udp", true)
+			return
+		}
+	}
+	s, id, err := u.register(&request, now)
 	if err != nil {
-		request.Receiver.Receive(u.config.connectFailed(u.readers.ctx, err))
+		u.registerFailed(request.Receiver, err)
 		return
 	}
-	if request.Tried != nil {
-		request.Tried.Add(s.port)
+	o := newOutbox(s)
+	o.add(&request, id)
+	if busy {
+		u.gatherer.gather(o)
+	} else {
+		o.flush()
 	}
-	s.write(request, id)
+}
+
+func (u *udp) registerFailed(receiver exchange.Receiver, err error) {
+	receiver.Receive(u.config.connectFailed(u.readers.ctx, err))
 }
 
 // register gives the request an id on a socket, which it opens if need be.
-func (u *udp) register(request exchange.Request, now time.Time) (*socket, uint16, error) {
+func (u *udp) register(request *exchange.Request, now time.Time) (*socket, uint16, error) {
 	slot, s, found := u.choose(request, now)
 	// Probes decide whether the upstream is dead, so they must not all go from ports that are being dropped.
 	needsNewPort := found < untested && request.Probe && request.Fresh
@@ -90,16 +107,16 @@ func (u *udp) register(request exchange.Request, now time.Time) (*socket, uint16
 
 // choose takes the slots in turn, but goes past a socket whose port a firewall may be dropping.
 // A resend is one of few, so it looks for a port that is known to work.
-func (u *udp) choose(request exchange.Request, now time.Time) (best *slot, s *socket, found standing) {
+func (u *udp) choose(request *exchange.Request, now time.Time) (best *slot, s *socket, found standing) {
 	wanted := untested
-	if request.Fresh && !request.Probe {
+	if isResend(request) {
 		wanted = working
 	}
 	turn := u.turn.Add(1)
 	for i := range uint32(socketCount) {
 		slot := &u.slots[(turn+i)%socketCount]
 		candidate := slot.socket.Load()
-		if standing := candidate.standing(request.Tried, now); best == nil || standing > found {
+		if standing := candidate.standing(request, now); best == nil || standing > found {
 			best, s, found = slot, candidate, standing
 		}
 		if found >= wanted {
@@ -109,7 +126,9 @@ func (u *udp) choose(request exchange.Request, now time.Time) (best *slot, s *so
 	return best, s, found
 }
 
-func (u *udp) addTo(s *socket, request exchange.Request, now time.Time) (id uint16, ok bool) {
+func isResend(request *exchange.Request) bool { return request.Fresh && !request.Probe }
+
+func (u *udp) addTo(s *socket, request *exchange.Request, now time.Time) (id uint16, ok bool) {
 	if s == nil {
 		return 0, false
 	}
@@ -119,7 +138,7 @@ func (u *udp) addTo(s *socket, request exchange.Request, now time.Time) (id uint
 	return id, ok
 }
 
-func (u *udp) open(request exchange.Request, now time.Time) (*socket, uint16, error) {
+func (u *udp) open(request *exchange.Request, now time.Time) (*socket, uint16, error) {
 	u.config.Connection("udp", false)
 	conn, err := u.config.dialUDP()
 	if err != nil {
