@@ -81,7 +81,13 @@ func (u *upstream) failWith(rcode int) {
 func (u *upstream) seen() string {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return strings.Join(slices.Compact(slices.Clone(u.queries)), ", ")
+	var distinct []string
+	for _, query := range u.queries {
+		if !slices.Contains(distinct, query) {
+			distinct = append(distinct, query)
+		}
+	}
+	return strings.Join(distinct, ", ")
 }
 
 // nowhere is a loopback address at which nothing listens.

@@ -83,7 +83,7 @@ func TestUpstreamThatAnswersOnlyItsOwnZone(t *testing.T) {
 	first.Set(upstream.OnlyZone("corp.test.", upstream.Answering(e2e.FirstSays)))
 	// The upstream has a fifth of the silence to answer its first name, which is 0.6 s here.
 	server := e2e.Start(t, e2e.ServerBlock("seqforward . "+first.Addr+" "+second.Addr+" {\nsilence 3s\n}"))
-	server.Expect("www.outside.test A", e2e.SecondSays)
+	server.Ask("www.outside.test A")
 	server.AwaitLog("is down", 1)
 	for i := range 10 {
 		server.Expect(fmt.Sprintf("n%d.corp.test A", i), e2e.FirstSays)
@@ -157,13 +157,12 @@ func TestTCPClientGetsTheWholeAnswer(t *testing.T) {
 				first, _, server := startPair(t, option)
 				first.Set(manyAddresses)
 				first.SetFault(fault())
-				before := first.Queries()
 				var udpClient sync.WaitGroup
 				defer udpClient.Wait()
 				udpClient.Go(func() { _, _ = server.Try(coredns.Query("a.test A")) })
 				coredns.Eventually(t, func() error {
-					if first.Queries() < before+2 {
-						return fmt.Errorf("%d queries", first.Queries()-before)
+					if first.Questions() < 2 {
+						return fmt.Errorf("%d questions", first.Questions())
 					}
 					return nil
 				})

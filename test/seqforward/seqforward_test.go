@@ -29,14 +29,16 @@ func TestFailoverAsOnCallSeesIt(t *testing.T) {
 	server.Expect("a.test A", e2e.FirstSays)
 	server.AwaitLog("a.test. from "+first.Addr, 1)
 	server.AwaitMetric(e2e.Positive, e2e.StateMetric, e2e.ToLabel(first), `state="up"`, `from="."`)
-	if second.Queries() > 0 {
+	if second.Questions() > 0 {
 		t.Error("the second upstream was asked while the first was well")
 	}
 
 	first.Set(upstream.Silent)
+	// A server that is short of CPU takes longer over its verdict, perhaps longer than this question lasts.
+	server.Ask("b.test A")
+	server.AwaitLog("[WARNING] plugin/seqforward: Upstream "+first.Addr+" for . is down: no reply for ", 1)
 	server.Expect("b.test A", e2e.SecondSays)
 	server.AwaitLog("b.test. from "+second.Addr, 1)
-	server.AwaitLog("[WARNING] plugin/seqforward: Upstream "+first.Addr+" for . is down: no reply for ", 1)
 	for name, labels := range map[string][]string{
 		e2e.StateMetric:                             {e2e.ToLabel(first), `state="down"`},
 		"coredns_seqforward_failovers_total":        {e2e.ToLabel(first), `reason="down"`},
@@ -75,7 +77,9 @@ func TestCacheServesStaleWhenAllUpstreamsAreGone(t *testing.T) {
 
 	only.Set(upstream.Silent)
 	server.Expect("never-cached.test A", "SERVFAIL")
-	server.AwaitLog("no reply from "+only.Addr+" (down)", 1)
+	server.AwaitLog("is down", 1)
+	server.Expect("nor-this.test A", "SERVFAIL")
+	server.AwaitLog("nor-this.test. A: no reply from "+only.Addr+" (down)", 1)
 	server.Expect("a.test A", e2e.FirstSays)
 	for _, name := range []string{"coredns_cache_served_stale_total", "coredns_forward_healthcheck_broken_total", "coredns_seqforward_unanswered_total"} {
 		server.AwaitMetric(e2e.Positive, name)

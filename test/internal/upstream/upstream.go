@@ -40,9 +40,9 @@ func Failing(rcode int) Behaviour {
 type Server struct {
 	Addr string
 
-	behaviour atomic.Pointer[Behaviour]
-	fault     atomic.Pointer[Fault]
-	queries   atomic.Int64
+	behaviour          atomic.Pointer[Behaviour]
+	fault              atomic.Pointer[Fault]
+	queries, questions atomic.Int64
 }
 
 // Start starts a Server, which ends with the test.
@@ -85,9 +85,15 @@ func (s *Server) SetFault(fault Fault) {
 // Queries returns how many queries have arrived, probes included.
 func (s *Server) Queries() int { return int(s.queries.Load()) }
 
+// Questions is Queries without the probes, which a start sends to any upstream if the machine is slow.
+func (s *Server) Questions() int { return int(s.questions.Load()) }
+
 // ServeDNS implements dns.Handler.
 func (s *Server) ServeDNS(w dns.ResponseWriter, query *dns.Msg) {
 	s.queries.Add(1)
+	if !IsProbe(query) {
+		s.questions.Add(1)
+	}
 	(*s.fault.Load())(w, query, func() {
 		if reply := (*s.behaviour.Load())(query); reply != nil {
 			if opt := query.IsEdns0(); opt != nil && !isTCP(w) {

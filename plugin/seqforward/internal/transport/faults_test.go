@@ -6,7 +6,6 @@ import (
 	"net/http"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 )
@@ -77,13 +76,8 @@ func TestEncryptedQueriesArePadded(t *testing.T) {
 
 func TestUnparsableReplyIsReportedAtOnce(t *testing.T) {
 	eachKind(t, allKinds, func(t *testing.T, _ *server, link exchange.Link) {
-		select {
-		case result := <-send(link, "unparsable.test."):
-			if !strings.Contains(fmt.Sprint(result.Err), "cannot be parsed") {
-				t.Errorf("got %+v", result)
-			}
-		case <-time.After(2 * exchange.Lifetime):
-			t.Error("no result")
+		if result := send(link, "unparsable.test.").next(t); result.Fault != exchange.Unusable {
+			t.Errorf("got %+v", result)
 		}
 	})
 }

@@ -37,7 +37,7 @@ func newHTTPSSession(config *Config, w *workers) session {
 		Proxy:               http.ProxyFromEnvironment,
 		DialContext:         s.dial,
 		TLSClientConfig:     config.TLS.Clone(), // net/http adds its protocols to it
-		TLSHandshakeTimeout: exchange.Lifetime,
+		TLSHandshakeTimeout: lifetime,
 		ForceAttemptHTTP2:   true,
 		DisableCompression:  true,
 		IdleConnTimeout:     config.Expire,
@@ -49,7 +49,7 @@ func newHTTPSSession(config *Config, w *workers) session {
 
 func (s *httpsSession) dial(_ context.Context, network, addr string) (net.Conn, error) {
 	dialer := s.config.tcpDialer()
-	dialer.Timeout = exchange.Lifetime
+	dialer.Timeout = lifetime
 	conn, err := dialer.DialContext(s.ended, network, addr)
 	if err != nil {
 		return nil, err

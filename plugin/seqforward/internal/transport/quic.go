@@ -51,8 +51,8 @@ func (s *quicSession) run(ctx context.Context, config *Config) {
 	secure := config.TLS.Clone()
 	secure.NextProtos = []string{"doq"}
 	s.conn, s.err = endpoint.Dial(ctx, net.UDPAddrFromAddrPort(config.Addr), secure, &quic.Config{
-		HandshakeIdleTimeout: exchange.Lifetime,
-		MaxIdleTimeout:       config.Expire + exchange.Lifetime,
+		HandshakeIdleTimeout: lifetime,
+		MaxIdleTimeout:       config.Expire + lifetime,
 		// The upstream has no reason to open a stream.
 		MaxIncomingStreams: -1, MaxIncomingUniStreams: -1,
 	})

@@ -102,6 +102,13 @@ func (s *server) connections() int {
 	return s.open
 }
 
+// accepted returns how many connections have been made since the last hangUp.
+func (s *server) accepted() int {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return len(s.hangUps)
+}
+
 func (s *server) hangUp() {
 	s.mu.Lock()
 	hangUps := s.hangUps

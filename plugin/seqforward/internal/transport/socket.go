@@ -140,7 +140,7 @@ func (s *socket) read(ctx context.Context) {
 			return
 		case errors.Is(err, os.ErrDeadlineExceeded):
 			retired = true
-			_ = s.conn.SetReadDeadline(retireAt.Add(exchange.Lifetime))
+			_ = s.conn.SetReadDeadline(retireAt.Add(lifetime))
 		case isUnreachable(err):
 			// An ICMP error does not say which request caused it. It is news of the upstream, and one receiver passes it on.
 			s.mu.Lock()

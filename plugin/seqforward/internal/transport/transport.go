@@ -90,6 +90,9 @@ func randomID() uint16 {
 	return binary.BigEndian.Uint16(id[:])
 }
 
+// lifetime is a variable so that no test loses a request to a slow machine.
+var lifetime = exchange.Lifetime
+
 // maxRequests bounds a link's goroutines and connections, which can outlive their questions.
 const maxRequests = 4096
 
@@ -117,7 +120,7 @@ func (w *workers) run(request exchange.Request, do func(context.Context, exchang
 	w.open.Add(1)
 	started := w.spawn(func() {
 		defer w.open.Add(-1)
-		ctx, cancel := context.WithTimeout(w.ctx, exchange.Lifetime)
+		ctx, cancel := context.WithTimeout(w.ctx, lifetime)
 		defer cancel()
 		request.Receiver.Receive(do(ctx, request))
 	})

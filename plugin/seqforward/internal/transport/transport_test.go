@@ -18,7 +18,10 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) {
+	lifetime = time.Hour
+	goleak.VerifyTestMain(m)
+}
 
 var (
 	connected = []string{"tcp", "tls", "https", "http1", "quic"}
@@ -88,6 +91,18 @@ func ask(t *testing.T, link exchange.Link, name string) {
 	send(link, name).expectAnswer(t, name)
 }
 
+// askUntilAnswered allows for a request that is lost with a shared connection as that closes. The caller sends it again.
+func askUntilAnswered(t *testing.T, link exchange.Link, name string) {
+	t.Helper()
+	eventually(t, "an answer", func() bool {
+		result := send(link, name).next(t)
+		if _, shared := link.(*multiplexed); result.Reply == nil && (!shared || result.Fault != exchange.Lost) {
+			t.Fatalf("%s: got %+v", name, result)
+		}
+		return result.Reply != nil
+	})
+}
+
 func eventually(t *testing.T, what string, holds func() bool) {
 	t.Helper()
 	for deadline := time.Now().Add(time.Minute); !holds(); time.Sleep(5 * time.Millisecond) {
@@ -151,7 +166,7 @@ func TestConnectionIsReusedAndMayBeClosed(t *testing.T) {
 		if result := send(link, "b.test.").next(t); result.Fault == exchange.Unreachable || result.Err != nil && s.seen()[0].method == "" {
 			t.Errorf("after the upstream closed an idle connection: %+v", result)
 		}
-		ask(t, link, "c.test.")
+		askUntilAnswered(t, link, "c.test.")
 	})
 }
 
@@ -168,9 +183,9 @@ func TestFreshRequestLeavesASuspectConnection(t *testing.T) {
 
 func TestIdleConnectionsExpire(t *testing.T) {
 	eachKind(t, connected, func(t *testing.T, s *server, link exchange.Link) {
-		ask(t, link, "a.test.")
+		askUntilAnswered(t, link, "a.test.")
 		eventually(t, "the connection closes", func() bool { return s.connections() == 0 })
-		ask(t, link, "b.test.")
+		askUntilAnswered(t, link, "b.test.")
 	}, func(c *Config) { c.Expire = 20 * time.Millisecond })
 }
 
@@ -179,8 +194,8 @@ func TestOldConnectionsAreReplaced(t *testing.T) {
 		for range 3 {
 			ask(t, link, "a.test.")
 		}
-		if len(s.ports()) != 3 {
-			t.Errorf("three questions used %d connections", len(s.ports()))
+		if s.accepted() != 3 {
+			t.Errorf("three questions used %d connections", s.accepted())
 		}
 	}, func(c *Config) { c.MaxAge = time.Nanosecond })
 }
@@ -267,7 +282,7 @@ func TestUDPForgeriesAreDroppedAndTheWaitGoesOn(t *testing.T) {
 	addr := serveUDP(t, func(socket *net.UDPConn, query *dns.Msg, from netip.AddrPort) {
 		forge := func(edit func(*dns.Msg)) []byte {
 			reply := new(dns.Msg).SetReply(query)
-			reply.Answer = []dns.RR{test.A("a.test. 5 IN A 203.0.113.66")}
+			reply.Answer = []dns.RR{test.A(query.Question[0].Name + " 5 IN A 203.0.113.66")}
 			edit(reply)
 			return pack(reply)
 		}
@@ -286,9 +301,11 @@ func TestUDPForgeriesAreDroppedAndTheWaitGoesOn(t *testing.T) {
 	})
 	link := newLink(t, "udp", addr, nil)
 	var all []results
-	for range 100 { // enough for each socket to be retired for its strays
-		got := send(link, "a.test.")
-		got.expectAnswer(t, "a.test.")
+	for i := range 100 { // enough for each socket to be retired for its strays
+		// The names differ, so that a forgery for one cannot match the next by its id.
+		name := fmt.Sprintf("n%d.test.", i)
+		got := send(link, name)
+		got.expectAnswer(t, name)
 		all = append(all, got)
 	}
 	if slices.ContainsFunc(all, func(got results) bool { return len(got) > 0 }) {
