@@ -34,8 +34,9 @@ const (
 	// may add a fifth to the questions, and a few a second when there is little traffic.
 	tokensPerQuestion = 0.2
 	tokensPerSecond   = 10
-	// maxTokens is the burst of resends that a quiet spell saves up. It leaves 12 above the reserve.
-	maxTokens = 32
+	// maxTokens is the burst of resends that a quiet spell saves up. It is enough for a hundred
+	// questions at once, of which half go from ports that a firewall drops, and some of their resends too.
+	maxTokens = 80
 	// Most young questions are merely slow, and must not use up the tokens that a lost one needs. The youngest
 	// leave reserveSteps steps of tokens, and each doubling of age frees one, so that all are free after 1.6 s.
 	reserveSteps  = 5

@@ -191,3 +191,14 @@ func TestCancel(t *testing.T) {
 		r.fakes[0].await(t, Down)
 	})
 }
+
+func TestBurstThatMeetsDroppedPortsIsResentInTime(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, r *rig) {
+		count := 0
+		r.fakes[0].set(func(p packet) reaction {
+			count++
+			return reaction{drop: !p.Probe && !p.Fresh && count%2 == 0}
+		})
+		expect(t, "NOERROR from 0", 0, time.Second, r.load(100, 100_000, "n%d.test.")...)
+	})
+}
