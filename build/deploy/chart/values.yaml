@@ -36,6 +36,7 @@ corefile: |
           pods insecure
           fallthrough in-addr.arpa ip6.arpa
           ttl 30
+          snapshot /var/lib/fleetdns/snapshot
       }
       seqforward . /etc/resolv.conf {
           # As kubeadm has it. The default's worth of waiting questions may not fit in 170Mi.
@@ -62,7 +63,8 @@ affinity: {}
 topologySpreadConstraints: []
 
 podLabels: {}
-podAnnotations: {}
+# Without this, the snapshot's emptyDir would keep the cluster autoscaler from removing the pod's node.
+podAnnotations: {cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: snapshot}
 extraEnv: []
 extraVolumes: []
 # Mount them outside /etc/coredns, which is read-only.

@@ -17,6 +17,8 @@ spec:
   template:
     metadata:
       labels: {k8s-app: kube-dns}
+      # Without this, the emptyDir would keep the cluster autoscaler from removing the pod's node.
+      annotations: {cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: snapshot}
     spec:
       serviceAccountName: fleetdns
       priorityClassName: system-cluster-critical
@@ -65,12 +67,16 @@ spec:
             capabilities: {drop: [ALL], add: [NET_BIND_SERVICE]}
           volumeMounts:
             - {name: config-volume, mountPath: /etc/coredns, readOnly: true}
+            - {name: snapshot, mountPath: /var/lib/fleetdns}
       volumes:
         # Not kubeadm's ConfigMap, which must stay fit for the stock image that an upgrade puts back.
         - name: config-volume
           configMap:
             name: fleetdns
             items: [{key: Corefile, path: Corefile}]
+        # This outlasts the container. It has no sizeLimit, since passing one would evict the pod.
+        - name: snapshot
+          emptyDir: {}
 ---
 apiVersion: policy/v1
 kind: PodDisruptionBudget

@@ -49,6 +49,7 @@ spec:
             capabilities: {drop: [ALL], add: [NET_BIND_SERVICE]}
           volumeMounts:
             - {name: config-volume, mountPath: /etc/coredns, readOnly: true}
+            - {name: snapshot, mountPath: /var/lib/fleetdns}
             - {name: tmp-dir, mountPath: /tmp}
       volumes:
         # Not the operator's ConfigMap, which must stay fit for the image that it puts back.
@@ -56,6 +57,9 @@ spec:
           configMap:
             name: fleetdns
             items: [{key: Corefile, path: Corefile}]
+        # This outlasts the container. It has no sizeLimit, since passing one would evict the pod.
+        - name: snapshot
+          emptyDir: {}
         - name: tmp-dir
           emptyDir: {}
 ---

@@ -19,7 +19,8 @@ func ClusterRecords(zones string, options ...string) string {
 }
 
 // OnLoopback rewrites a Corefile so that it listens on free loopback ports, forwards only to
-// upstream, and takes its cluster from kubeconfig unless it has manifests. All else stays.
+// upstream, and takes its cluster from kubeconfig unless it has manifests.
+// A snapshot moves to the working directory. All else stays.
 func OnLoopback(corefile, kubeconfig, upstream string) string {
 	replace := func(pattern, with string) {
 		corefile = regexp.MustCompile("(?m)"+pattern).ReplaceAllString(corefile, with)
@@ -30,6 +31,7 @@ func OnLoopback(corefile, kubeconfig, upstream string) string {
 	replace(`^\s*(health|ready)\b[^{\n]*`, "$1 127.0.0.1:{$1} ")
 	replace(`^\s*prometheus\b.*`, "prometheus 127.0.0.1:{metrics}")
 	replace(`^(\s*(?:seq)?forward\s+\S+)[^{\n]*`, "$1 "+upstream+" ")
+	replace(`^(\s*snapshot) \S+`, "$1 snapshot")
 	replace(`manifests docs/`, "manifests "+Root+"/docs/")
 	if !strings.Contains(corefile, "manifests ") {
 		replace(`^(\s*clusterrecords\b[^{\n]*)$`, "$1 {\n}")

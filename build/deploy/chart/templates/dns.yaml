@@ -56,6 +56,7 @@ spec:
             - {name: metrics, containerPort: 9153, protocol: TCP}
           volumeMounts:
             - {name: config-volume, mountPath: /etc/coredns, readOnly: true}
+            - {name: snapshot, mountPath: /var/lib/fleetdns}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -64,6 +65,9 @@ spec:
           configMap:
             name: {{ include "fleetdns.configMapName" $dns }}
             items: [{key: Corefile, path: Corefile}]
+        # This outlasts the container. It has no sizeLimit, since passing one would evict the pod.
+        - name: snapshot
+          emptyDir: {}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
