@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+
+	"github.com/tidwall/btree"
 )
 
 // editEntry replaces the entry under key by a changed copy.
@@ -82,8 +84,15 @@ func (t *Table) deferPostings() (finish func()) {
 		})
 		// The order only saves time: Load also takes a posting that is out of it.
 		slices.SortFunc(all, func(a, b posting) int { return cmp.Compare(a.term, b.term) })
-		for _, p := range all {
-			tree.Load(p)
+		// Load leaves nodes half empty, so every third posting comes afterwards, and fills them as far as is usual.
+		for i, p := range all {
+			if i%3 != 0 {
+				tree.Load(p)
+			}
+		}
+		var hint btree.PathHint
+		for i := 0; i < len(all); i += 3 {
+			tree.SetHint(all[i], &hint)
 		}
 		t.postings = tree
 	}

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
 	"runtime/metrics"
 	"time"
 
@@ -157,6 +158,10 @@ func decodeObjects(lines *bufio.Scanner, kinds index.Kinds, put func(index.Kind,
 type memoryGuard struct{ unchecked int }
 
 func (g *memoryGuard) afterReading(bytes int) error {
+	// On one core a loop that never waits starves the sweeper. The collector's pace is then
+	// adjusted a whole cycle late, and the heap grows to several times what is live.
+	runtime.Gosched()
+
 	const checkEvery = 256 << 10
 	if g.unchecked += bytes; g.unchecked < checkEvery {
 		return nil
