@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io/fs"
 	"path/filepath"
+	"runtime/debug"
 	"time"
 
 	"github.com/coredns/caddy"
@@ -90,6 +91,8 @@ func (s *store) restore(plan *snapshotPlan) {
 	default:
 		restored := s.index.Snapshot()
 		s.restoredFrom = plan.file
+		// The sync that follows would otherwise add its garbage to that of the loading.
+		go debug.FreeOSMemory()
 		log.Infof("Answering from the snapshot %s until the first sync: %d Services, %d EndpointSlices, last known to be current %s ago",
 			plan.file.Path, restored.Count(index.Services), restored.Count(index.Slices), ageOf(restored).Round(time.Second))
 	}
