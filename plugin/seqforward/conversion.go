@@ -122,7 +122,8 @@ func defaultFailoverRcodes() string {
 
 func convertMaxConcurrent(s *corefile.Rewrite, lines []corefile.Line) {
 	if len(lines) == 0 {
-		s.Warn("%s refuses questions beyond %d in flight, where %s has no limit; max_concurrent 0 lifts that", pluginName, newConfig().maxConcurrent, stockName)
+		s.Warn("%s refuses questions beyond %d in flight, or fewer under a memory limit, where %s has no limit; max_concurrent 0 lifts that",
+			pluginName, defaultMaxConcurrent, stockName)
 	}
 }
 
