@@ -7,15 +7,11 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/express/internal/wire"
 )
 
-// maxWorkers is how many questions one source may have in the chain, and fair.Most of it how many all may.
-// Nearly all of them wait for upstreams, at about 10 KiB each.
-const maxWorkers = 4096
-
 // Serve implements lanes.Handler. It answers what it can from kept replies, and gives the rest to workers.
 func (l *listener) Serve(packets []lanes.Packet, replies *lanes.Replies) {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	s, began := l.service, now()
+	b, began := l.backend, now()
 
 	var (
 		keyBuffer [wire.MaxKeyLen + 1]byte
@@ -26,20 +22,20 @@ func (l *listener) Serve(packets []lanes.Packet, replies *lanes.Replies) {
 		packet := &packets[i]
 		key, hasKey := appendKey(keyBuffer[:0], packet)
 		if !hasKey {
-			l.runChain(s, packet, "", replies)
+			l.runChain(b, packet, "", replies)
 			continue
 		}
-		kept := s.replies.Get(key)
+		kept := b.replies.Get(key)
 		switch {
 		case kept != nil && kept.isCurrent(began):
 			replies.Buffer = kept.appendTo(replies.Buffer, packet.Data, began)
 			replies.Commit(packet.From)
 			reused[i] = kept
 			count++
-		case kept != nil || s.replies.Repeats(key):
-			l.runChain(s, packet, string(key), replies)
+		case kept != nil || b.replies.Repeats(key):
+			l.runChain(b, packet, string(key), replies)
 		default:
-			l.runChain(s, packet, "", replies)
+			l.runChain(b, packet, "", replies)
 		}
 	}
 
@@ -62,18 +58,18 @@ func appendKey(key []byte, packet *lanes.Packet) ([]byte, bool) {
 }
 
 // runChain has a worker answer, if the source has a place. With a key, the reply is kept under it if it can be.
-func (l *listener) runChain(s *service, packet *lanes.Packet, key string, replies *lanes.Replies) {
+func (l *listener) runChain(b *backend, packet *lanes.Packet, key string, replies *lanes.Replies) {
 	source := packet.From.Addr.Addr()
-	if !l.places.Take(source, maxWorkers) {
+	if !l.places.Take(source, l.maxWorkers) {
 		l.overload.workersFull(source, packet.Data)
 		return
 	}
-	q := newRequest(l, s, packet.From, key)
+	q := newRequest(l, b, packet.From, key)
 	if accepted := q.accept(packet.Data, replies); !accepted {
 		l.places.Release(source)
 		return
 	}
-	s.underWay.Add(1)
+	b.underWay.Add(1)
 	l.workers.Go(q)
 }
 

@@ -23,6 +23,9 @@ type keptReply struct {
 	series    *series
 }
 
+// keptReplySize allows for the function that gives the serial, and for the allocator's rounding.
+const keptReplySize = int(unsafe.Sizeof(keptReply{})) + 48
+
 // instant is a time on the monotonic clock, in a third of the room of a time.Time.
 type instant time.Duration
 
@@ -64,8 +67,8 @@ func (h *handler) serveAndKeep(ctx context.Context, w dns.ResponseWriter, q *req
 		known = kept.learnStated(q, h.findings.shuffled)
 	}
 	if known {
-		kept.series = q.service.seriesFor(h.stanza, q, seen.reply, isCached)
-		q.service.replies.Put(q.candidate.key, kept, int(unsafe.Sizeof(kept))+kept.template.Size())
+		kept.series = q.backend.seriesFor(h.stanza, q, seen.reply, isCached)
+		q.backend.replies.Put(q.candidate.key, kept, keptReplySize+kept.template.Size())
 	}
 	return status, nil
 }

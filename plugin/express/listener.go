@@ -2,6 +2,7 @@ package express
 
 import (
 	"context"
+	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -30,33 +31,47 @@ type listener struct {
 	// group is nil until the sockets are open, and if they cannot be.
 	group atomic.Pointer[lanes.Group]
 
-	workers  *workers.Pool
-	places   fair.Places
-	overload *overload
-	counters listenerCounters
+	workers *workers.Pool
+	// maxWorkers is how many questions one source may have in the chain, and fair.Most of it how many all may.
+	maxWorkers int
+	places     fair.Places
+	overload   *overload
+	counters   listenerCounters
 
-	// mu is held for reading during a batch. So once use has returned, the old service gets no more questions.
+	// mu is held for reading during a batch. So once use has returned, the old backend gets no more questions.
 	mu      sync.RWMutex
-	service *service
+	backend *backend
 }
 
-func newListener(label, address string, first *service) *listener {
+func newListener(label, address string, first *backend) *listener {
 	return &listener{
-		label: label, address: address, service: first,
-		workers: workers.New(), overload: overloadOf(label), counters: countersOf(label),
+		label: label, address: address, backend: first,
+		workers: workers.New(), maxWorkers: maxWorkersFor(debug.SetMemoryLimit(-1)),
+		overload: overloadOf(label), counters: countersOf(label),
 	}
 }
 
-func (l *listener) use(s *service) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.service = s
+// maxWorkersFor fits the workers into Go's memory limit. Nearly all of them wait for upstreams, at about 12 KiB each,
+// so together they take a sixth of it. That is more places than seqforward has by default.
+func maxWorkersFor(memoryLimit int64) int {
+	const least, most, memoryPerWorker = 256, 4096, 96 << 10
+	return int(min(max(memoryLimit/memoryPerWorker, least), most))
 }
 
-func (l *listener) current() *service {
+func (l *listener) use(b *backend) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if l.backend == b {
+		return
+	}
+	close(l.backend.replaced)
+	l.backend = b
+}
+
+func (l *listener) current() *backend {
 	l.mu.RLock()
 	defer l.mu.RUnlock()
-	return l.service
+	return l.backend
 }
 
 func (l *listener) relocate() {
@@ -66,10 +81,8 @@ func (l *listener) relocate() {
 }
 
 func (l *listener) run(ctx context.Context) {
-	warn := func(err error) { log.Warningf("On %s: %v", l.label, err) }
-	group, err := lanes.Open(l.address, l, warn)
-	if err != nil {
-		warnUnused(l.label, err.Error())
+	group := l.open(ctx)
+	if group == nil {
 		return
 	}
 	l.group.Store(group)
@@ -82,6 +95,24 @@ func (l *listener) run(ctx context.Context) {
 		group.Close()
 		l.workers.Close()
 	}()
+}
+
+// open tries again after each reload. It returns nil if ctx ends first.
+func (l *listener) open(ctx context.Context) *lanes.Group {
+	warn := func(err error) { log.Warningf("On %s: %v", l.label, err) }
+	for {
+		reloaded := l.current().replaced
+		group, err := lanes.Open(l.address, l, warn)
+		if err == nil {
+			return group
+		}
+		warnUnused(l.label, err.Error())
+		select {
+		case <-ctx.Done():
+			return nil
+		case <-reloaded:
+		}
+	}
 }
 
 func (l *listener) tidyUntilDone(ctx context.Context) {

@@ -26,7 +26,7 @@ const (
 	unsampled, sampleRate = 256, 16
 )
 
-// overload counts what one listener sheds, and tells the process's shedLog.
+// overload counts what one listener sheds, and tells the process's overloadLog.
 type overload struct {
 	atWorkers, atForward prometheus.Counter
 }
@@ -38,31 +38,31 @@ func overloadOf(server string) *overload {
 // ForwardRefused implements inquiry.OverloadReporter.
 func (o *overload) ForwardRefused(source netip.Addr, name string) {
 	o.atForward.Inc()
-	sheds.addOne(&sheds.refused, source, func() string { return name })
+	overloads.addOne(&overloads.refused, source, func() string { return name })
 }
 
 func (o *overload) workersFull(source netip.Addr, packet []byte) {
 	o.atWorkers.Inc()
-	sheds.addOne(&sheds.unserved, source, func() string { return wire.Name(packet) })
+	overloads.addOne(&overloads.unserved, source, func() string { return wire.Name(packet) })
 }
 
 // queueFull puts the kernel's drops down to those whose packets did get through the same socket.
 func (*overload) queueFull(dropped int, sample []lanes.Packet) {
-	sheds.mu.Lock()
-	defer sheds.mu.Unlock()
-	sheds.dropped += dropped
+	overloads.mu.Lock()
+	defer overloads.mu.Unlock()
+	overloads.dropped += dropped
 	each := (dropped + len(sample) - 1) / len(sample)
 	for i := 0; dropped > 0; i, dropped = i+1, dropped-each {
-		sheds.talkers.Add(sample[i].From.Addr.Addr(), wire.Name(sample[i].Data), min(each, dropped))
+		overloads.talkers.Add(sample[i].From.Addr.Addr(), wire.Name(sample[i].Data), min(each, dropped))
 	}
-	sheds.schedule()
+	overloads.schedule()
 }
 
-// sheds is one for the process, so that the rate of its lines does not grow with the listeners.
-var sheds shedLog
+// overloads is one for the process, so that the rate of its lines does not grow with the listeners.
+var overloads overloadLog
 
-// shedLog names the heaviest sources while questions are being shed.
-type shedLog struct {
+// overloadLog names the heaviest sources while questions are being shed.
+type overloadLog struct {
 	mu sync.Mutex // guards the fields below
 	// These count since the last line.
 	dropped, unserved, refused int
@@ -73,7 +73,7 @@ type shedLog struct {
 }
 
 // addOne counts a question in one of the log's own counters.
-func (s *shedLog) addOne(counter *int, source netip.Addr, name func() string) {
+func (s *overloadLog) addOne(counter *int, source netip.Addr, name func() string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	switch *counter++; {
@@ -85,14 +85,14 @@ func (s *shedLog) addOne(counter *int, source netip.Addr, name func() string) {
 	s.schedule()
 }
 
-func (s *shedLog) schedule() {
+func (s *overloadLog) schedule() {
 	if s.since.IsZero() {
 		s.since = time.Now()
 		time.AfterFunc(max(reportAfter, reportEvery-time.Since(s.lastLine)), func() { log.Warning(s.takeLine()) })
 	}
 }
 
-func (s *shedLog) takeLine() string {
+func (s *overloadLog) takeLine() string {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	var sources []string

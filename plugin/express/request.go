@@ -17,7 +17,7 @@ import (
 type request struct {
 	context.Context
 	listener *listener
-	service  *service
+	backend  *backend
 	peer     lanes.Peer
 	remote   remoteAddr
 	query    dns.Msg
@@ -36,9 +36,9 @@ type candidate struct {
 	passedCache atomic.Bool
 }
 
-func newRequest(l *listener, s *service, peer lanes.Peer, key string) *request {
+func newRequest(l *listener, b *backend, peer lanes.Peer, key string) *request {
 	q := &request{
-		Context: context.Background(), listener: l, service: s, peer: peer,
+		Context: context.Background(), listener: l, backend: b, peer: peer,
 		inquiry: inquiry.Inquiry{Source: peer.Addr.Addr(), Overload: l.overload},
 	}
 	q.setRemoteAddr()
@@ -60,7 +60,7 @@ func requestOf(ctx context.Context) *request {
 func (q *request) Value(key any) any {
 	switch key.(type) {
 	case dnsserver.Key:
-		return q.service.server
+		return q.backend.server
 	case dnsserver.LoopKey:
 		return 0
 	case inquiry.Key:
@@ -80,11 +80,11 @@ func (q *request) accept(packet []byte, replies *lanes.Replies) bool {
 	if len(packet) < wire.HeaderLen {
 		return false
 	}
-	switch action := q.service.screen(wire.Header(packet)); action {
+	switch action := q.backend.screen(wire.Header(packet)); action {
 	case dns.MsgIgnore:
 	case dns.MsgAccept:
 		if err := q.query.Unpack(packet); err == nil {
-			q.signature = verify(&q.query, packet, q.service.server.TsigSecret)
+			q.signature = verify(&q.query, packet, q.backend.server.TsigSecret)
 			return true
 		}
 		q.reject(dns.RcodeFormatError, replies)
@@ -100,9 +100,9 @@ func (q *request) accept(packet []byte, replies *lanes.Replies) bool {
 }
 
 // screen judges a packet by its header. If a plugin may have asked for another opcode, the server decides about that.
-func (s *service) screen(header dns.Header) dns.MsgAcceptAction {
+func (b *backend) screen(header dns.Header) dns.MsgAcceptAction {
 	action := dns.DefaultMsgAcceptFunc(header)
-	if action == dns.MsgRejectNotImplemented && s.mayAddOpcodes && header.Qdcount == 1 {
+	if action == dns.MsgRejectNotImplemented && b.mayAddOpcodes && header.Qdcount == 1 {
 		return dns.MsgAccept
 	}
 	return action
@@ -123,7 +123,7 @@ func (q *request) reject(rcode int, replies *lanes.Replies) {
 
 // Run implements workers.Task.
 func (q *request) Run() {
-	defer q.service.underWay.Done()
+	defer q.backend.underWay.Done()
 	defer q.listener.places.Release(q.inquiry.Source)
-	q.service.server.ServeDNS(q, q, &q.query)
+	q.backend.server.ServeDNS(q, q, &q.query)
 }

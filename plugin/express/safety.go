@@ -43,6 +43,8 @@ func whyNoReuse(directive string, tokens []caddyfile.Token) string {
 		return "is not known to be safe for it"
 	case directive == "loadbalance" && (hasWord(tokens, "weighted") || hasWord(tokens, "prefer")):
 		return "does more than shuffle"
+	case directive == "k8s_external" && hasWord(tokens, "fallthrough"):
+		return "can take over a name that it has passed on before"
 	}
 	return obstacles[directive]
 }

@@ -68,13 +68,13 @@ type seriesKey struct {
 	ipv6, do  bool
 }
 
-// seriesSet has the series of a service's kept replies.
+// seriesSet has the series of a backend's kept replies.
 type seriesSet struct {
 	mu    sync.Mutex // guards byKey
 	byKey map[seriesKey]*series
 }
 
-func (s *service) seriesFor(block *stanza, q *request, reply *dns.Msg, isCached bool) *series {
+func (b *backend) seriesFor(block *stanza, q *request, reply *dns.Msg, isCached bool) *series {
 	question, opt := q.query.Question[0], q.query.IsEdns0()
 	key := seriesKey{stanza: block, qtype: question.Qtype, rcode: reply.Rcode, ipv6: q.peer.Addr.Addr().Is6(), do: opt != nil && opt.Do()}
 	if block.prometheus != nil {
@@ -84,12 +84,12 @@ func (s *service) seriesFor(block *stanza, q *request, reply *dns.Msg, isCached 
 		key.cacheKind = hitKind(reply)
 	}
 
-	s.series.mu.Lock()
-	defer s.series.mu.Unlock()
-	if s.series.byKey[key] == nil {
-		s.series.byKey[key] = key.lookUp(s.server.Addr)
+	b.series.mu.Lock()
+	defer b.series.mu.Unlock()
+	if b.series.byKey[key] == nil {
+		b.series.byKey[key] = key.lookUp(b.server.Addr)
 	}
-	return s.series.byKey[key]
+	return b.series.byKey[key]
 }
 
 func (key seriesKey) lookUp(server string) *series {

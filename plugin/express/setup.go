@@ -37,13 +37,13 @@ func setup(c *caddy.Controller) error {
 	// Each socket gets a chain of its own, so only the link to the next plugin is in the handler.
 	config.AddPlugin(func(next plugin.Handler) plugin.Handler { return &handler{stanza: s, next: next} })
 
-	services := servicesOf(c, found)
-	hook(config, services)
+	backends := backendsOf(c, found)
+	hook(config, backends)
 	// A listener has one hook, and the last block to set it wins.
 	for _, block := range found.takeShedBlocks() {
-		other := *c
+		other := *c // GetConfig goes by a controller's index, so a copy reaches another block
 		other.ServerBlockIndex = block
-		hook(dnsserver.GetConfig(&other), services)
+		hook(dnsserver.GetConfig(&other), backends)
 	}
 	return nil
 }
@@ -63,12 +63,12 @@ func parse(c *caddy.Controller) (corefile.Place, error) {
 	return at, nil
 }
 
-// hook has CoreDNS tell services of each server that is about to read UDP. No other call gives a plugin the
+// hook has CoreDNS tell backends of each server that is about to read UDP. No other call gives a plugin the
 // server, and by then its socket is bound and a reload can no longer fail. What shed has set here stays in effect.
-func hook(config *dnsserver.Config, services *services) {
+func hook(config *dnsserver.Config, backends *backends) {
 	ofShed := config.UDPDecorateWriterFunc
 	config.UDPDecorateWriterFunc = func(server *dnsserver.Server) dns.DecorateWriter {
-		services.attach(server)
+		backends.attach(server)
 		if ofShed == nil {
 			return nil
 		}

@@ -1,6 +1,7 @@
 package express
 
 import (
+	"math"
 	"os"
 	"slices"
 	"strings"
@@ -26,6 +27,14 @@ func TestSetup(t *testing.T) {
 		controller.ServerBlockKeys = strings.Fields(c.key)
 		if err := setup(controller); (err == nil) != (c.want == "") || err != nil && !strings.Contains(err.Error(), c.want) {
 			t.Errorf("%q in %s: got %v, want %q", c.text, c.key, err, c.want)
+		}
+	}
+}
+
+func TestWorkersFitTheMemoryLimit(t *testing.T) {
+	for limit, want := range map[int64]int{8 << 20: 256, 136 << 20: 1450, math.MaxInt64: 4096} {
+		if got := maxWorkersFor(limit); got != want {
+			t.Errorf("%d workers in %d bytes, want %d", got, limit, want)
 		}
 	}
 }
@@ -57,6 +66,8 @@ func TestWhatRulesReuseOut(t *testing.T) {
 		{lines: "dnstap", all: "dnstap (Corefile:3)"},
 		{lines: view, all: "view (Corefile:3)"},
 		{lines: "homemade", all: "homemade (Corefile:3) is not known to be safe"},
+		{lines: "k8s_external example.org"},
+		{lines: "k8s_external in-addr.arpa {\nfallthrough\n}", all: "k8s_external (Corefile:3) can take over a name"},
 		{lines: "loadbalance round_robin"},
 		{lines: "loadbalance weighted file", all: "loadbalance (Corefile:3) does more than shuffle"},
 		{lines: "loadbalance {\nprefer 10.0.0.0/8\n}", all: "does more than shuffle"},

@@ -22,7 +22,7 @@ func (q *request) WriteMsg(reply *dns.Msg) error {
 	var packed []byte
 	var err error
 	if reply.IsTsig() != nil {
-		packed, err = q.signature.sign(reply, q.service.server.TsigSecret)
+		packed, err = q.signature.sign(reply, q.backend.server.TsigSecret)
 	} else {
 		packed, err = reply.PackBuffer(buffer[:])
 	}

@@ -62,6 +62,28 @@ func TestReloadsTakeEffectAtOnceAndLoseNothing(t *testing.T) {
 	server.AwaitFootprint(before)
 }
 
+func TestReloadsKeepTheSockets(t *testing.T) {
+	t.Parallel()
+	corefile := e2e.ServerBlock("express", sampleCluster())
+	server := start(t, corefile)
+	flood := dial(t, coredns.Client{Addr: server.Addr, From: flooder})
+	resume := server.Pause()
+	for range 3000 {
+		send(t, flood, web)
+	}
+	resume()
+
+	// The count is the kernel's own, of each socket.
+	const drops = "coredns_express_kernel_drops_total"
+	server.AwaitMetric(e2e.Positive, drops)
+	for range 40 {
+		server.Reload(corefile)
+	}
+	if metric(server, drops) == 0 {
+		t.Error("a reload has opened new sockets")
+	}
+}
+
 func TestAQuestionUnderWayOutlivesAReloadAndTheEnd(t *testing.T) {
 	t.Parallel()
 	arrived, release := make(chan struct{}, 100), make(chan struct{})

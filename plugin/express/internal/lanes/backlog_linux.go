@@ -6,57 +6,65 @@ import (
 )
 
 const (
-	// backlogPackets in full batches in a row show that a lane is behind. That is half of the smallest usual queue.
-	backlogPackets = 4 * BatchSize
-	// heavyPackets among those make a source heavy. So up to 16 equal sources in one lane are all found at once.
-	heavyPackets = backlogPackets / 16
+	// backlogWeight, read before the queue is empty, shows that a lane is behind. That is half of the smallest usual queue.
+	backlogWeight = 4 * BatchSize
+	// heavyWeight of that makes a source heavy. So up to 16 equal sources in one lane are all found at once.
+	heavyWeight = backlogWeight / 16
 	// backlogPause keeps the looking from costing much, in a lane that stays behind.
 	backlogPause = 5 * time.Millisecond
 )
 
+// weight is about how many KiB of the socket's queue a packet took. A usual query takes one.
+func (p *Packet) weight() int { return 1 + p.size>>10 }
+
 // backlog finds out who makes a lane fall behind.
 type backlog struct {
-	packets  int
+	weight   int
 	bySource map[netip.Addr]int
 	resumeAt time.Time
 	// reported is how many of the lane's drops the Handler has heard of.
 	reported uint64
 }
 
+// observe is told of each batch. One that is not full has emptied the queue.
 func (b *backlog) observe(l *lane, packets []Packet, full bool) {
-	if !full {
+	weight := b.weight
+	for i := range packets {
+		weight += packets[i].weight()
+	}
+	if mayBeBehind := full || weight >= backlogWeight; !mayBeBehind || time.Now().Before(b.resumeAt) {
 		b.reset()
 		return
 	}
-	if time.Now().Before(b.resumeAt) {
-		return
-	}
+
 	if b.bySource == nil {
 		b.bySource = map[netip.Addr]int{}
 	}
-	for _, packet := range packets {
-		b.bySource[packet.From.Addr.Addr()]++
+	for i := range packets {
+		b.bySource[packets[i].From.Addr.Addr()] += packets[i].weight()
 	}
-	if b.packets += len(packets); b.packets < backlogPackets {
-		return
+	if b.weight = weight; weight >= backlogWeight {
+		b.report(l, packets)
+		b.reset()
+		b.resumeAt = time.Now().Add(backlogPause)
 	}
+}
 
-	for source, count := range b.bySource {
-		if count >= heavyPackets {
+func (b *backlog) report(l *lane, sample []Packet) {
+	for source, weight := range b.bySource {
+		if weight >= heavyWeight {
 			l.steering.noteHeavy(source)
 		}
 	}
 	if drops := l.drops(); drops > b.reported {
-		l.handler.Overflowed(int(drops-b.reported), packets)
+		l.handler.Overflowed(int(drops-b.reported), sample)
 		b.reported = drops
 	}
-	b.reset()
-	b.resumeAt = time.Now().Add(backlogPause)
 }
 
 func (b *backlog) reset() {
-	if b.packets > 0 {
-		b.packets = 0
+	if b.weight > 0 {
+		b.weight = 0
 		clear(b.bySource)
 	}
 }

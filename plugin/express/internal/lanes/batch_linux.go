@@ -72,9 +72,9 @@ func (in *inbox) receive(fd int, l *lane, behind bool) []Packet {
 	var count uintptr
 	var errno unix.Errno
 	if behind {
-		count, _, errno = unix.Syscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&in.headers)), BatchSize, 0, 0, 0)
+		count, _, errno = unix.Syscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&in.headers)), BatchSize, unix.MSG_TRUNC, 0, 0)
 	} else {
-		count, _, errno = unix.RawSyscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&in.headers)), BatchSize, 0, 0, 0)
+		count, _, errno = unix.RawSyscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&in.headers)), BatchSize, unix.MSG_TRUNC, 0, 0)
 	}
 	if errno != 0 {
 		return nil // the queue is empty, or the kernel is short of memory until the next packet
@@ -88,7 +88,8 @@ func (in *inbox) receive(fd int, l *lane, behind bool) []Packet {
 		if in.headers[i].header.Controllen > 0 {
 			from.asked = in.parts[i].control.destination()
 		}
-		packets[i] = Packet{Data: in.buffers[i][:in.headers[i].length], From: from}
+		size := int(in.headers[i].length)
+		packets[i] = Packet{Data: in.buffers[i][:min(size, dns.MinMsgSize)], From: from, size: size}
 	}
 	return packets
 }

@@ -87,8 +87,8 @@ func (g *Group) Close() {
 // reachableAt returns an address at which this host reaches a socket that is bound to local.
 func reachableAt(local netip.AddrPort) netip.AddrPort {
 	if local.Addr().IsUnspecified() {
-		// Go's wildcard sockets all take IPv4.
-		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 0, 0, 1}), local.Port())
+		// Go's wildcard sockets all take IPv4. Another socket may well have 127.0.0.1 itself.
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 53, 53, 53}), local.Port())
 	}
 	return local
 }

@@ -34,6 +34,8 @@ type Handler interface {
 type Packet struct {
 	Data []byte
 	From Peer
+	// size is that of the whole datagram, of which Data may be only the start.
+	size int
 }
 
 // Peer is a client, and the way back to it.

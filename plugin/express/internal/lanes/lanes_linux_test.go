@@ -5,6 +5,7 @@ import (
 	"net"
 	"net/netip"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -20,11 +21,14 @@ type echo struct {
 	// gate holds up each batch while it is locked.
 	gate    sync.RWMutex
 	dropped atomic.Int64
+	// delay is what each batch takes.
+	delay time.Duration
 }
 
 func (e *echo) Serve(packets []Packet, replies *Replies) {
 	e.gate.RLock()
 	defer e.gate.RUnlock()
+	time.Sleep(e.delay)
 	for _, packet := range packets {
 		number := byte(slices.Index(e.group.Load().lanes, packet.From.lane))
 		if string(packet.Data) == "later" {
@@ -77,6 +81,14 @@ func unusedAddress(t *testing.T, host string) (address string, port int) {
 func open(t *testing.T, address string) (e *echo, retire func()) {
 	t.Helper()
 	e = new(echo)
+	return e, e.open(t, address)
+}
+
+func (e *echo) open(t *testing.T, address string) (retire func()) {
+	t.Helper()
+	// No batch is served before the group is known.
+	e.gate.Lock()
+	defer e.gate.Unlock()
 	group, err := Open(address, e, func(err error) { t.Error(err) })
 	if err != nil {
 		t.Fatal(err)
@@ -84,7 +96,7 @@ func open(t *testing.T, address string) (e *echo, retire func()) {
 	e.group.Store(group)
 	retire = sync.OnceFunc(group.Retire)
 	t.Cleanup(func() { retire(); group.Close() })
-	return e, retire
+	return retire
 }
 
 // client is connected, so it takes a reply only from the address that it asked.
@@ -192,6 +204,12 @@ func TestLanesAreFoundAgainWhenOtherSocketsClose(t *testing.T) {
 }
 
 func TestAFloodIsIsolatedAndCounted(t *testing.T) {
+	for _, size := range []int{40, 8 << 10, 60 << 10} {
+		t.Run(fmt.Sprint(size, " bytes"), func(t *testing.T) { testFlood(t, strings.Repeat("x", size)) })
+	}
+}
+
+func testFlood(t *testing.T, packet string) {
 	address, port := unusedAddress(t, "127.0.0.1")
 	listenAsStock(t, address)
 	e, _ := open(t, address)
@@ -207,7 +225,7 @@ func TestAFloodIsIsolatedAndCounted(t *testing.T) {
 		e.gate.Lock()
 		defer e.gate.Unlock()
 		for range 3000 {
-			flood.send("now")
+			flood.send(packet)
 		}
 		meanwhile()
 	}
@@ -222,6 +240,31 @@ func TestAFloodIsIsolatedAndCounted(t *testing.T) {
 	if lane := quiet.receive(); lane != hashedLane(neighbour) {
 		t.Errorf("the neighbour is in lane %d", lane)
 	}
+}
+
+func TestLanesAreFoundDuringAFloodFromManyPorts(t *testing.T) {
+	address, port := unusedAddress(t, "127.0.0.1")
+	listenAsStock(t, address)
+	var flooders []client
+	for range 100 {
+		flooders = append(flooders, dial(t, "127.0.2.1", "127.0.0.1", port))
+	}
+	var over atomic.Bool
+	var flooding sync.WaitGroup
+	defer flooding.Wait()
+	defer over.Store(true)
+	flooding.Go(func() {
+		for i := 0; !over.Load(); i++ {
+			_, _ = flooders[i%len(flooders)].Write([]byte("now")) // most are dropped anyway
+		}
+	})
+
+	e := &echo{delay: time.Millisecond}
+	e.open(t, address)
+	eventually(t, "the flooder's isolation", func() bool {
+		_, isolated := e.group.Load().Usage()
+		return isolated == 1
+	})
 }
 
 func TestRetiringLosesNothing(t *testing.T) {

@@ -28,7 +28,7 @@ func (s *steering) noteProbe(l *lane, probe []byte) {
 	}
 }
 
-// locate updates the positions, and reports whether any probe arrived.
+// locate updates the positions, and reports whether any probe arrived or may have been crowded out.
 func (s *steering) locate(ctx context.Context) (heard bool) {
 	round := uint16(s.round.Add(1))
 	var dropsBefore [laneCount]uint64
@@ -59,7 +59,10 @@ func (s *steering) locate(ctx context.Context) (heard bool) {
 	var found [laneCount]position
 	for i, l := range s.lanes {
 		found[i] = nowhere
-		if at := l.probedAt.Load(); at != notProbed && !overflowed(i) {
+		switch at := l.probedAt.Load(); {
+		case overflowed(i):
+			heard = true
+		case at != notProbed:
 			found[i], heard = position(at), true
 		}
 	}

@@ -19,6 +19,8 @@ const (
 	relocateEvery = 5 * time.Second
 	// relocateSooner is for while a lane's position is unknown.
 	relocateSooner = 100 * time.Millisecond
+	// relocateLater is for when no probe arrives at all. Such a round is long, since it tries every position.
+	relocateLater = time.Minute
 )
 
 var errNotLocated = errors.New("probes sent to the server's own address do not arrive, so sources are not kept apart; does a firewall drop them?")
@@ -39,6 +41,8 @@ type steering struct {
 	positions [laneCount]position
 	isolation isolation
 	warned    bool
+	// byKernel leaves the choice of a socket to the kernel while no lane's position is known.
+	byKernel bool
 }
 
 func newSteering(warn func(error)) *steering {
@@ -102,14 +106,15 @@ func (s *steering) review(ctx context.Context) time.Duration {
 	// The program belongs to all sockets on the address, so another process may have replaced it.
 	s.report(s.attach())
 	before := s.positions
-	heard := s.locate(ctx)
-	if s.positions != before {
+	s.byKernel = !s.locate(ctx)
+	if s.positions != before || s.byKernel {
 		s.report(s.attach())
 	}
-	if !heard && ctx.Err() == nil {
+	switch {
+	case s.byKernel && ctx.Err() == nil:
 		s.report(errNotLocated)
-	}
-	if heard && slices.Contains(s.positions[:], nowhere) {
+		return relocateLater
+	case slices.Contains(s.positions[:], nowhere):
 		return relocateSooner
 	}
 	return relocateEvery
@@ -128,6 +133,11 @@ func (s *steering) routes() routes {
 		if at != nowhere {
 			r.shared = append(r.shared, at)
 		}
+	}
+	if len(r.shared) == 0 && !s.byKernel {
+		// The kernel's hash would spread a flood over all lanes, and no probe would get through.
+		// The first socket on the address, usually CoreDNS's own, takes everything for this moment.
+		r.shared = []position{0}
 	}
 	for source, stay := range s.isolation {
 		if at := s.positions[sharedLanes+stay.lane]; at != nowhere {
@@ -163,5 +173,6 @@ func (s *steering) detach() {
 	for i := range s.positions {
 		s.positions[i] = nowhere
 	}
+	s.byKernel = true
 	_ = s.attach() // the old program's positions go with the lanes, which has the same effect
 }

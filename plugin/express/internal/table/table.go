@@ -2,7 +2,6 @@
 package table
 
 import (
-	"maps"
 	"sync"
 	"sync/atomic"
 )
@@ -10,8 +9,11 @@ import (
 // slotOverhead is what the map spends on an entry, with its spare room.
 const slotOverhead = 48
 
-// Table never pushes a value out for another. When it is full a newcomer is refused, until
-// Sweep has removed what is no longer used. So no stream of new keys harms those that repeat.
+// evictionSample is how many values a full Table looks at to make room for one.
+const evictionSample = 8
+
+// Table pushes out only values that have never been used. If it finds none, a newcomer is refused
+// until Sweep has made room. So no stream of new keys harms those that repeat.
 type Table[V any] struct {
 	budget int
 	seen   *recentKeys
@@ -24,9 +26,16 @@ type Table[V any] struct {
 type entry[V any] struct {
 	value V
 	size  int32
-	// used is set by Get, and cleared by Sweep.
-	used atomic.Bool
+	// use is raised by Get, and lowered by Sweep.
+	use atomic.Uint32
 }
+
+// These are the values of an entry's use.
+const (
+	unusedSinceSweep = iota
+	neverUsed
+	usedSinceSweep
+)
 
 // New returns a Table whose keys and values take at most budget bytes.
 func New[V any](budget int) *Table[V] {
@@ -42,8 +51,8 @@ func (t *Table[V]) Get(key []byte) *V {
 		return nil
 	}
 	// Reading first spares the other cores a write to memory that they share.
-	if !e.used.Load() {
-		e.used.Store(true)
+	if e.use.Load() != usedSinceSweep {
+		e.use.Store(usedSinceSweep)
 	}
 	return &e.value
 }
@@ -54,31 +63,48 @@ func (t *Table[V]) Repeats(key []byte) bool { return t.seen.add(key) }
 // Put stores a value of that many bytes in place of the key's old one, if there is room.
 func (t *Table[V]) Put(key string, value V, size int) {
 	e := &entry[V]{value: value, size: int32(size + len(key) + slotOverhead)}
-	e.used.Store(true)
+	e.use.Store(neverUsed)
 
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if old := t.entries[key]; old != nil {
-		t.size -= int(old.size)
-		delete(t.entries, key)
+		e.use.Store(old.use.Load())
+		t.remove(key, old)
 	}
-	if t.size+int(e.size) <= t.budget {
+	if t.makeRoom(int(e.size)) {
 		t.entries[key] = e
 		t.size += int(e.size)
 	}
+}
+
+// makeRoom reports whether so many more bytes fit. Ranging over a map starts at a random place.
+func (t *Table[V]) makeRoom(size int) bool {
+	looked := 0
+	for key, e := range t.entries {
+		if looked++; t.size+size <= t.budget || looked > evictionSample {
+			break
+		}
+		if e.use.Load() == neverUsed {
+			t.remove(key, e)
+		}
+	}
+	return t.size+size <= t.budget
+}
+
+func (t *Table[V]) remove(key string, e *entry[V]) {
+	delete(t.entries, key)
+	t.size -= int(e.size)
 }
 
 // Sweep removes the values that have not been used since the last Sweep.
 func (t *Table[V]) Sweep() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	maps.DeleteFunc(t.entries, func(_ string, e *entry[V]) bool {
-		if e.used.Swap(false) {
-			return false
+	for key, e := range t.entries {
+		if e.use.Swap(unusedSinceSweep) == unusedSinceSweep {
+			t.remove(key, e)
 		}
-		t.size -= int(e.size)
-		return true
-	})
+	}
 }
 
 // Usage returns the number of values, and the bytes that count against the budget.

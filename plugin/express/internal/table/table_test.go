@@ -29,10 +29,10 @@ func TestKeysThatComeOnceTakeNextToNoRoom(t *testing.T) {
 	}
 }
 
-func TestNoNewcomerPushesAValueOut(t *testing.T) {
+func TestNewcomersPushOutOnlyWhatWasNeverUsed(t *testing.T) {
 	const budget, hot = 100_000, 100
 	table := New[int](budget)
-	for range 2 {
+	for range 3 {
 		for n := range hot {
 			ask(table, key("hot", n))
 		}
@@ -45,6 +45,12 @@ func TestNoNewcomerPushesAValueOut(t *testing.T) {
 		if !ask(table, key("hot", n)) {
 			t.Fatalf("value %d has gone", n)
 		}
+	}
+	for range 100 {
+		ask(table, key("late", 0))
+	}
+	if !ask(table, key("late", 0)) {
+		t.Error("a key that repeats finds no room among those that were never used")
 	}
 	if _, bytes := table.Usage(); bytes > budget || bytes < budget*9/10 {
 		t.Errorf("%d bytes of %d are used", bytes, budget)

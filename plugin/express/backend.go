@@ -1,6 +1,7 @@
 package express
 
 import (
+	"context"
 	"net"
 	"strconv"
 	"strings"
@@ -19,22 +20,27 @@ const (
 	replyBudget = 16 << 20
 	// shutdownGrace is how long CoreDNS too waits for the questions that are under way.
 	shutdownGrace = 5 * time.Second
+	// handoverGrace is how long a listener waits for the new Corefile's server, which never comes if that binds elsewhere.
+	handoverGrace = time.Second
 )
 
-// service is one Corefile's way of answering on one address. A reload makes a new one, so no reply outlives its Corefile.
-type service struct {
+// backend is one Corefile's way of answering on one address. A reload makes a new one, so no reply outlives its Corefile.
+type backend struct {
 	server        *dnsserver.Server
 	mayAddOpcodes bool
 	replies       *table.Table[keptReply]
 	series        seriesSet
 	underWay      sync.WaitGroup
+	port          int
+	// replaced is closed when the listener has the next Corefile's backend.
+	replaced chan struct{}
 }
 
 // awaitQuestions waits for those that are under way, but no longer than shutdownGrace.
-func (s *service) awaitQuestions() {
+func (b *backend) awaitQuestions() {
 	done := make(chan struct{})
 	go func() {
-		s.underWay.Wait()
+		b.underWay.Wait()
 		close(done)
 	}()
 	select {
@@ -43,37 +49,40 @@ func (s *service) awaitQuestions() {
 	}
 }
 
-// services are those of one Corefile.
-type services struct {
+// backends are those of one Corefile.
+type backends struct {
 	survey *survey
 
 	// These are guarded by handover.
 	attached map[string]bool
-	running  []runningService
+	running  []runningBackend
 	stopped  bool
 }
 
-type runningService struct {
-	*service
+type runningBackend struct {
+	*backend
 	release func() (stopped bool)
 }
 
-// handover makes it one step to take a listener and to give it a service, so that no listener is left with one that has stopped.
+// handover makes it one step to take a listener and to give it a backend, so that no listener is left with one that has stopped.
 var handover sync.Mutex
 
-type servicesKey struct{}
+// corefiles are those that are running, which is two during a reload.
+var corefiles lifecycle.Registry[struct{}, *backends]
 
-func servicesOf(c *caddy.Controller, found *survey) *services {
-	return lifecycle.PerInstance(c, servicesKey{}, func() *services {
-		all := &services{survey: found, attached: map[string]bool{}}
+type backendsKey struct{}
+
+func backendsOf(c *caddy.Controller, found *survey) *backends {
+	return lifecycle.PerInstance(c, backendsKey{}, func() *backends {
+		all := &backends{survey: found, attached: map[string]bool{}}
 		// This stops before the plugins behind express do, which their last questions still need.
-		lifecycle.Run(c, func() (stop func()) { return all.stop })
+		lifecycle.Run(c, all.start)
 		return all
 	})
 }
 
 // attach makes a server answer the packets for its address. Under multisocket there are several alike, and the first does.
-func (all *services) attach(server *dnsserver.Server) {
+func (all *backends) attach(server *dnsserver.Server) {
 	handover.Lock()
 	defer handover.Unlock()
 	if all.stopped || all.attached[server.Addr] {
@@ -98,31 +107,60 @@ func (all *services) attach(server *dnsserver.Server) {
 		log.Warningf("%s has no effect on the packets that %s reads on %s, and can be removed", found.shed, pluginName, server.Addr)
 	}
 
-	s := &service{
-		server: server, mayAddOpcodes: found.mayAddOpcodes,
+	b := &backend{
+		server: server, port: port, replaced: make(chan struct{}), mayAddOpcodes: found.mayAddOpcodes,
 		replies: table.New[keptReply](replyBudget), series: seriesSet{byKey: map[seriesKey]*series{}},
 	}
-	l, release := listeners.Share(server.Addr, newListener(server.Addr, address, s), (*listener).run)
-	l.use(s)
-	all.running = append(all.running, runningService{s, release})
+	l, release := listeners.Share(server.Addr, newListener(server.Addr, address, b), (*listener).run)
+	l.use(b)
+	all.running = append(all.running, runningBackend{b, release})
 }
 
 func warnUnused(server, reason string) {
 	log.Warningf("CoreDNS serves %s as usual, without batches, reuse or fair sockets: %s", server, reason)
 }
 
-func (all *services) stop() {
+func (all *backends) start() (stop func()) {
+	remove := corefiles.Add(all)
+	return func() {
+		remove()
+		all.stop()
+	}
+}
+
+// awaitSuccessors keeps the listeners until the new Corefile has taken those that it wants.
+// Its servers attach on goroutines of their own, which may not have run yet.
+func (all *backends) awaitSuccessors() {
+	ctx, cancel := context.WithTimeout(context.Background(), handoverGrace)
+	defer cancel()
+	for _, next := range corefiles.All() {
+		for _, b := range all.running {
+			if found := next.survey.ports[b.port]; found != nil && found.hasExpress {
+				select {
+				case <-b.replaced:
+				case <-ctx.Done():
+				}
+			}
+		}
+	}
+}
+
+func (all *backends) stop() {
 	handover.Lock()
 	all.stopped = true
-	for _, s := range all.running {
-		s.release()
+	handover.Unlock()
+	all.awaitSuccessors()
+
+	handover.Lock()
+	for _, b := range all.running {
+		b.release()
 	}
 	handover.Unlock()
 
-	// By now each listener has another Corefile's service, or has stopped reading.
+	// By now each listener has another Corefile's backend, or has stopped reading.
 	var waiting sync.WaitGroup
-	for _, s := range all.running {
-		waiting.Go(s.awaitQuestions)
+	for _, b := range all.running {
+		waiting.Go(b.awaitQuestions)
 	}
 	waiting.Wait()
 	// The old Corefile's own sockets have closed.
