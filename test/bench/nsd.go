@@ -22,7 +22,7 @@ const nsdConfig = `server:
   xfrdfile: ""
   xfrdir: "."
   logfile: "/dev/stderr"
-  minimal-responses: yes
+  minimal-responses: %s
   ipv4-edns-size: 4096
   rrl-ratelimit: 0
   rrl-whitelist-ratelimit: 0
@@ -33,12 +33,17 @@ zone:
   zonefile: %q
 `
 
-// launchNSD serves a zone, which gets its SOA and NS records here.
-func launchNSD(t *scope, core int, origin, records string) *server {
+// launchNSD serves a zone, which gets its SOA and NS records here. Minimal replies are
+// NSD's cheapest, but have no glue. The others have the zone's NS record as well.
+func launchNSD(t *scope, core int, origin, records string, glue bool) *server {
+	minimal := "yes"
+	if glue {
+		minimal = "no"
+	}
 	file := filepath.Join(t.TempDir(), "zone")
-	zone := "$ORIGIN " + origin + "\n$TTL 300\n@ SOA ns admin 1 3600 600 86400 300\n@ NS ns\nns A 127.0.0.1\n" + records
+	zone := "$ORIGIN " + origin + "\n$TTL 300\n@ SOA ns admin 1 3600 600 86400 300\n@ NS ns.invalid.\n" + records
 	t.must(os.WriteFile(file, []byte(zone), 0o600))
-	return launch(t, nsdName, fmt.Sprint(core), fmt.Sprintf(nsdConfig, origin, file), nil, program("nsd"), "-d", "-c", "conf")
+	return launch(t, nsdName, fmt.Sprint(core), fmt.Sprintf(nsdConfig, minimal, origin, file), nil, program("nsd"), "-d", "-c", "conf")
 }
 
 // zoneText has the records of each Service, of its port, and of its endpoints.
@@ -66,9 +71,10 @@ func (w world) zoneText() string {
 }
 
 // withNSD adds NSD, with the world's records, unless peers are left out.
-func (b *bench) withNSD(t *scope, servers []*server) []*server {
+func (b *bench) withNSD(t *scope, servers []*server, l load) []*server {
 	if b.noPeers {
 		return servers
 	}
-	return append(servers, launchNSD(t, b.machine.serverCore, "cluster.local.", b.world().zoneText()).awaitWorld(t, b.world()))
+	wantsGlue := strings.HasSuffix(l.question(0).text, " SRV")
+	return append(servers, launchNSD(t, b.machine.serverCore, "cluster.local.", b.world().zoneText(), wantsGlue).awaitWorld(t, b.world()))
 }

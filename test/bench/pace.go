@@ -9,9 +9,9 @@ import (
 // calm asks at a rate at which nearly every packet finds the server idle, so that batches are of one.
 func (b *bench) calm(t *scope) []result {
 	c, servers := b.serveCluster(t)
-	servers = b.withNSD(t, servers)
-	defer c.keepChanging(t)()
 	l := c.clusterIPLoad(t)
+	servers = b.withNSD(t, servers, l)
+	defer c.keepChanging(t)()
 	for _, s := range servers {
 		l.apply(t, s, b.duration) // every name has come often enough after this
 	}

@@ -39,7 +39,7 @@ func (b *bench) nxdomain(t *scope) []result {
 
 func (b *bench) againstPeers(t *scope, title string, l load, timesStock float64) []result {
 	c, servers := b.serveCluster(t)
-	servers = b.withNSD(t, servers)
+	servers = b.withNSD(t, servers, l)
 	defer c.keepChanging(t)()
 	r := b.cpuPerAnswer(t, title, entrants(servers, l))
 	return []result{r.comparing(better(plainName, noTarget), better(stockName, timesStock), better(nsdName, 1))}
