@@ -12,6 +12,7 @@ import (
 
 	"github.com/fleetdns/fleetdns/build/internal/cli"
 	"github.com/fleetdns/fleetdns/build/internal/heap"
+	"github.com/fleetdns/fleetdns/build/internal/tcpclients"
 )
 
 const version = "0.1.0"
@@ -35,6 +36,9 @@ func main() {
 	}
 	if err := heap.Tune(); err != nil {
 		log.Printf("[WARNING] No memory limit is taken from the container: %v", err)
+	}
+	if err := tcpclients.Bound(); err != nil {
+		log.Fatal(err)
 	}
 	coremain.Run()
 }

@@ -1,0 +1,233 @@
+package tcpclients
+
+import (
+	"container/list"
+	"sync"
+	"time"
+
+	clog "github.com/coredns/coredns/plugin/pkg/log"
+)
+
+const (
+	// The clients may hold this share of Go's memory limit.
+	limitShare  = 8
+	leastBudget = 1 << 20
+
+	// plainCost is a connection with its goroutine, its socket, and messages of up to smallMessage bytes.
+	plainCost    = 16 << 10
+	smallMessage = 1 << 10
+	// tlsCost includes a question of the largest size, since its length cannot be seen from outside TLS.
+	tlsCost = 128 << 10
+	// replyCopies covers a reply's records, its packed form, and the copy of that which is written.
+	replyCopies = 8
+
+	// idleAfter gives a client that has just connected the time to send its question.
+	idleAfter = 100 * time.Millisecond
+	// stalledAfter is how long a client may leave a reply unread, before it counts as not wanting it.
+	stalledAfter = time.Second
+	// lookAgainAfter is how often a client that waits for room looks for one that has become idle.
+	lookAgainAfter = 10 * time.Millisecond
+)
+
+func budgetFor(memoryLimit int64) int64 { return max(memoryLimit/limitShare, leastBudget) }
+
+// pool keeps the connections of all listeners within a budget of bytes.
+type pool struct {
+	budget int64
+	now    func() time.Time
+	// freed wakes a client that waits for room.
+	freed chan struct{}
+
+	mu            sync.Mutex // guards the fields below, and each connection's account
+	used          int64
+	open, waiting int
+	// These hold the connections that wait for their client to send, and to read. The longest wait is first.
+	readers, writers list.List
+	// doomed are closed by unlock, since closing waits for a goroutine that may need the lock.
+	doomed []*conn
+	report report
+}
+
+// account is a connection's entry in the pool.
+type account struct {
+	cost int64
+	// queue is the pool's readers or writers, or nil while the server has a question in hand.
+	queue *list.List
+	place *list.Element
+	since time.Time
+	// answered is set from a reply until the next read.
+	answered, gone bool
+}
+
+func newPool(budget int64, now func() time.Time) *pool {
+	return &pool{budget: budget, now: now, freed: make(chan struct{}, 1)}
+}
+
+func (p *pool) unlock() {
+	doomed := p.doomed
+	p.doomed = nil
+	var warning string
+	if len(doomed) > 0 {
+		warning = p.report.due(p.now(), p.open, p.budget)
+	}
+	p.mu.Unlock()
+
+	for _, c := range doomed {
+		_ = c.Conn.Close() // its goroutine may have been quicker
+	}
+	if warning != "" {
+		clog.Warning(warning)
+	}
+}
+
+// admit waits until there is room for c. It reports false if cancel is closed first.
+func (p *pool) admit(c *conn, cancel <-chan struct{}) bool {
+	p.mu.Lock()
+	defer p.unlock()
+	for cancelled := false; !p.makeRoom(c.baseCost()); {
+		if cancelled {
+			return false
+		}
+		p.waiting++
+		p.unlock()
+		select {
+		case <-p.freed:
+		case <-time.After(lookAgainAfter):
+		case <-cancel:
+			cancelled = true
+		}
+		p.mu.Lock()
+		p.waiting--
+	}
+	p.open++
+	p.setCost(c, c.baseCost())
+	return true
+}
+
+// beginRead reports false if c has been closed. A message that trickles in does not make it any less idle.
+func (p *pool) beginRead(c *conn) bool {
+	p.mu.Lock()
+	defer p.unlock()
+	if c.account.gone || c.account.queue == &p.readers {
+		return !c.account.gone
+	}
+	// Clients that always have a next question would else keep all others out.
+	mustGiveWay := c.account.answered && p.waiting > 0 && p.readers.Len() == 0 && p.used+plainCost > p.budget
+	if mustGiveWay {
+		p.evict(c, idle)
+		return false
+	}
+	c.account.answered = false
+	p.setCost(c, c.baseCost())
+	p.enqueue(c, &p.readers)
+	return true
+}
+
+// endRead charges for the message that is being read. It reports false if c has been closed.
+func (p *pool) endRead(c *conn, claimed int, complete bool) bool {
+	p.mu.Lock()
+	defer p.unlock()
+	if cost := c.baseCost() + beyondSmall(claimed); !c.account.gone && cost > c.account.cost {
+		if !p.makeRoom(cost - c.account.cost) {
+			p.evict(c, noRoom)
+		}
+		p.setCost(c, cost)
+	}
+	if complete {
+		p.dequeue(c)
+	}
+	return !c.account.gone
+}
+
+// beginWrite charges for a reply. That exists already, so it is sent even if there is no room.
+func (p *pool) beginWrite(c *conn, size int) {
+	p.mu.Lock()
+	defer p.unlock()
+	if c.account.gone {
+		return
+	}
+	c.account.answered = true
+	p.enqueue(c, &p.writers)
+	p.setCost(c, max(c.account.cost, c.baseCost()+replyCopies*beyondSmall(size)))
+	p.makeRoom(0)
+}
+
+func (p *pool) endWrite(c *conn) {
+	p.mu.Lock()
+	defer p.unlock()
+	p.dequeue(c)
+}
+
+func (p *pool) leave(c *conn) {
+	p.mu.Lock()
+	defer p.unlock()
+	p.remove(c)
+}
+
+func beyondSmall(size int) int64 { return int64(max(size-smallMessage, 0)) }
+
+// makeRoom closes connections until more bytes fit, and reports whether they do. It and all below need the lock held.
+func (p *pool) makeRoom(more int64) bool {
+	for p.used+more > p.budget {
+		if c := p.longestIn(&p.readers, idleAfter); c != nil {
+			p.evict(c, idle)
+		} else if c := p.longestIn(&p.writers, stalledAfter); c != nil {
+			p.evict(c, notReading)
+		} else {
+			return false
+		}
+	}
+	return true
+}
+
+// longestIn returns the first of a queue if it has waited for at least so long, or else nil.
+func (p *pool) longestIn(queue *list.List, least time.Duration) *conn {
+	if first := queue.Front(); first != nil {
+		if c := first.Value.(*conn); p.now().Sub(c.account.since) >= least {
+			return c
+		}
+	}
+	return nil
+}
+
+func (p *pool) evict(c *conn, why reason) {
+	if p.remove(c) {
+		p.doomed = append(p.doomed, c)
+		p.report.count(why)
+	}
+}
+
+// remove reports false if c had gone already.
+func (p *pool) remove(c *conn) bool {
+	if c.account.gone {
+		return false
+	}
+	p.dequeue(c)
+	p.setCost(c, 0)
+	c.account.gone = true
+	p.open--
+	select {
+	case p.freed <- struct{}{}:
+	default:
+	}
+	return true
+}
+
+func (p *pool) setCost(c *conn, cost int64) {
+	if !c.account.gone {
+		p.used += cost - c.account.cost
+		c.account.cost = cost
+	}
+}
+
+func (p *pool) enqueue(c *conn, queue *list.List) {
+	p.dequeue(c)
+	c.account.queue, c.account.place, c.account.since = queue, queue.PushBack(c), p.now()
+}
+
+func (p *pool) dequeue(c *conn) {
+	if c.account.queue != nil {
+		c.account.queue.Remove(c.account.place)
+		c.account.queue, c.account.place = nil, nil
+	}
+}
