@@ -24,6 +24,7 @@ const noticeRestoreWithin = 30 * time.Second
 func TestSoak(t *testing.T) {
 	d := newDrill(t, e2e.OwnAPIServer(t))
 	r, wide := d.addProxiedReplica(), d.wideService()
+	r.Env = append(r.Env, kubeadmMemory)
 	d.addAzuresync(r)
 	d.start()
 	d.awaitAzuresync(r)
@@ -53,6 +54,7 @@ func TestSoak(t *testing.T) {
 		},
 		"reloads": {func() { d.reload(r, 50, func() {}) }},
 		"flood":   {func() { d.flood(r) }},
+		"clients": {func() { d.crowdWithIdleClients(r) }},
 		"packets": {
 			func() { d.garbleReplies(r) },
 			func() { d.sendBadQueries(r) },

@@ -148,7 +148,7 @@ func (p *pool) beginWrite(c *conn, size int) {
 	}
 	c.account.answered = true
 	p.enqueue(c, &p.writers)
-	p.setCost(c, max(c.account.cost, c.baseCost()+replyCopies*beyondSmall(size)))
+	p.setCost(c, max(c.account.cost, plainCost+replyCopies*beyondSmall(size)))
 	p.makeRoom(0)
 }
 
