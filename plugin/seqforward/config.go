@@ -82,26 +82,28 @@ func parse(c *caddy.Controller) (*config, error) {
 	if err := options.ParseBlock(c, cfg, cfg.at); err != nil {
 		return nil, err
 	}
-	// The upstreams come last, since the resolver option says how to look them up.
-	if err := cfg.setSources(args[1:], cfg.lookUp(c)); err != nil {
+	if err := cfg.setSources(args[1:]); err != nil {
 		return nil, here.Errorf("%w", err)
+	}
+	if check, checking := lifecycle.Checking(c); checking {
+		for _, name := range cfg.names() {
+			check.NotLookedUp(name.FQDN())
+		}
 	}
 	return cfg, cfg.checkCombinations()
 }
 
-// lookUp asks no one while the Corefile is only being checked. Any address of the right family will do then.
-func (cfg *config) lookUp(c *caddy.Controller) targets.LookUp {
-	check, checking := lifecycle.Checking(c)
-	if !checking {
-		return targets.Through(cfg.resolvers)
+// names returns the upstreams that are host names.
+func (cfg *config) names() (names []*targets.Name) {
+	for _, source := range cfg.sources {
+		if source.Name != nil {
+			names = append(names, source.Name)
+		}
 	}
-	return func(name string) ([]netip.Addr, error) {
-		check.NotLookedUp(name)
-		return []netip.Addr{cmp.Or(cfg.link.Source, netip.IPv4Unspecified())}, nil
-	}
+	return names
 }
 
-func (cfg *config) setSources(args []string, lookUp targets.LookUp) error {
+func (cfg *config) setSources(args []string) error {
 	if len(args) > maxArguments {
 		return fmt.Errorf("%q is one upstream too many; %d may be listed", args[maxArguments], maxArguments)
 	}
@@ -110,7 +112,7 @@ func (cfg *config) setSources(args []string, lookUp targets.LookUp) error {
 		if arg == "" {
 			return corefile.ErrEmpty
 		}
-		source, err := targets.Parse(arg, lookUp)
+		source, err := targets.Parse(arg)
 		if err != nil {
 			return err
 		}
@@ -139,7 +141,7 @@ func (cfg *config) checkCombinations() error {
 		if target.ServerName != "" && cfg.serverName != "" {
 			return cfg.at["tls_servername"].Errorf("%s has a server name already; use that or tls_servername, not both", target)
 		}
-		if source := cfg.link.Source; source.IsValid() && source.Is4() != target.Addr.Addr().Is4() {
+		if source := cfg.link.Source; source.IsValid() && target.Resolved() && source.Is4() != target.Addr.Addr().Is4() {
 			cfg.warn("source_address", fmt.Sprintf("%s cannot be reached from %s, and will be down", target, source))
 		}
 	}

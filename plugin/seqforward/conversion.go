@@ -12,6 +12,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/targets"
 )
 
 // This file has the rules for -convert and -revert that the option table names.
@@ -62,6 +63,22 @@ func revertUpstreams(s *corefile.Rewrite) {
 	}
 	if len(s.Args()) > 0 {
 		warnOfCertificateNames(s)
+		warnOfHostNames(s)
+	}
+}
+
+// warnOfHostNames says what stock does not do for an upstream that is given by name.
+func warnOfHostNames(s *corefile.Rewrite) {
+	for _, to := range s.Args()[1:] {
+		name := dns.CanonicalName(formOf(to).hostname)
+		looksLikeClusterName := strings.Contains(name, ".svc.") || strings.Contains(name, ".pod.")
+		switch {
+		case name == ".":
+		case looksLikeClusterName && len(s.Lines("resolver")) == 0:
+			s.Warn("%s cannot look up %s in this server, and does not start unless the pod's own resolver knows it; write the Service's cluster IP in its place", stockName, to.Written)
+		default:
+			s.Warn("%s looks up %s only at a start or reload, and does not start if that fails", stockName, to.Written)
+		}
 	}
 }
 
@@ -150,7 +167,9 @@ func hasOneAddress(s *corefile.Rewrite) bool {
 
 // upstreamForm is what can be told of an upstream without opening a file or looking up a name.
 type upstreamForm struct {
-	scheme                   string
+	scheme string
+	// hostname is empty for an address or a path.
+	hostname                 string
 	isAddress, hasServerName bool
 }
 
@@ -159,7 +178,11 @@ func formOf(to corefile.Word) upstreamForm {
 	host, _, hasServerName := strings.Cut(host, "%")
 	_, errWithPort := netip.ParseAddrPort(host)
 	_, errAlone := netip.ParseAddr(strings.Trim(host, "[]"))
-	return upstreamForm{scheme: scheme, isAddress: errWithPort == nil || errAlone == nil, hasServerName: hasServerName}
+	form := upstreamForm{scheme: scheme, isAddress: errWithPort == nil || errAlone == nil, hasServerName: hasServerName}
+	if name, _, _ := strings.Cut(host, ":"); !form.isAddress && targets.IsHostname(name) {
+		form.hostname = name
+	}
+	return form
 }
 
 // lastWithValue returns the line that counts, if that has an argument.

@@ -13,6 +13,7 @@ import (
 	"github.com/coredns/coredns/plugin/dnstap"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/fair"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/targets"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/transport"
@@ -28,6 +29,10 @@ type forwarder struct {
 	// predecessors are the same upstreams, by name, in the Corefile that a reload is replacing. start drops them.
 	predecessors map[string]*failover.Upstream
 	unregister   func()
+
+	names names
+	// changing is held to read or change what the sources stand for.
+	changing sync.Mutex
 
 	list    atomic.Pointer[upstreamList]
 	flights flights
@@ -45,6 +50,7 @@ type upstreamList struct {
 
 func newForwarder(c *caddy.Controller, cfg *config) *forwarder {
 	f := &forwarder{cfg: cfg, server: dnsserver.GetConfig(c), unregister: func() {}}
+	f.findNames(c)
 	f.predecessors = f.findPredecessors()
 	f.list.Store(new(upstreamList))
 	return f
@@ -63,6 +69,9 @@ func (f *forwarder) start() (stop func()) {
 	if slices.ContainsFunc(f.cfg.sources, func(s targets.Source) bool { return s.File != nil }) {
 		background.Go(func() { f.followFiles(ctx, &background) })
 	}
+	for _, name := range f.names.list {
+		background.Go(func() { f.followName(ctx, &background, name) })
+	}
 	return func() {
 		cancel()
 		background.Wait()
@@ -76,20 +85,31 @@ func (f *forwarder) survey() { failover.Survey(f.list.Load().upstreams) }
 func (f *forwarder) followFiles(ctx context.Context, background *sync.WaitGroup) {
 	for sleep(ctx, rereadInterval) {
 		changed := false
+		f.changing.Lock()
 		for _, source := range f.cfg.sources {
 			changed = source.File != nil && source.File.Refresh() || changed
 		}
-		if !changed {
-			continue
+		f.changing.Unlock()
+		if changed {
+			f.update(ctx, background)
 		}
-		dropped := f.setTargets(targets.List(f.cfg.sources))
-		log.Infof("The upstreams for %s are now %s", f.zone(), f.list.Load())
-		background.Go(func() {
-			// Questions that began on the old list may still be using them.
-			sleep(ctx, failover.Deadline)
-			closeAll(dropped)
-		})
 	}
+}
+
+// update takes up a change to a file, or to the addresses of a name.
+func (f *forwarder) update(ctx context.Context, background *sync.WaitGroup) {
+	f.changing.Lock()
+	defer f.changing.Unlock()
+	dropped := f.setTargets(targets.List(f.cfg.sources))
+	log.Infof("The upstreams for %s are now %s", f.zone(), f.list.Load())
+	background.Go(func() {
+		// Questions that began on the old list may still be using them.
+		sleep(ctx, failover.Deadline)
+		closeAll(dropped.upstreams)
+		for _, watcher := range dropped.observers {
+			forgetSeries(watcher)
+		}
+	})
 }
 
 // sleep reports false if ctx ends first.
@@ -109,7 +129,9 @@ func closeAll(upstreams []*failover.Upstream) {
 }
 
 // setTargets keeps the upstreams that stay, with their health, and returns those that do not.
-func (f *forwarder) setTargets(wanted []targets.Target) (dropped []*failover.Upstream) {
+func (f *forwarder) setTargets(wanted []targets.Target) (dropped upstreamList) {
+	seriesMu.Lock()
+	defer seriesMu.Unlock()
 	old, list := f.list.Load(), new(upstreamList)
 	for _, target := range wanted {
 		var upstream *failover.Upstream
@@ -118,15 +140,27 @@ func (f *forwarder) setTargets(wanted []targets.Target) (dropped []*failover.Ups
 			upstream, watcher = old.upstreams[i], old.observers[i]
 		} else {
 			watcher = newObserver(f.zone(), target)
-			link := f.cfg.linkTo(target)
-			link.Connection = watcher.connection
-			upstream = failover.NewUpstream(transport.New(link), watcher, f.cfg.health, f.predecessors[watcher.name])
+			upstream = failover.NewUpstream(f.newLink(target, watcher), watcher, f.cfg.health, f.predecessors[watcher.name])
 		}
 		list.upstreams, list.observers = append(list.upstreams, upstream), append(list.observers, watcher)
 	}
 	f.list.Store(list)
 	f.register()
-	return slices.DeleteFunc(slices.Clone(old.upstreams), func(u *failover.Upstream) bool { return slices.Contains(list.upstreams, u) })
+	for i, upstream := range old.upstreams {
+		if !slices.Contains(list.upstreams, upstream) {
+			dropped.upstreams, dropped.observers = append(dropped.upstreams, upstream), append(dropped.observers, old.observers[i])
+		}
+	}
+	return dropped
+}
+
+func (f *forwarder) newLink(target targets.Target, watcher *observer) exchange.Link {
+	if !target.Resolved() {
+		return f.names.linkTo(target)
+	}
+	link := f.cfg.linkTo(target)
+	link.Connection = watcher.connection
+	return transport.New(link)
 }
 
 func (l *upstreamList) position(target targets.Target) int {

@@ -29,7 +29,7 @@ type observer struct {
 }
 
 func newObserver(zone string, target targets.Target) *observer {
-	o := &observer{zone: zone, target: target, name: target.String(), addr: target.Addr.String()}
+	o := &observer{zone: zone, target: target, name: target.String(), addr: target.HostPort()}
 	o.addrFunc = func() string { return o.addr }
 	o.resends, o.fallbackAnswers = resendCount.WithLabelValues(o.name), fallbackCount.WithLabelValues(o.name)
 	for code := range o.durations {

@@ -35,15 +35,27 @@ func setup(c *caddy.Controller) error {
 			forwarders[0].cfg.at[pluginName], stock, pluginName)
 	}
 
+	hasNames := false
 	for _, f := range forwarders {
 		lifecycle.Run(c, f.start)
-		if claimSurvey(c, f) {
-			lifecycle.AfterAll(c, pluginName, f.survey)
+		surveyed, named := claimSurvey(c, f), len(f.names.list) > 0
+		if surveyed || named {
+			lifecycle.AfterAll(c, pluginName, func() {
+				f.names.awaitFirstLookups()
+				if surveyed {
+					f.survey()
+				}
+			})
 		}
+		hasNames = hasNames || named
 	}
 	// Each socket gets a chain of its own, so only the link to the next plugin is in the handler.
 	dnsserver.GetConfig(c).AddPlugin(func(next plugin.Handler) plugin.Handler {
-		return &handler{forwarders: forwarders, next: next}
+		h := &handler{forwarders: forwarders, next: next}
+		if hasNames {
+			return lookupGuard{h}
+		}
+		return h
 	})
 	return nil
 }

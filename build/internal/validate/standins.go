@@ -126,7 +126,11 @@ func (b *block) standInHost(s conf.Stanza, to conf.Word) string {
 }
 
 func (b *block) notLookedUp(s conf.Stanza, name string) {
-	b.notes.Add(s[0].Place, conf.NotChecked, "%s: whether %s resolves, as it must for CoreDNS to start", s.Name(), strings.TrimSuffix(name, "."))
+	stakes := "as it must for CoreDNS to start"
+	if s.Name() == "seqforward" {
+		stakes = "without which that upstream is down"
+	}
+	b.notes.Add(s[0].Place, conf.NotChecked, "%s: whether %s resolves, %s", s.Name(), strings.TrimSuffix(name, "."), stakes)
 }
 
 var interfaceName = regexp.MustCompile(`^[A-Za-z][\w.-]{0,14}$`)

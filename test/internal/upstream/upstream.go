@@ -48,7 +48,13 @@ type Server struct {
 // Start starts a Server, which ends with the test.
 func Start(t testing.TB, behaviour Behaviour) *Server {
 	t.Helper()
-	s := &Server{Addr: "127.0.0.1:" + coredns.FreePort(t)}
+	return StartAt(t, "127.0.0.1:"+coredns.FreePort(t), behaviour)
+}
+
+// StartAt is Start on a given loopback address.
+func StartAt(t testing.TB, addr string, behaviour Behaviour) *Server {
+	t.Helper()
+	s := &Server{Addr: addr}
 	s.Set(behaviour)
 	s.SetFault(nil)
 	serve(t, s, s.Addr)

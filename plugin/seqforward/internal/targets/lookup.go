@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net"
 	"net/netip"
 	"time"
@@ -14,49 +15,119 @@ import (
 const (
 	resolverTimeout = 2 * time.Second
 	systemTimeout   = 10 * time.Second
+	// systemTTL stands in for the TTL, which the system's resolver does not reveal.
+	systemTTL = 30 * time.Second
 )
 
-// LookUp returns the addresses of a fully qualified name.
-type LookUp func(name string) ([]netip.Addr, error)
+// lookupPlaces bounds the lookups over the network that all stanzas have under way.
+var lookupPlaces = make(chan struct{}, 16)
 
-// Through looks names up through resolvers, or with none through the system's.
+// Answer is what a host name stands for.
+type Answer struct {
+	Addrs []netip.Addr
+	TTL   time.Duration
+	// Owner is the name that has the addresses, after any CNAME. It is empty if that is not known.
+	Owner string
+}
+
+// LookUp returns at least one address of a fully qualified name in lower case, or an error.
+type LookUp func(ctx context.Context, name string) (Answer, error)
+
+// Through looks names up through the first resolver that has an address, or with none through the system's.
 func Through(resolvers []netip.AddrPort) LookUp {
-	return func(name string) ([]netip.Addr, error) { return lookUp(name, resolvers) }
-}
-
-// lookUp returns the addresses from the first resolver that has any.
-func lookUp(name string, resolvers []netip.AddrPort) ([]netip.Addr, error) {
-	if len(resolvers) == 0 {
-		ctx, cancel := context.WithTimeout(context.Background(), systemTimeout)
-		defer cancel()
-		return net.DefaultResolver.LookupNetIP(ctx, "ip", name)
-	}
-
-	var failures []error
-	for _, resolver := range resolvers {
-		addrs, err := ask(resolver, name, dns.TypeA)
-		if err == nil {
-			// A resolver that fails only for AAAA has still given something to use.
-			more, _ := ask(resolver, name, dns.TypeAAAA)
-			if addrs = append(addrs, more...); len(addrs) > 0 {
-				return addrs, nil
-			}
-			err = fmt.Errorf("%s has no address for it", resolver)
+	return func(ctx context.Context, name string) (Answer, error) {
+		select {
+		case lookupPlaces <- struct{}{}:
+			defer func() { <-lookupPlaces }()
+		case <-ctx.Done():
+			return Answer{}, ctx.Err()
 		}
-		failures = append(failures, err)
+		if len(resolvers) == 0 {
+			return askSystem(ctx, name)
+		}
+		var failures []error
+		for _, resolver := range resolvers {
+			answer, err := addresses(ctx, name, overNetwork(resolver))
+			if err == nil {
+				return answer, nil
+			}
+			failures = append(failures, fmt.Errorf("%s: %w", resolver, err))
+		}
+		return Answer{}, oneLine(failures)
 	}
-	return nil, errors.Join(failures...)
 }
 
-func ask(resolver netip.AddrPort, name string, qtype uint16) (addrs []netip.Addr, err error) {
-	query := new(dns.Msg).SetQuestion(name, qtype)
-	reply, _, err := (&dns.Client{Timeout: resolverTimeout}).Exchange(query, resolver.String())
-	if err == nil && reply.Truncated {
-		reply, _, err = (&dns.Client{Net: "tcp", Timeout: resolverTimeout}).Exchange(query, resolver.String())
+// oneLine is errors.Join for a log.
+func oneLine(failures []error) error {
+	joined := failures[0]
+	for _, err := range failures[1:] {
+		joined = fmt.Errorf("%w; %w", joined, err)
 	}
+	return joined
+}
+
+func askSystem(ctx context.Context, name string) (Answer, error) {
+	ctx, cancel := context.WithTimeout(ctx, systemTimeout)
+	defer cancel()
+	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", name)
+	for i, addr := range addrs {
+		addrs[i] = addr.Unmap()
+	}
+	return Answer{Addrs: addrs, TTL: systemTTL}, err
+}
+
+// server returns the reply to a question.
+type server func(ctx context.Context, name string, qtype uint16) (*dns.Msg, error)
+
+func overNetwork(resolver netip.AddrPort) server {
+	return func(ctx context.Context, name string, qtype uint16) (*dns.Msg, error) {
+		query := new(dns.Msg).SetQuestion(name, qtype)
+		reply, err := exchange(ctx, "udp", resolver, query)
+		if err == nil && reply.Truncated {
+			return exchange(ctx, "tcp", resolver, query)
+		}
+		return reply, err
+	}
+}
+
+func exchange(ctx context.Context, network string, resolver netip.AddrPort, query *dns.Msg) (*dns.Msg, error) {
+	client := dns.Client{Net: network, Timeout: resolverTimeout}
+	conn, err := client.DialContext(ctx, resolver.String())
 	if err != nil {
 		return nil, err
 	}
+	defer conn.Close()
+	// The client heeds only a context's deadline, and a reload must not wait for a silent resolver.
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	reply, _, err := client.ExchangeWithConnContext(ctx, query, conn)
+	return reply, err
+}
+
+var errNoAddress = errors.New("the name has no address")
+
+// addresses asks one server for both families.
+func addresses(ctx context.Context, name string, ask server) (Answer, error) {
+	reply, err := ask(ctx, name, dns.TypeA)
+	if err != nil {
+		return Answer{}, err
+	}
+	answer := Answer{TTL: math.MaxInt64}
+	answer.add(reply)
+	// A server that fails only for AAAA has still given something to use.
+	if more, err := ask(ctx, name, dns.TypeAAAA); err == nil {
+		answer.add(more)
+	}
+	switch {
+	case len(answer.Addrs) > 0:
+		return answer, nil
+	case reply.Rcode != dns.RcodeSuccess:
+		return Answer{}, fmt.Errorf("the answer is %s", dns.RcodeToString[reply.Rcode])
+	default:
+		return Answer{}, errNoAddress
+	}
+}
+
+func (a *Answer) add(reply *dns.Msg) {
 	for _, rr := range reply.Answer {
 		var ip net.IP
 		switch rr := rr.(type) {
@@ -65,9 +136,11 @@ func ask(resolver netip.AddrPort, name string, qtype uint16) (addrs []netip.Addr
 		case *dns.AAAA:
 			ip = rr.AAAA
 		}
+		a.TTL = min(a.TTL, ttlOf(rr))
 		if addr, ok := netip.AddrFromSlice(ip); ok {
-			addrs = append(addrs, addr)
+			a.Addrs, a.Owner = append(a.Addrs, addr.Unmap()), dns.CanonicalName(rr.Header().Name)
 		}
 	}
-	return addrs, nil
 }
+
+func ttlOf(rr dns.RR) time.Duration { return time.Duration(rr.Header().Ttl) * time.Second }

@@ -18,7 +18,8 @@ import (
 type Target struct {
 	// Scheme is dns, tls, https or quic.
 	Scheme string
-	Addr   netip.AddrPort
+	// Addr has only a port while Hostname has no address.
+	Addr netip.AddrPort
 	// ServerName is what followed a % in an encrypted upstream's address.
 	ServerName string
 	// Hostname is the name that resolved to Addr, if any.
@@ -28,22 +29,34 @@ type Target struct {
 // Encrypted reports whether the target is reached through TLS, in any form.
 func (t Target) Encrypted() bool { return t.Scheme != transport.DNS }
 
+// Resolved reports false for the target that stands in for a name without an address.
+func (t Target) Resolved() bool { return t.Addr.IsValid() }
+
+// HostPort returns the address, or while there is none the name, with the port.
+func (t Target) HostPort() string {
+	if t.Resolved() {
+		return t.Addr.String()
+	}
+	return net.JoinHostPort(t.Hostname, strconv.Itoa(int(t.Addr.Port())))
+}
+
 // String differs for targets that are not the same upstream.
 func (t Target) String() string {
 	switch {
 	case !t.Encrypted():
-		return t.Addr.String()
+		return t.HostPort()
 	case t.ServerName != "":
-		return fmt.Sprintf("%s://%s%%%s", t.Scheme, t.Addr, t.ServerName)
+		return fmt.Sprintf("%s://%s%%%s", t.Scheme, t.HostPort(), t.ServerName)
 	default:
-		return fmt.Sprintf("%s://%s", t.Scheme, t.Addr)
+		return fmt.Sprintf("%s://%s", t.Scheme, t.HostPort())
 	}
 }
 
-// Source is what one TO argument stands for: fixed targets, or a file.
+// Source is what one TO argument stands for: an address, a file or a host name.
 type Source struct {
 	Targets []Target
 	File    *ResolvConf
+	Name    *Name
 }
 
 // List returns the targets of all sources in order, each once.
@@ -53,6 +66,8 @@ func List(sources []Source) (list []Target) {
 		found := source.Targets
 		if source.File != nil {
 			found = source.File.Targets()
+		} else if source.Name != nil {
+			found = source.Name.Targets()
 		}
 		for _, target := range found {
 			if !seen[target.String()] {
@@ -68,8 +83,8 @@ var defaultPorts = map[string]string{
 	transport.DNS: transport.Port, transport.TLS: transport.TLSPort, transport.HTTPS: transport.HTTPSPort, transport.QUIC: transport.QUICPort,
 }
 
-// Parse reads one TO argument. It calls lookUp only for a host name.
-func Parse(arg string, lookUp LookUp) (Source, error) {
+// Parse reads one TO argument. It looks up no name.
+func Parse(arg string) (Source, error) {
 	scheme, rest, hasScheme := strings.Cut(arg, "://")
 	if !hasScheme {
 		scheme, rest = transport.DNS, arg
@@ -96,21 +111,11 @@ func Parse(arg string, lookUp LookUp) (Source, error) {
 	case addrErr == nil:
 		target.Addr = netip.AddrPortFrom(addr.Unmap(), port)
 		return Source{Targets: []Target{target}}, nil
-	case !isHostname(host):
+	case !IsHostname(host):
 		return Source{}, fmt.Errorf("%q is not an IP address, a host name or a file", arg)
 	}
-
-	addrs, err := lookUp(dns.Fqdn(host))
-	if err != nil {
-		return Source{}, fmt.Errorf("%q is no file, and as a host name it does not resolve: %w", arg, err)
-	}
-	var source Source
-	target.Hostname = strings.TrimSuffix(host, ".")
-	for _, addr := range addrs {
-		target.Addr = netip.AddrPortFrom(addr.Unmap(), port)
-		source.Targets = append(source.Targets, target)
-	}
-	return source, nil
+	target.Hostname, target.Addr = strings.TrimSuffix(host, "."), netip.AddrPortFrom(netip.Addr{}, port)
+	return Source{Name: &Name{Unresolved: target}}, nil
 }
 
 // ParseResolver reads IP or IP:PORT.
@@ -155,10 +160,10 @@ func looksLikeFile(text string) bool {
 	return strings.ContainsAny(text, `/\`) || err == nil && !info.IsDir()
 }
 
-// isHostname refuses a last label of digits, so that a mistyped address is not looked up.
-func isHostname(host string) bool {
+// IsHostname refuses a last label of digits, so that a mistyped address is not looked up.
+func IsHostname(host string) bool {
 	_, valid := dns.IsDomainName(host)
 	host = strings.TrimSuffix(host, ".")
 	last := host[strings.LastIndex(host, ".")+1:]
-	return valid && strings.Trim(last, "0123456789") != "" && !strings.ContainsAny(host, ":,;%{}")
+	return valid && strings.Trim(last, "0123456789") != "" && !strings.ContainsAny(host, `:,;%{}/\`)
 }

@@ -51,6 +51,8 @@ func TestParse(t *testing.T) {
 		"quic://[2001:db8::1%d.test]:54": "[quic://[2001:db8::1]:54%d.test]",
 		"https://192.0.2.1":              "[https://192.0.2.1:443]",
 		"dual.test:54":                   "[192.0.2.1:54 [2001:db8::1]:54]",
+		"absent.test":                    "[absent.test:53]",
+		"tls://absent.test.%sni.test":    "[tls://absent.test:853%sni.test]",
 		"tls://dual.test%sni.test":       "[tls://192.0.2.1:853%sni.test tls://[2001:db8::1]:853%sni.test]",
 
 		"grpc://192.0.2.1":            "the scheme must be dns, tls, https or quic",
@@ -61,10 +63,12 @@ func TestParse(t *testing.T) {
 		"192.0.2.1,":                  "is not an IP address, a host name or a file",
 		"tls://":                      "is not an IP address, a host name or a file",
 		"/no/resolv.conf":             "open /no/resolv.conf: no such file",
-		"absent.test":                 `"absent.test" is no file, and as a host name it does not resolve`,
 	} {
-		source, err := Parse(arg, Through(resolvers))
-		if got := fmt.Sprint(source.Targets); err == nil && got != want || err != nil && !strings.Contains(err.Error(), want) {
+		source, err := Parse(arg)
+		if source.Name != nil {
+			source.Name.Refresh(t.Context(), Through(resolvers), Self{Cluster: new(Cluster)})
+		}
+		if got := fmt.Sprint(List([]Source{source})); err == nil && got != want || err != nil && !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %s, %v; want %s", arg, got, err, want)
 		}
 	}
@@ -73,7 +77,7 @@ func TestParse(t *testing.T) {
 func TestListDropsDuplicates(t *testing.T) {
 	var sources []Source
 	for arg := range strings.FieldsSeq("192.0.2.2 192.0.2.1 dns://192.0.2.2:53 tls://192.0.2.2:53 ::ffff:192.0.2.1") {
-		source, err := Parse(arg, Through(nil))
+		source, err := Parse(arg)
 		if err != nil {
 			t.Fatal(err)
 		}
