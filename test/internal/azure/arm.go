@@ -26,9 +26,10 @@ type call struct {
 	recordType string
 	name       string // of the record set, link, address or operation
 
-	group   *group   // set by inGroup
-	zone    *zone    // set by inGroup, if it exists
-	failure *problem // how an injected fault ends the operation that this call starts
+	filtered bool     // set by a listing that has applied $filter
+	group    *group   // set by inGroup
+	zone     *zone    // set by inGroup, if it exists
+	failure  *problem // how an injected fault ends the operation that this call starts
 }
 
 func (c *Cloud) serveARM(w http.ResponseWriter, req *http.Request) {
@@ -97,6 +98,9 @@ func (c *Cloud) answer(r *call, fault Fault) (result reply, carriedOut bool) {
 		}
 	}
 	if p := r.check(); p != nil {
+		return p.reply(), true
+	}
+	if p := c.checkGovernance(r); p != nil {
 		return p.reply(), true
 	}
 	return r.route.methods[r.Method](c, r), true

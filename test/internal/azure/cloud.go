@@ -26,6 +26,8 @@ type Options struct {
 	// OperationTime is how long a long-running operation stays in progress; with 0 it is done at the first poll. Its
 	// change becomes visible when it ends, polled or not.
 	OperationTime time.Duration
+	// ListingLag is how long a group's listing lacks a resource from PutResource.
+	ListingLag time.Duration
 	// RateLimits turns on Azure's published limits.
 	RateLimits bool
 	// TokenLifetime is one hour by default. The SDK does not reuse a token that has under five minutes left.
@@ -48,6 +50,9 @@ type Cloud struct {
 	down         atomic.Bool
 	interceptors hooks[func(Request) *Fault]
 	observers    hooks[func(Request)]
+	locks        hooks[Lock]
+	policies     hooks[TagPolicy]
+	unregistered hooks[string]
 
 	mu         sync.Mutex // guards all below; take it with lock
 	skew       time.Duration

@@ -89,7 +89,7 @@ func (c *Cloud) DeleteResource(group GroupID, typ, name string) {
 
 func (c *Cloud) putResource(group GroupID, res resource) {
 	defer c.lock()()
-	res.guid = uuid.NewString()
+	res.guid, res.listedFrom = uuid.NewString(), c.now().Add(c.options.ListingLag)
 	c.mustGroup(group).resources[resourceKey(res.typ, res.name)] = &res
 }
 

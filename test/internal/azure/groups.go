@@ -2,12 +2,16 @@ package azure
 
 import (
 	"cmp"
+	"maps"
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 )
 
 var groupName = regexp.MustCompile(`^[-\pL\d_.()]{0,89}[-\pL\d_()]$`)
+
+var tagFilter = regexp.MustCompile(`^tagName eq '([^']+)'$`)
 
 type groupBody struct {
 	envelope
@@ -35,8 +39,11 @@ func (*Cloud) headGroup(*call) reply { return emptyReply(http.StatusNoContent) }
 
 func (c *Cloud) listGroups(r *call) reply {
 	groups := map[string]*group{}
+	filter := tagFilter.FindStringSubmatch(r.Query.Get("$filter"))
+	r.filtered = filter != nil
 	for key, g := range c.groups {
-		if key.Subscription == r.zoneID.Group.key().Subscription {
+		matches := !r.filtered || containsFold(slices.Collect(maps.Keys(g.tags)), filter[1])
+		if matches && key.Subscription == r.zoneID.Group.key().Subscription {
 			groups[key.Name] = g
 		}
 	}
@@ -47,7 +54,7 @@ func (c *Cloud) listGroups(r *call) reply {
 func (c *Cloud) putGroup(r *call) reply {
 	var body groupBody
 	id := r.zoneID.Group
-	if p := cmp.Or(r.decode(&body), c.checkNotDeleting(id)); p != nil {
+	if p := cmp.Or(r.decode(&body), c.checkNotDeleting(id), c.applyPolicies(r, &body.Tags)); p != nil {
 		return p.reply()
 	}
 	location, old := strings.ToLower(strings.ReplaceAll(body.Location, " ", "")), c.group(id)
@@ -82,7 +89,7 @@ func (c *Cloud) patchGroup(r *call) reply {
 	if p := r.decode(&body); p != nil {
 		return p.reply()
 	}
-	if p := checkTags(body.Tags); p != nil {
+	if p := cmp.Or(c.applyPolicies(r, &body.Tags), checkTags(body.Tags)); p != nil {
 		return p.reply()
 	}
 	if body.Tags != nil {

@@ -67,7 +67,7 @@ func (c *Cloud) listLinks(r *call) reply { return page(c, r, r.zone.links, r.zon
 // writeLink serves PUT and PATCH.
 func (c *Cloud) writeLink(r *call) reply {
 	var body trackedBody[linkProperties]
-	if p := cmp.Or(body.read(r), c.checkNotPending(linkID(r.zoneID, r.name))); p != nil {
+	if p := cmp.Or(body.read(c, r), c.checkNotPending(linkID(r.zoneID, r.name))); p != nil {
 		return p.reply()
 	}
 	switch put := r.Method == http.MethodPut; {

@@ -26,7 +26,7 @@ func page[T any](c *Cloud, r *call, items map[string]T, render func(T) object) r
 	if err != nil {
 		return r.badQuery("$skipToken")
 	}
-	if r.Query.Has("$filter") { // to ignore it would give a wrong answer
+	if r.Query.Has("$filter") && !r.filtered { // to ignore it would give a wrong answer
 		return r.badQuery("$filter")
 	}
 	keys := slices.DeleteFunc(slices.Sorted(maps.Keys(items)), func(key string) bool { return key <= string(after) })

@@ -20,6 +20,7 @@ type Principal struct {
 	SystemAssigned   bool     // ... and by a request that names no identity
 	ResourceID       string   // ... and by mi_res_id
 	Subscriptions    []string // where it may do anything; elsewhere it may do nothing
+	CannotPollDNS    bool     // like DNS Zone Contributor, which lacks dnsOperationStatuses/read
 }
 
 type token struct {
@@ -71,7 +72,8 @@ func (c *Cloud) authorize(r *call, authorization string) *problem {
 		return gatewayError(http.StatusUnauthorized, "ExpiredAuthenticationToken", "The access token has expired.")
 	}
 	r.ClientID = t.principal.ClientID
-	if r.route != nil && !containsFold(t.principal.Subscriptions, r.zoneID.Group.Subscription) {
+	forbiddenPoll := r.Poll && r.route.api == publicDNSAPI && t.principal.CannotPollDNS
+	if forbiddenPoll || r.route != nil && !containsFold(t.principal.Subscriptions, r.zoneID.Group.Subscription) {
 		return gatewayError(http.StatusForbidden, "AuthorizationFailed",
 			"The client '%s' does not have authorization over scope '%s'.", r.ClientID, r.Path)
 	}

@@ -26,7 +26,13 @@ func (g *group) describe(res *resource) object {
 }
 
 func (c *Cloud) listResources(r *call) reply {
-	return page(c, r, r.group.contents(), func(o object) object { return o })
+	listed := r.group.contents()
+	for key, res := range r.group.resources {
+		if c.now().Before(res.listedFrom) {
+			delete(listed, key)
+		}
+	}
+	return page(c, r, listed, func(o object) object { return o })
 }
 
 func (g *group) renderPublicIP(ip *resource) object {

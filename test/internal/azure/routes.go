@@ -12,6 +12,7 @@ type api struct {
 
 var (
 	resourcesAPI  = &api{[]string{"2021-04-01", "2025-04-01"}}
+	locksAPI      = &api{[]string{"2016-09-01"}}
 	publicDNSAPI  = &api{[]string{"2018-05-01"}}
 	privateDNSAPI = &api{[]string{"2024-06-01"}}
 	networkAPI    = &api{[]string{"2023-09-01", "2023-11-01", "2024-01-01", "2024-05-01", "2024-07-01", "2025-05-01"}}
@@ -55,6 +56,7 @@ var (
 		"GET": inZone((*Cloud).getRecord), "DELETE": inZone((*Cloud).deleteRecord),
 		"PUT": inZone((*Cloud).writeRecord), "PATCH": inZone((*Cloud).writeRecord),
 	}
+	lockList   = methods{"GET": (*Cloud).listLocks}
 	statusPoll = methods{"GET": (*Cloud).pollStatus}
 	resultPoll = methods{"GET": (*Cloud).pollResult}
 )
@@ -71,6 +73,11 @@ var routes = []route{
 		"GET": inGroup((*Cloud).getTags), "PATCH": inGroup((*Cloud).patchTags),
 	}, limit{}},
 	{subscriptionPath + "/operationresults/{operation}", resourcesAPI, resultPoll, limit{}},
+
+	{subscriptionPath + locksPath, locksAPI, lockList, limit{}},
+	{groupPath + locksPath, locksAPI, lockList, limit{}},
+	{groupPath + network + "/{kind}/{zone}" + locksPath, locksAPI, lockList, limit{}},
+	{groupPath + network + "/{kind}/{zone}/{type}/{name}" + locksPath, locksAPI, lockList, limit{}},
 
 	{groupPath + network + "/publicIPAddresses", networkAPI, methods{"GET": inGroup((*Cloud).listPublicIPs)}, limit{}},
 	{groupPath + network + "/publicIPAddresses/{name}", networkAPI, methods{"GET": inGroup((*Cloud).getPublicIP)}, limit{}},

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"strings"
+	"time"
 
 	"github.com/google/uuid"
 )
@@ -79,9 +80,10 @@ type link struct {
 }
 
 type resource struct {
-	typ, name string
-	guid      string
-	address   string // of a public IP
+	typ, name  string
+	guid       string
+	address    string // of a public IP
+	listedFrom time.Time
 }
 
 // recordKey sorts by name, with the apex first, and then by type.

@@ -109,7 +109,7 @@ func (c *Cloud) patchTags(r *call) reply {
 	default:
 		return gatewayError(http.StatusBadRequest, "InvalidRequestContent", "The operation '%s' is not valid.", body.Operation).reply()
 	}
-	if p := checkTags(tags); p != nil {
+	if p := cmp.Or(c.applyPolicies(r, &tags), checkTags(tags)); p != nil {
 		return p.reply()
 	}
 	r.group.tags = tags

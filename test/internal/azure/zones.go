@@ -19,7 +19,7 @@ type trackedBody[P any] struct {
 	Properties P                 `json:"properties"`
 }
 
-func (b *trackedBody[P]) read(r *call) *problem {
+func (b *trackedBody[P]) read(c *Cloud, r *call) *problem {
 	switch p := r.decode(b); {
 	case p != nil:
 		return p
@@ -29,7 +29,7 @@ func (b *trackedBody[P]) read(r *call) *problem {
 		return gatewayError(http.StatusBadRequest, "LocationNotAvailableForResourceType",
 			"The location '%s' is not available. The only one is 'global'.", b.Location)
 	default:
-		return checkDNSTags(b.Tags)
+		return cmp.Or(c.applyPolicies(r, &b.Tags), checkDNSTags(b.Tags))
 	}
 }
 
@@ -96,7 +96,7 @@ func (c *Cloud) writeZone(r *call) reply {
 		return zoneNotFound(r.zoneID).reply()
 	}
 	var body trackedBody[object]
-	if p := body.read(r); p != nil {
+	if p := body.read(c, r); p != nil {
 		return p.reply()
 	}
 	known := slices.Collect(maps.Keys(c.zoneProperties(&zone{id: r.zoneID})))
