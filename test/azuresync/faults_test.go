@@ -183,9 +183,9 @@ func TestAzuresyncHonoursRetryAfter(t *testing.T) {
 
 func TestAzuresyncKeepsUnderTheRateLimits(t *testing.T) {
 	s := site.New(t, azure.Options{RateLimits: true})
-	// These need 250 writes, and ARM's bucket for their subscription holds the 200 that go there.
+	// These need 320 writes in one subscription. ARM's bucket holds 200, and takes 12 seconds to let the others through.
 	var clusters []fleet.Cluster
-	for i := range 50 {
+	for i := range 80 {
 		clusters = append(clusters, s.PrivateCAPZ(fmt.Sprint("c", i), "10.0.0.1"))
 	}
 	s.Start()
