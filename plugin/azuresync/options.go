@@ -43,10 +43,13 @@ var options = corefile.Options[*config]{
 	"managed_identity": withArgs("[CLIENT_ID]", 0, 1, (*config).setManagedIdentity),
 	"ttl":              withArgs("SECONDS", 1, 1, (*config).setTTL),
 	"adopt":            withArgs("[OLD_OWNER...]", 0, corefile.Many, (*config).setAdopt),
+	"tags":             withArgs("KEY=VALUE...", 1, corefile.Many, (*config).setTags),
+	"link":             withArgs("VNET_ID...", 1, corefile.Many, (*config).setLinks),
 	"serve":            withArgs("[only]", 0, 1, (*config).setServe),
 
-	"dry_run": corefile.FlagOption(func(cfg *config) *bool { return &cfg.DryRun }),
-	"release": corefile.FlagOption(func(cfg *config) *bool { return &cfg.Release }),
+	"keep_groups": corefile.FlagOption(func(cfg *config) *bool { return &cfg.KeepGroups }),
+	"dry_run":     corefile.FlagOption(func(cfg *config) *bool { return &cfg.DryRun }),
+	"release":     corefile.FlagOption(func(cfg *config) *bool { return &cfg.Release }),
 }
 
 // withArgs refuses an empty argument. From a variable that is not set, it would
@@ -156,6 +159,46 @@ func (cfg *config) setAdopt(owners []string) error {
 		}
 	}
 	cfg.Adopt, cfg.Former = true, append(cfg.Former, owners...)
+	return nil
+}
+
+func (cfg *config) setTags(pairs []string) error {
+	if cfg.Tags == nil {
+		cfg.Tags = plan.Labels{}
+	}
+	for _, pair := range pairs {
+		key, value, isPair := strings.Cut(pair, "=")
+		if !isPair {
+			return fmt.Errorf(`%q is not KEY=VALUE; if a value has spaces, put quotes around the whole, as in "team=Blue Team"`, pair)
+		}
+		if strings.HasPrefix(value, `"`) {
+			return fmt.Errorf(`the quote in %s would be part of the value; put quotes around the whole, as in "team=Blue Team"`, pair)
+		}
+		if err := plan.CheckDNSTag(key, value); err != nil {
+			return err
+		}
+		for other := range cfg.Tags {
+			if strings.EqualFold(other, key) {
+				return fmt.Errorf("the key %s is given twice; Azure ignores its case", key)
+			}
+		}
+		cfg.Tags[key] = value
+	}
+	if len(cfg.Tags) > plan.MaxTags {
+		return fmt.Errorf("there are %d tags, and a zone has room for %d beside azuresync's own", len(cfg.Tags), plan.MaxTags)
+	}
+	return nil
+}
+
+func (cfg *config) setLinks(ids []string) error {
+	for _, id := range ids {
+		if err := plan.CheckVNet(id); err != nil {
+			return err
+		}
+		if !slices.ContainsFunc(cfg.Links, func(other string) bool { return strings.EqualFold(other, id) }) {
+			cfg.Links = append(cfg.Links, id)
+		}
+	}
 	return nil
 }
 

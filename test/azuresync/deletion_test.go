@@ -35,8 +35,7 @@ func TestAzuresyncCleansUpWhenEitherObjectIsDeleted(t *testing.T) {
 
 	byInfra.Infra.Delete()
 	s.Await("both finalizers to go", func() bool { return byInfra.Infra.Get() == nil && len(byInfra.Get().GetFinalizers()) == 0 })
-	_, groupExists := s.Azure.Group(byInfra.Zone.Group)
-	s.Expect("its group to go", !groupExists)
+	dropRetired(s, byInfra)
 
 	s.Remove(occupied)
 	group, _ := s.Azure.Group(occupied.Zone.Group)
@@ -266,6 +265,7 @@ func TestAzuresyncConvergesAfterACrashAtEveryWrite(t *testing.T) {
 		return !slices.ContainsFunc(objects, func(o fleet.Object) bool { return o.Get() != nil })
 	})
 	s.Expect("a crash for each of the 13 deletions", crashes >= 13)
+	dropRetired(s, vsphere)
 	if after := s.Snapshot(); after != before {
 		t.Errorf("Azure was\n%s\nand is now\n%s", before, after)
 	}

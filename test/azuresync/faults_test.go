@@ -157,8 +157,7 @@ func TestAzuresyncReportsAQuota(t *testing.T) {
 	dns.AwaitMetric(func(n float64) bool { return n >= 2 }, "dns_operator_azure_api_request_errors_total", `method="zones.CreateOrUpdate"`)
 	s.Expect("no listing", !slices.ContainsFunc(s.Azure.Requests()[since:], func(r azure.Request) bool { return site.IsListing(r, fleet.BaseZone) }))
 	s.Remove(c)
-	_, leaked := s.Azure.Group(c.Zone.Group)
-	s.Expect("its empty group to go", !leaked)
+	dropRetired(s, c)
 }
 
 func TestAzuresyncHonoursRetryAfter(t *testing.T) {

@@ -141,6 +141,7 @@ spec:
 
 	s.Remove(all[1:]...)
 	s.Remove(s.Management)
+	dropRetired(s, vsphere, metal, aks, oldAKS)
 	for _, c := range []fleet.Cluster{public, private, plain} {
 		group, exists := s.Azure.Group(c.Zone.Group)
 		s.Expect("CAPZ's group to stay, with no tag and no zone", exists && len(group.Tags) == 0 &&

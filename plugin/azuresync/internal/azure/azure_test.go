@@ -38,7 +38,8 @@ func TestKindsOfFailure(t *testing.T) {
 		{403, `{"error": {"code": "AuthorizationFailed", "message": "No.\r\nTrace ID: 1"}}`, Denied, "403 AuthorizationFailed No."},
 		{409, `{"code": "Conflict", "message": "A CNAME is there."}`, Lasting, "409 Conflict A CNAME is there."},
 		{409, `{"code": "Conflict", "message": "Operation group 'g' already has 1 operations like '7' queued."}`, Transient, "409 Conflict"},
-		{409, `{"error": {"code": "ScopeLocked"}}`, Lasting, "409 ScopeLocked"},
+		{409, `{"error": {"code": "ScopeLocked"}}`, Locked, "409 ScopeLocked"},
+		{403, `{"error": {"code": "RequestDisallowedByPolicy", "message": "No."}}`, Disallowed, "403 RequestDisallowedByPolicy No."},
 		{200, `{"status": "Failed", "error": {"code": "PreconditionFailed"}}`, Stale, "PreconditionFailed it keeps being changed by someone else"},
 		{429, `"{\"code\": \"Throttled\", \"message\": \"61 requests\"}"`, Transient, "429 Azure is throttling requests"},
 		{503, `{"error": {"code": "Busy", "message": "At 12:00:01"}}`, Transient, "503 Busy"},
@@ -103,6 +104,32 @@ func TestNoMinuteHoldsMoreThanTheLimit(t *testing.T) {
 				t.Errorf("%s: an idle lane is kept", name)
 			}
 		})
+	}
+}
+
+func TestSovereignCloudsKeepToTheHourlyLimits(t *testing.T) {
+	byURL := Environment{ARMURL: "https://management.chinacloudapi.cn", AuthorityURL: "https://login.chinacloudapi.cn"}
+	for env, hourly := range map[Environment]bool{Stock["public"]: false, Stock["usgov"]: true, Stock["china"]: true, byURL: true} {
+		for method, limit := range map[string]int{http.MethodGet: 12_000, http.MethodPut: 1_200, http.MethodDelete: 15_000} {
+			synctest.Test(t, func(t *testing.T) {
+				c, _ := NewCloud(env) // which contacts nothing
+				_, gateway := gate{c, &session{}, "sub"}.scopes(call{}, method)
+				start := time.Now()
+				for i := range limit + 1 {
+					if err := c.limits.wait(t.Context(), gateway); err != nil {
+						t.Fatal(err)
+					}
+					if i == limit/2 {
+						// A lull must not bring a new allowance.
+						time.Sleep(2 * minute)
+						c.limits.forget()
+					}
+				}
+				if took := time.Since(start); (took > time.Hour) != hourly || took > 65*time.Minute {
+					t.Errorf("%v: %d of %s took %s", env, limit+1, method, took)
+				}
+			})
+		}
 	}
 }
 

@@ -36,7 +36,9 @@ type Client interface {
 	Links(context.Context, plan.ZoneID) ([]plan.Link, error)
 	// Group reads a resource group.
 	Group(context.Context, plan.GroupID) (plan.Group, error)
-	// Resources lists the ids of all that a resource group holds.
+	// GroupsWithTag lists the names of the subscription's resource groups that have a tag.
+	GroupsWithTag(ctx context.Context, key string) ([]string, error)
+	// Resources lists the ids of all that a resource group holds. The list can be many minutes old.
 	Resources(context.Context, plan.GroupID) ([]string, error)
 	// PublicIP returns the address of a public IP resource, which is invalid if it has none yet.
 	PublicIP(ctx context.Context, group plan.GroupID, name string) (netip.Addr, error)
@@ -48,7 +50,7 @@ type Client interface {
 
 // sdkClient is the Client that talks to Azure.
 type sdkClient struct {
-	tenant string
+	tenant, subscription string
 
 	arm *arm.Client
 
@@ -78,7 +80,7 @@ func (c *Cloud) newClient(s *session, subscription string) (Client, error) {
 		return nil, &Error{Kind: Lasting, text: err.Error()}
 	}
 	return &sdkClient{
-		tenant: s.credential.Tenant, arm: raw,
+		tenant: s.credential.Tenant, subscription: subscription, arm: raw,
 		zones: public.NewZonesClient(), records: public.NewRecordSetsClient(),
 		privateZones: private.NewPrivateZonesClient(), privateRecords: private.NewRecordSetsClient(), links: private.NewVirtualNetworkLinksClient(),
 		groups: resources.NewResourceGroupsClient(), tags: resources.NewTagsClient(), resources: resources.NewClient(),
@@ -109,10 +111,19 @@ func (c *sdkClient) Apply(ctx context.Context, change plan.Change) error {
 	case plan.TagChange:
 		err = c.changeTags(ctx, change)
 	}
-	if err = failure(`applying "`+change.String()+`"`, err); change.Action() == plan.Delete && KindOf(err) == Missing {
+	subject := `applying "` + change.String() + `"`
+	failed := failure(subject, err)
+	switch kind := KindOf(failed); {
+	case kind == Missing && change.Action() == plan.Delete:
 		return nil
+	case kind == Unregistered:
+		return &Error{Kind: kind, text: failed.Error() + "; run: az provider register --namespace Microsoft.Network --subscription " + c.subscription}
+	case kind == Locked:
+		if lock, found := c.describeLock(ctx, err); found {
+			return &Error{Kind: Locked, text: subject + ": 409 ScopeLocked by " + lock}
+		}
 	}
-	return err
+	return failed
 }
 
 func (c *sdkClient) Zone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {

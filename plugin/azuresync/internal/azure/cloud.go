@@ -7,6 +7,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"net/http"
+	"strings"
 	"sync"
 	"time"
 
@@ -53,12 +54,21 @@ func (e Environment) configuration() cloud.Configuration {
 	}
 }
 
+// countsHourly goes by the endpoint, since a custom cloud may name a stock one's.
+func (e Environment) countsHourly() bool {
+	endpoint := func(c cloud.Configuration) string { return strings.ToLower(c.Services[cloud.ResourceManager].Endpoint) }
+	own := endpoint(e.configuration())
+	return own == endpoint(cloud.AzureGovernment) || own == endpoint(cloud.AzureChina)
+}
+
 // Cloud hands out clients for one Environment. They share connections, tokens and rate limits.
 type Cloud struct {
 	options azcore.ClientOptions
 	custom  bool
 	http    *http.Client
 	limits  *limits
+	// hourly says that ARM counts requests by the hour.
+	hourly bool
 
 	mu       sync.Mutex // guards sessions
 	sessions map[Credential]*session
@@ -81,7 +91,7 @@ func NewCloud(env Environment) (*Cloud, error) {
 		}
 	}
 	c := &Cloud{
-		custom: env.Name == "", limits: newLimits(), sessions: map[Credential]*session{},
+		custom: env.Name == "", limits: newLimits(), hourly: env.countsHourly(), sessions: map[Credential]*session{},
 		http: &http.Client{Transport: transport, Timeout: requestTimeout},
 	}
 	c.options = azcore.ClientOptions{Cloud: env.configuration(), Transport: c.http}

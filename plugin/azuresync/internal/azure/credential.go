@@ -121,10 +121,9 @@ func (c *Cloud) tokenSource(credential Credential) (azcore.TokenCredential, erro
 		return azidentity.NewClientSecretCredential(tenant, client, credential.Secret,
 			&azidentity.ClientSecretCredentialOptions{ClientOptions: c.options, DisableInstanceDiscovery: c.custom})
 	case credential.Certificate != "":
-		chain, key, err := azidentity.ParseCertificates([]byte(credential.Certificate), []byte(credential.Password))
+		chain, key, err := parseCertificate(credential.Certificate, credential.Password)
 		if err != nil {
-			// The parser's own message may quote what it was given.
-			return nil, errors.New("its certificate is not PEM or PKCS #12 with an RSA key, or the password is wrong")
+			return nil, err
 		}
 		return azidentity.NewClientCertificateCredential(tenant, client, chain, key,
 			&azidentity.ClientCertificateCredentialOptions{ClientOptions: c.options, DisableInstanceDiscovery: c.custom})

@@ -37,6 +37,14 @@ const (
 	SignIn
 	// Withheld is a write that its guard stopped.
 	Withheld
+	// Locked is a write that a management lock forbids.
+	Locked
+	// Disallowed is a write that an Azure Policy refuses. No role would help.
+	Disallowed
+	// Unregistered is a subscription that has not registered the resource provider.
+	Unregistered
+	// Overlapping is a link to a network that has another private zone of the same name.
+	Overlapping
 )
 
 // Error is any failure of this package. Its text holds no secret, and nothing that varies between attempts.
@@ -95,6 +103,14 @@ func failure(subject string, err error) error {
 		kind, message = Stale, "it keeps being changed by someone else"
 	case slices.Contains(missingCodes, code):
 		kind = Missing
+	case code == "ScopeLocked":
+		kind = Locked
+	case code == "RequestDisallowedByPolicy":
+		kind = Disallowed
+	case code == "MissingSubscriptionRegistration" || code == "SubscriptionNotRegistered":
+		kind, message = Unregistered, "the subscription has not registered Microsoft.Network"
+	case strings.Contains(message, "overlapping namespaces"):
+		kind, message = Overlapping, "the network is already linked to another private zone of this name"
 	case status == http.StatusUnauthorized || status == http.StatusForbidden || code == "SubscriptionNotFound":
 		kind = Denied
 	case isPending(code, message):

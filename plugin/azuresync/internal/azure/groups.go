@@ -22,6 +22,15 @@ func (c *sdkClient) Group(ctx context.Context, id plan.GroupID) (plan.Group, err
 	return plan.Group{ID: id, Location: text(found.Location), Labels: labelsOf(found.Tags)}, failure("reading resource group "+id.Name, err)
 }
 
+func (c *sdkClient) GroupsWithTag(ctx context.Context, key string) ([]string, error) {
+	options := &armresources.ResourceGroupsClientListOptions{Filter: new("tagName eq '" + key + "'")}
+	names, err := collect(listGroups.on(ctx, armID("")), c.groups.NewListPager(options),
+		func(page armresources.ResourceGroupsClientListResponse) []string {
+			return each(page.Value, func(g *armresources.ResourceGroup) string { return text(g.Name) })
+		})
+	return names, failure("listing resource groups", err)
+}
+
 func (c *sdkClient) Resources(ctx context.Context, id plan.GroupID) ([]string, error) {
 	ids, err := collect(listResources.on(ctx, id), c.resources.NewListByResourceGroupPager(id.Name, nil),
 		func(page armresources.ClientListByResourceGroupResponse) []string {
@@ -55,13 +64,13 @@ func (c *sdkClient) changeTags(ctx context.Context, change plan.TagChange) error
 // PublicIP is one request, for which the SDK's network module is too large to import.
 func (c *sdkClient) PublicIP(ctx context.Context, group plan.GroupID, name string) (netip.Addr, error) {
 	var body struct{ Properties struct{ IPAddress string } }
-	err := c.get(getPublicIP.on(ctx, group), group.String()+"/providers/Microsoft.Network/publicIPAddresses/"+url.PathEscape(name), &body)
+	err := c.get(getPublicIP.on(ctx, group), group.String()+"/providers/Microsoft.Network/publicIPAddresses/"+url.PathEscape(name), publicIPVersion, &body)
 	addr, _ := netip.ParseAddr(body.Properties.IPAddress)
 	return addr, failure("reading public IP "+name+" in "+group.Name, err)
 }
 
-func (c *sdkClient) get(ctx context.Context, path string, body any) error {
-	request, err := runtime.NewRequest(ctx, http.MethodGet, runtime.JoinPaths(c.arm.Endpoint(), path)+"?api-version="+publicIPVersion)
+func (c *sdkClient) get(ctx context.Context, path, version string, body any) error {
+	request, err := runtime.NewRequest(ctx, http.MethodGet, runtime.JoinPaths(c.arm.Endpoint(), path)+"?api-version="+version)
 	if err != nil {
 		return err
 	}

@@ -18,6 +18,8 @@ var errRateLimited = &Error{Kind: Transient, text: "waiting for Azure's rate lim
 type pace interface {
 	// take counts a request if one may be sent now, and returns 0. Otherwise it returns how long to wait.
 	take(now time.Time) time.Duration
+	// isRested reports whether it is as good as new.
+	isRested(now time.Time) bool
 }
 
 // bucket is a token bucket.
@@ -31,9 +33,29 @@ func (b bucket) take(now time.Time) time.Duration {
 	return max(time.Duration(seconds*float64(time.Second)), time.Microsecond)
 }
 
-// armBucket keeps to one of ARM's own buckets. A tenth is spared, for the same reason as in minute.
-func armBucket(size, perSecond int) pace {
-	return bucket{rate.NewLimiter(rate.Limit(perSecond), size*9/10)}
+func (b bucket) isRested(now time.Time) bool { return b.TokensAt(now) >= float64(b.Burst()) }
+
+// armClass is a kind of request that ARM counts for each subscription and principal: in a
+// token bucket in the public cloud, and by the hour in those of the US Government and China.
+type armClass struct {
+	name                     string
+	size, perSecond, perHour int
+}
+
+var (
+	armReads   = armClass{"read", 250, 25, 12_000}
+	armWrites  = armClass{"write", 200, 10, 1_200}
+	armDeletes = armClass{"delete", 200, 10, 15_000}
+)
+
+// pace spares a little, for the same reason as in minute. Of an hour's requests a
+// fifth may go at once and the rest are spread, so that a repair never waits for the next hour.
+func (c armClass) pace(hourly bool) pace {
+	if hourly {
+		burst := c.perHour / 5
+		return bucket{rate.NewLimiter(rate.Every((time.Hour+minute)/time.Duration(c.perHour-burst)), burst)}
+	}
+	return bucket{rate.NewLimiter(rate.Limit(c.perSecond), c.size*9/10)}
 }
 
 // readsPerMinute allows half at once and spreads the rest. Reads recur, so they should slow down rather than stop.
@@ -58,6 +80,10 @@ func (w *window) take(now time.Time) time.Duration {
 	}
 	w.times = append(w.times, now)
 	return 0
+}
+
+func (w *window) isRested(now time.Time) bool {
+	return len(w.times) == 0 || now.Sub(w.times[len(w.times)-1]) > minute
 }
 
 // scope is a set of requests that Azure counts together.
@@ -155,8 +181,10 @@ func (l *limits) pause(s scope, d time.Duration) {
 func (l *limits) forget() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	now := time.Now()
 	for key, lane := range l.lanes {
-		if len(lane.head) == 0 && time.Since(lane.used) > minute && time.Now().After(lane.pausedUntil) {
+		idle := len(lane.head) == 0 && now.Sub(lane.used) > minute && now.After(lane.pausedUntil)
+		if idle && (lane.pace == nil || lane.pace.isRested(now)) {
 			delete(l.lanes, key)
 		}
 	}

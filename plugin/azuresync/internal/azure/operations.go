@@ -32,6 +32,8 @@ var (
 	deleteLink          = operation{method: "virtualNetworkLinkClient.BeginDelete", perMinute: 60}
 
 	getGroup      = operation{method: "resourceGroups.Get"}
+	listGroups    = operation{method: "resourceGroups.NewListPager"}
+	listLocks     = operation{method: "managementLocks.NewListByScopePager"}
 	putGroup      = operation{method: "resourceGroups.CreateOrUpdate"}
 	deleteGroup   = operation{method: "resourceGroups.Delete"}
 	tagGroup      = operation{method: "tags.BeginUpdateAtScope"}

@@ -117,19 +117,19 @@ func (g gate) scopes(call call, method string) (service, gateway scope) {
 	}
 	service.key = call.method + " " + call.target
 
-	class, size, perSecond, perMinute := "write", 200, 10, writesPerMinute
+	class, perMinute := armWrites, writesPerMinute
 	switch method {
 	case http.MethodGet:
-		class, size, perSecond, perMinute = "read", 250, 25, readsPerMinute
+		class, perMinute = armReads, readsPerMinute
 	case http.MethodDelete:
-		class = "delete"
+		class = armDeletes
 	}
 	if call.perMinute > 0 {
 		service.newPace = func() pace { return perMinute(call.perMinute) }
 	}
 	return service, scope{
-		key:     class + " " + subscription + " " + g.session.credential.String(),
-		newPace: func() pace { return armBucket(size, perSecond) },
+		key:     class.name + " " + subscription + " " + g.session.credential.String(),
+		newPace: func() pace { return class.pace(g.cloud.hourly) },
 	}
 }
 
@@ -146,12 +146,15 @@ func retryAfter(response *http.Response) time.Duration {
 	return 0
 }
 
+// pollInterval is for when Azure asks for none.
+const pollInterval = 2 * time.Second
+
 // await polls an operation to its end, at the pace that Azure asks for.
 func await[T any](ctx context.Context, target fmt.Stringer, poller *runtime.Poller[T], err error) error {
 	if err != nil {
 		return err
 	}
-	_, err = poller.PollUntilDone(poll.on(ctx, target), &runtime.PollUntilDoneOptions{Frequency: 2 * time.Second})
+	_, err = poller.PollUntilDone(poll.on(ctx, target), &runtime.PollUntilDoneOptions{Frequency: pollInterval})
 	if err != nil && poller.Done() {
 		// The request that told of it succeeded, and was not counted.
 		errorCount.WithLabelValues(poll.method).Inc()

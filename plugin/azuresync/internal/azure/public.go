@@ -10,6 +10,7 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/dns/armdns"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
@@ -41,13 +42,30 @@ func (c *sdkClient) changeZone(ctx context.Context, change plan.ZoneChange) erro
 	case change.New == nil:
 		poller, err := c.zones.BeginDelete(deleteZone.on(ctx, id), id.Group.Name, id.Name,
 			&armdns.ZonesClientBeginDeleteOptions{IfMatch: ifMatch(change.Old.ETag)})
-		return await(ctx, id, poller, err)
+		if err != nil {
+			return err
+		}
+		if err = await(ctx, id, poller, nil); KindOf(failure("", err)) == Denied {
+			return c.awaitAbsence(ctx, id)
+		}
+		return err
 	default:
 		tagged, err := c.zones.Update(tagZone.on(ctx, id), id.Group.Name, id.Name,
 			armdns.ZoneUpdate{Tags: tagsOf(change.New.Labels)}, &armdns.ZonesClientUpdateOptions{IfMatch: ifMatch(change.Old.ETag)})
 		change.New.ETag = text(tagged.Etag)
 		return err
 	}
+}
+
+// awaitAbsence follows a zone's deletion without polling it. That takes dnsOperationStatuses/read, which DNS Zone Contributor lacks.
+func (c *sdkClient) awaitAbsence(ctx context.Context, id plan.ZoneID) error {
+	return wait.PollUntilContextCancel(ctx, pollInterval, true, func(ctx context.Context) (bool, error) {
+		_, err := c.Zone(ctx, id)
+		if KindOf(err) == Missing {
+			return true, nil
+		}
+		return false, err
+	})
 }
 
 func (c *sdkClient) publicRecords(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {

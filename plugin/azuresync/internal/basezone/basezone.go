@@ -130,8 +130,10 @@ func (c *Cache) note(change plan.RecordChange) {
 
 // asProblem keeps a failure of the base zone, or of its credential, from reading as one of the Cluster's.
 func asProblem(err error) error {
-	if kind := azure.KindOf(err); kind == 0 || kind == azure.Stale || kind == azure.Withheld || kind == azure.Lasting {
+	switch azure.KindOf(err) {
+	case 0, azure.Stale, azure.Withheld, azure.Lasting, azure.Locked, azure.Disallowed:
 		return err
+	default:
+		return plan.BaseZoneUnavailable.With("the base zone: %v", err)
 	}
-	return plan.BaseZoneUnavailable.With("the base zone: %v", err)
 }

@@ -31,7 +31,7 @@ func (d *zoneDiff) aliasAfter(name string) (alias string, exists bool) {
 	for _, record := range d.at(name) {
 		replaced := d.Owns(record.Labels) && (want.Known() || !wanted && !hasHeir && !d.wish.Partial)
 		switch {
-		case replaced || !record.givesAddress():
+		case replaced || record.isVacant() || !record.givesAddress():
 		case record.Type == CNAME && len(record.Values) > 0:
 			return Fold(record.Values[0]), true
 		default:

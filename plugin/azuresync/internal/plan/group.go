@@ -23,7 +23,7 @@ const (
 func CheckTag(key, value string) error {
 	switch {
 	case key == "" || len(key) > maxTagValue || strings.ContainsAny(key, `<>%&\?/,`):
-		return fmt.Errorf("%q cannot be the key of a tag", key)
+		return fmt.Errorf("%.300q cannot be the key of a tag", key)
 	case strings.HasPrefix(strings.ToLower(key), keyPrefix):
 		return fmt.Errorf("tags that start with %s are reserved", keyPrefix)
 	case utf8.RuneCountInString(value) > maxTagValue:
@@ -36,6 +36,7 @@ func CheckTag(key, value string) error {
 func (c Claim) NewGroup(id GroupID, location string, tags Labels) GroupChange {
 	labels := tags.with(c.mark())
 	maps.Copy(labels, c.tagList(slices.Collect(maps.Keys(tags))))
+	labels = c.Tagging.without(tags).compare(labels, maxGroupTags).after(labels)
 	return GroupChange{New: &Group{ID: id, Location: location, Labels: labels}}
 }
 
@@ -123,14 +124,3 @@ func (c Claim) tagList(keys []string) Labels {
 
 // Created reports whether the claimant made the group. Groups are never adopted, even from a former owner.
 func (c Claim) Created(group Group) bool { return c.standing(group.Labels) == mine }
-
-// RemoveGroup plans the clean-up of a resource group, which holds so many resources.
-func (c Claim) RemoveGroup(group Group, resources int) (plan Plan) {
-	switch {
-	case c.Created(group) && resources == 0:
-		plan.add(GroupChange{Old: &group})
-	case c.Created(group):
-		plan.notice("resource group %s is kept: it holds %d other resources", group.ID, resources)
-	}
-	return plan
-}

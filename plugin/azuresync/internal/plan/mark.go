@@ -40,6 +40,11 @@ func (l Labels) get(key string) string {
 	return value
 }
 
+func (l Labels) has(key string) bool {
+	_, found := l.lookup(key)
+	return found
+}
+
 func (l Labels) hasPrefix(prefix string) bool {
 	for key := range l {
 		if strings.HasPrefix(strings.ToLower(key), prefix) {
@@ -73,9 +78,7 @@ func isMarkKey(key string) bool {
 
 // with returns a copy that bears the mark in place of any other, and keeps all else.
 func (l Labels) with(mark Mark) Labels {
-	marked := Labels{}
-	maps.Copy(marked, l)
-	maps.DeleteFunc(marked, func(key, _ string) bool { return isMarkKey(key) })
+	marked := l.unmarked()
 	marked[formatKey], marked[ownerKey], marked[clusterKey] = markFormat, mark.Owner, mark.Cluster.String()
 	if mark.Zone != "" {
 		marked[zoneKey] = mark.Zone
@@ -102,6 +105,8 @@ type Claim struct {
 	Adopt bool
 	// Former are the owners whose marks count as Owner's, and are rewritten.
 	Former []string
+	// Tagging goes on the groups, zones and links that bear the mark.
+	Tagging Tagging
 }
 
 func (c Claim) mark() Mark { return c.markFor(c.Cluster) }

@@ -10,7 +10,9 @@ import (
 
 // Plan is what to do, in order, and what cannot be done.
 type Plan struct {
-	Changes  []Change
+	Changes []Change
+	// Extras follow the Changes. Nothing depends on one, so its failure holds up no other.
+	Extras   []Change
 	Problems []Problem
 	// Notices tell of what is left in Azure on purpose, or lost on purpose. They make no Cluster unready.
 	Notices []string
@@ -28,6 +30,7 @@ func (p *Plan) notice(format string, args ...any) {
 
 func (p *Plan) join(later Plan) {
 	p.add(later.Changes...)
+	p.Extras = append(p.Extras, later.Extras...)
 	p.Problems = append(p.Problems, later.Problems...)
 	p.Notices = append(p.Notices, later.Notices...)
 }
@@ -45,6 +48,8 @@ type (
 	RecordChange struct {
 		Zone     ZoneID
 		Old, New *Record
+		// MakesRoom says that a deletion is for the sake of a record that cannot stand beside this one.
+		MakesRoom bool
 	}
 	// ZoneChange creates a zone, changes its tags, or deletes it with its records.
 	ZoneChange struct{ Old, New *Zone }
@@ -124,6 +129,10 @@ func (c RecordChange) String() string {
 		return "+ " + c.Zone.describeRecord(*c.New)
 	case c.New == nil:
 		return "- " + c.Zone.describeRecord(*c.Old)
+	case c.New.isVacant():
+		return "~ " + c.Zone.describeRecord(*c.Old) + ": emptied"
+	case c.Old.isVacant():
+		return "~ " + c.Zone.describeRecord(*c.New) + ", was empty"
 	case c.Old.TTL == c.New.TTL && sameValues(c.Old.Values, c.New.Values):
 		return "~ " + c.Zone.describeRecord(*c.New) + markedFor(c.New.Labels)
 	default:
@@ -138,7 +147,7 @@ func (c ZoneChange) String() string {
 	case c.New == nil:
 		return "- " + c.Old.ID.describe()
 	default:
-		return "~ " + c.New.ID.describe() + markedFor(c.New.Labels)
+		return "~ " + c.New.ID.describe() + relabelled(c.Old.Labels, c.New.Labels)
 	}
 }
 
@@ -152,7 +161,7 @@ func (c LinkChange) String() string {
 	case c.New == nil:
 		return "- " + describe(c.Old)
 	default:
-		return "~ " + describe(c.New) + markedFor(c.New.Labels)
+		return "~ " + describe(c.New) + relabelled(c.Old.Labels, c.New.Labels)
 	}
 }
 
@@ -173,6 +182,19 @@ func (c TagChange) String() string {
 		sign = "-"
 	}
 	return fmt.Sprintf("%s tags %s on resource group %s", sign, strings.Join(tags, " "), c.Group.Name)
+}
+
+// relabelled says what happens to the tags of a zone or link.
+func relabelled(before, after Labels) string {
+	old, _ := before.Mark()
+	switch mark, _ := after.Mark(); {
+	case after.isVacant():
+		return ": given up"
+	case mark == old:
+		return ": new tags"
+	default:
+		return markedFor(after)
+	}
 }
 
 func markedFor(labels Labels) string {

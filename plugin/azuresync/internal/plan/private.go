@@ -1,12 +1,6 @@
 package plan
 
-import (
-	"crypto/sha256"
-	"fmt"
-	"regexp"
-	"slices"
-	"strings"
-)
+import "slices"
 
 // Private is a private zone with its contents.
 type Private struct {
@@ -16,6 +10,8 @@ type Private struct {
 	// Shared says that several Clusters may want the zone. Peers are the others that do.
 	Shared bool
 	Peers  []Peer
+	// Hubs are further networks to link the zone to.
+	Hubs []string
 }
 
 func (c Claim) privateDiff(p Private, wish Wish) *zoneDiff {
@@ -37,31 +33,12 @@ func (c Claim) KeepPrivate(p Private, wish Wish) (plan Plan) {
 	d := c.privateDiff(p, wish)
 	d.records()
 	// The zone and its link are marked first: once the records are, nothing shows that they went together.
-	if standing == inherited || standing == unmarked && d.adopted {
-		plan.add(markZone(p.Zone, c.mark()))
+	if standing == inherited || standing == unmarked && d.adopted || p.Zone.Labels.isVacant() {
+		plan.add(c.stampZone(p.Zone))
 	}
-	linked := false
-	var unwanted []Link
-	for _, link := range p.Links {
-		wanted := strings.EqualFold(link.VNet, wish.VNet)
-		linked = linked || wanted && (!link.Failed || !c.Owns(link.Labels))
-		switch standing := c.standing(link.Labels); {
-		case wanted && link.Failed && c.Owns(link.Labels):
-			plan.add(LinkChange{Zone: p.Zone.ID, Old: &link})
-		case wanted && link.Failed:
-			plan.report(Conflict, "the link %s of %s has failed, and %s", link.Name, p.Zone.ID.describe(), link.Labels.holder())
-		case c.Owns(link.Labels) && !wanted && wish.VNet != "":
-			unwanted = append(unwanted, link)
-		case standing == inherited || standing == unmarked && wanted && d.adopted:
-			plan.add(markLink(p.Zone.ID, link, c.mark()))
-		}
-	}
-	plan.join(d.Plan)
-	if !linked && wish.VNet != "" {
-		plan.add(LinkChange{Zone: p.Zone.ID, New: &Link{Name: p.linkName(wish.VNet), VNet: wish.VNet, Labels: Labels{}.with(c.mark())}})
-	}
-	for _, link := range unwanted {
-		plan.add(c.dropLink(p, link))
+	before, after := c.links(p, wish.VNet, d.adopted)
+	for _, part := range []Plan{before, d.Plan, after, c.TagZone(p.Zone)} {
+		plan.join(part)
 	}
 	return plan
 }
@@ -93,7 +70,7 @@ func (c Claim) LeavePrivate(p Private) (plan Plan) {
 	}
 
 	for _, record := range p.Records {
-		if !record.comesWithZone() && (!c.Owns(record.Labels) || !record.givesAddress()) {
+		if !record.comesWithZone() && !record.isVacant() && (!c.Owns(record.Labels) || !record.givesAddress()) {
 			others = append(others, record.Labels)
 		}
 	}
@@ -111,32 +88,4 @@ func (c Claim) LeavePrivate(p Private) (plan Plan) {
 		plan.add(ZoneChange{Old: &p.Zone})
 	}
 	return plan
-}
-
-func (c Claim) dropLink(p Private, link Link) LinkChange {
-	for _, peer := range p.Peers {
-		// A peer whose network is not known now may well want this one.
-		if peer.Wish.VNet == "" || strings.EqualFold(peer.Wish.VNet, link.VNet) {
-			return markLink(p.Zone.ID, link, c.markFor(peer.Cluster))
-		}
-	}
-	return LinkChange{Zone: p.Zone.ID, Old: &link}
-}
-
-func markLink(zone ZoneID, old Link, mark Mark) LinkChange {
-	marked := old
-	marked.Labels = old.Labels.with(mark)
-	return LinkChange{Zone: zone, Old: &old, New: &marked}
-}
-
-var linkNameForm = regexp.MustCompile(`^[a-z0-9][-a-z0-9_.]{0,79}$`)
-
-// linkName returns the name that dns-operator-azure would give, or one made from the network's id if that cannot be had.
-func (p Private) linkName(vnet string) string {
-	name := strings.ToLower(p.Zone.ID.Group.Name) + "-vnet-link"
-	if linkNameForm.MatchString(name) && !slices.ContainsFunc(p.Links, func(l Link) bool { return strings.EqualFold(l.Name, name) }) {
-		return name
-	}
-	sum := sha256.Sum256([]byte(strings.ToLower(vnet)))
-	return fmt.Sprintf("%x-vnet-link", sum[:6])
 }

@@ -18,8 +18,15 @@ func (r Record) Concerns(name string) bool {
 	return AtOrBelow(r.Name, name) || r.Type == NS && AtOrBelow(name, r.Name)
 }
 
-// Delegation returns the NS record at the name, whoever has it, or nil.
+// Delegation returns the NS record at the name, whoever has it, or nil. One that was emptied is none.
 func (p Parent) Delegation() *Record {
+	if record := p.recordSet(); record != nil && !record.isVacant() {
+		return record
+	}
+	return nil
+}
+
+func (p Parent) recordSet() *Record {
 	for _, record := range p.Records {
 		if record.Name == p.Name && record.Type == NS {
 			return &record
@@ -76,7 +83,7 @@ func (c Claim) CheckParent(p Parent, zone *Zone) error {
 		return nil
 	}
 	for _, record := range p.Records {
-		if record.Concerns(p.Name) {
+		if record.Concerns(p.Name) && !record.isVacant() {
 			return NameTaken.With("%s in the base zone %s", p.Zone.describeRecord(record), record.Labels.holder())
 		}
 	}
@@ -85,13 +92,17 @@ func (c Claim) CheckParent(p Parent, zone *Zone) error {
 
 // NewZone returns the change that creates a zone.
 func (c Claim) NewZone(id ZoneID) ZoneChange {
-	return ZoneChange{New: &Zone{ID: id, Labels: Labels{}.with(c.mark())}}
+	return ZoneChange{New: &Zone{ID: id, Labels: c.stamp(nil)}}
 }
 
-func markZone(old Zone, mark Mark) ZoneChange {
-	marked := old
-	marked.Labels = old.Labels.with(mark)
-	return ZoneChange{Old: &old, New: &marked}
+func (c Claim) stampZone(old Zone) ZoneChange { return relabelZone(old, c.stamp(old.Labels)) }
+
+func markZone(old Zone, mark Mark) ZoneChange { return relabelZone(old, old.Labels.with(mark)) }
+
+func relabelZone(old Zone, labels Labels) ZoneChange {
+	relabelled := old
+	relabelled.Labels = labels
+	return ZoneChange{Old: &old, New: &relabelled}
 }
 
 func (z Zone) isCAPZs() bool { return z.Labels.hasPrefix(capzTagPrefix) }
@@ -99,21 +110,21 @@ func (z Zone) isCAPZs() bool { return z.Labels.hasPrefix(capzTagPrefix) }
 // Delegate plans the delegation to a zone, once CheckParent has passed.
 func (c Claim) Delegate(p Parent, zone Zone) (plan Plan) {
 	for _, record := range p.Records {
-		if record.Concerns(p.Name) && (record.Name != p.Name || record.Type != NS) {
+		if record.Concerns(p.Name) && !record.isVacant() && (record.Name != p.Name || record.Type != NS) {
 			plan.report(Conflict, "%s in the base zone %s, and overlaps the delegation of %s",
 				p.Zone.describeRecord(record), record.Labels.holder(), zone.ID.Name)
 		}
 	}
 
-	old := p.Delegation()
-	adopting := old != nil && !c.Owns(old.Labels)
+	old := p.recordSet()
+	adopting := old != nil && !old.isVacant() && !c.Owns(old.Labels)
 	if adopting && !c.Adopt {
 		plan.report(Conflict, "%s %s%s", p.Zone.describeRecord(*old), old.Labels.holder(), adoptHint(true))
 		return plan
 	}
 	// The zone is marked first: once the delegation is, nothing shows that they went together.
-	if standing := c.standing(zone.Labels); !zone.isCAPZs() && (standing == inherited || standing == unmarked && adopting) {
-		plan.add(markZone(zone, c.mark()))
+	if standing := c.standing(zone.Labels); !zone.isCAPZs() && (standing == inherited || standing == unmarked && adopting || zone.Labels.isVacant()) {
+		plan.add(c.stampZone(zone))
 	}
 
 	mark := c.mark()
@@ -154,7 +165,7 @@ func (c Claim) RemovePublic(p Parent, zone Zone, have []Record) (plan Plan) {
 // Bystanders describes the records that are not the claimant's, and go when their zone does.
 func (c Claim) Bystanders(zone ZoneID, have []Record) (records []string) {
 	for _, record := range have {
-		if !c.Owns(record.Labels) && !record.comesWithZone() {
+		if !c.Owns(record.Labels) && !record.comesWithZone() && !record.isVacant() {
 			records = append(records, zone.describeRecord(record))
 		}
 	}

@@ -158,8 +158,12 @@ func (d *zoneDiff) keep(want Want) {
 		delete(missing, old.Type)
 		equal := wanted && sameValues(old.Values, set.Values)
 		switch standing := d.standing(old.Labels); {
-		case d.Owns(old.Labels) && wanted:
+		case wanted && (d.Owns(old.Labels) || old.isVacant()):
 			d.update(old, set)
+		case old.isVacant():
+			if old.Type == CNAME || want.Alias != "" {
+				surplus = append(surplus, old)
+			}
 		case d.Owns(old.Labels) && old.givesAddress():
 			surplus = append(surplus, old)
 		case equal && standing == sibling && d.shared:
@@ -185,7 +189,7 @@ func (d *zoneDiff) keep(want Want) {
 	var first, last Plan
 	for _, old := range surplus {
 		if old.Type == CNAME || want.Alias != "" {
-			first.add(RecordChange{Zone: d.zone, Old: &old})
+			first.add(RecordChange{Zone: d.zone, Old: &old, MakesRoom: true})
 		} else if !want.Incomplete {
 			last.add(RecordChange{Zone: d.zone, Old: &old})
 		}

@@ -99,6 +99,7 @@ func (c *Controller) Run(ctx context.Context) {
 		// A credential that is in use is asked for in each resync.
 		wait.Until(func() { c.cloud.Forget(2*c.cfg.Resync + syncTimeout) }, c.cfg.Resync, ctx.Done())
 	})
+	c.running.Go(func() { wait.UntilWithContext(ctx, c.sweepGroups, c.cfg.Resync) })
 	c.running.Go(func() {
 		defer c.queue.ShutDown()
 		c.watchFleet(ctx)

@@ -110,6 +110,8 @@ func (a *fakeAzure) read(ctx context.Context, verb string, id plan.ZoneID) (plan
 
 func (fakeClient) Tenant() string { return "tenant" }
 
+func (fakeClient) GroupsWithTag(context.Context, string) ([]string, error) { return nil, nil }
+
 func (c fakeClient) Zone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
 	zone, err := c.read(ctx, "get", id)
 	return zone.Zone, err

@@ -23,9 +23,10 @@ type Removal struct {
 	Undelegated func()
 }
 
-// Remove removes the Cluster's delegation, then its public zone, then its resource group.
+// Remove removes the Cluster's delegation, then its public zone, and retires its resource group.
 func (p *Public) Remove(ctx context.Context, r Removal) (Result, error) {
 	w := p.shared.newWriter(p.claim, nil)
+	p.claim.Tagging, _ = p.tagger.tagging(p.shared.Settings.Tags, r.Want.AdditionalTags)
 	parent, err := p.undelegate(ctx, w, r)
 	if err != nil {
 		return w.Result, err
@@ -116,14 +117,26 @@ func (p *Public) removeZone(ctx context.Context, w *writer, access intent.Access
 			// This comes before the deletion, so that a crash cannot lose the only copy.
 			p.logBystanders(w, id, found.records)
 		}
-		if err := w.applyPlan(ctx, found.client, removal); err != nil {
+		locked, err := w.applyRemoval(ctx, found.client, removal)
+		if err == nil && locked {
+			zoneStays, err = true, p.vacate(ctx, w, found)
+		}
+		if err != nil {
 			return err
 		}
 	}
 	if !withGroup {
 		return nil
 	}
-	return p.removeGroup(ctx, w, found.client, id, zoneStays)
+	return p.removeGroup(ctx, w, found.client, access, id, zoneStays)
+}
+
+// vacate leaves a zone that a lock keeps with nothing of the Cluster's in it, and free for the next of its name.
+func (p *Public) vacate(ctx context.Context, w *writer, found foundZone) error {
+	if err := w.applyPlan(ctx, found.client, p.claim.Records(found.zone.ID, found.records, plan.Wish{})); err != nil {
+		return err
+	}
+	return w.apply(ctx, found.client, plan.Vacate(*found.zone))
 }
 
 func (p *Public) logBystanders(w *writer, id plan.ZoneID, records []plan.Record) {

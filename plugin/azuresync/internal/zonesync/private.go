@@ -16,6 +16,11 @@ type Private struct {
 	shared *Shared
 	claim  plan.Claim
 	role   intent.Role
+	tagger tagger
+	// overlaps are by the id of the hub, in lower case.
+	overlaps map[string]overlap
+	// deleting says that the Cluster is being deleted, and will not come back for what a lock keeps.
+	deleting bool
 
 	footprint footprint
 	// failingSince and nextLook space out the looks at a zone that is not asked for, and cannot be read.
@@ -33,7 +38,7 @@ const (
 
 // NewPrivate returns a Private of the claim's Cluster.
 func NewPrivate(shared *Shared, claim plan.Claim, role intent.Role) *Private {
-	return &Private{shared: shared, claim: claim, role: role}
+	return &Private{shared: shared, claim: claim, role: role, overlaps: map[string]overlap{}}
 }
 
 // Invalidate says that another Cluster has changed the zone, and may have handed a part of it to this one.
@@ -47,6 +52,7 @@ func (p *Private) Invalidate() {
 func (p *Private) Sync(ctx context.Context, want intent.Private, finalize Finalize) (Result, error) {
 	w := p.shared.newWriter(p.claim, finalize)
 	w.Problems = slices.Clone(want.Problems)
+	p.claim.Tagging, _ = p.tagger.tagging(p.shared.Settings.Tags, want.AdditionalTags) // the public zone tells what is left out
 	err := p.sync(ctx, w, want)
 	return w.Result, err
 }
@@ -82,7 +88,15 @@ func (p *Private) sync(ctx context.Context, w *writer, want intent.Private) erro
 		return err
 	}
 	w.Zone = &Zone{ID: want.Zone, Tenant: client.Tenant(), Records: have.Records, claim: p.claim}
-	return w.applyPlan(ctx, client, p.claim.KeepPrivate(have, want.Wish))
+	if p.role == intent.APIZone {
+		have.Hubs = p.shared.Settings.Links
+	}
+	changes := p.claim.KeepPrivate(have, want.Wish)
+	if err := w.applyPlan(ctx, client, changes); err != nil {
+		return err
+	}
+	p.applyExtras(ctx, w, client, changes.Extras)
+	return nil
 }
 
 // Prune leaves a zone that the Cluster does not ask for. It looks once even if the Cluster never
@@ -108,6 +122,8 @@ func (p *Private) Prune(ctx context.Context, want intent.Private, wantErr error,
 
 // Remove leaves the zone of a Cluster that is being deleted. wanted says that its annotations ask for the zone.
 func (p *Private) Remove(ctx context.Context, want intent.Private, wantErr error, wanted bool) (Result, error) {
+	p.deleting = true
+	p.claim.Tagging, _ = p.tagger.tagging(p.shared.Settings.Tags, want.AdditionalTags)
 	w, err := p.shared.newWriter(p.claim, nil), wantErr
 	if err == nil {
 		err = p.leave(ctx, w, want, p.claim.Adopt && wanted)
@@ -146,14 +162,31 @@ func (p *Private) leave(ctx context.Context, w *writer, want intent.Private, ado
 		} else {
 			step, again = p.planRemoval(have)
 		}
-		if err := w.applyPlan(ctx, client, step); err != nil {
+		locked, err := w.applyRemoval(ctx, client, step)
+		if err != nil {
 			return err
+		}
+		if locked {
+			return p.vacate(ctx, w, client, have)
 		}
 	}
 	if leftSomething := len(w.Notices) > 0 || p.shared.DryRun && len(w.Changes) > 0; !leftSomething {
 		p.footprint = none
 	}
 	return nil
+}
+
+// vacate frees a zone that would have been deleted but for a lock. A living Cluster keeps its mark, and tries again at each resync.
+func (p *Private) vacate(ctx context.Context, w *writer, client azure.Client, have plan.Private) error {
+	if !p.deleting || !endsWithZoneDeletion(p.claim.LeavePrivate(have)) {
+		return nil
+	}
+	// A change of its links may have changed its ETag.
+	zone, err := client.Zone(ctx, have.Zone.ID)
+	if err != nil || !p.claim.Owns(zone.Labels) {
+		return ignoreMissing(err)
+	}
+	return w.apply(ctx, client, plan.Vacate(zone))
 }
 
 func (p *Private) planRemoval(have plan.Private) (removal plan.Plan, again bool) {

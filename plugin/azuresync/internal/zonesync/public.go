@@ -13,6 +13,7 @@ import (
 type Public struct {
 	shared *Shared
 	claim  plan.Claim
+	tagger tagger
 
 	// hasName and addresses are for PublicResult.
 	hasName   bool
@@ -21,6 +22,8 @@ type Public struct {
 	cached cachedZone
 	// creationFailed says that the last attempt to create the zone did.
 	creationFailed bool
+	// overruled is the last write of tags from annotations that a policy undid.
+	overruled string
 	// undelegatedZone is the zone in the mark of the delegation that clean-up has removed.
 	undelegatedZone plan.ZoneID
 }
@@ -63,6 +66,7 @@ type foundZone struct {
 // Sync creates what is missing, and repairs what differs.
 func (p *Public) Sync(ctx context.Context, want intent.Public, finalize Finalize) (PublicResult, error) {
 	w := p.shared.newWriter(p.claim, finalize)
+	p.claim.Tagging, w.Notices = p.tagger.tagging(p.shared.Settings.Tags, want.AdditionalTags)
 	err := p.sync(ctx, w, want)
 	return PublicResult{Result: w.Result, HasName: p.hasName, Addresses: p.addresses}, err
 }
@@ -97,6 +101,7 @@ func (p *Public) sync(ctx context.Context, w *writer, want intent.Public) error 
 	}
 	w.AddError(err)
 	p.syncRecords(ctx, w, want, have.foundZone)
+	p.tagZone(ctx, w, have.foundZone)
 
 	if want.MakesGroup && zoneExisted {
 		return p.syncGroup(ctx, w, have.client, want, have.zone.ID.Group)

@@ -40,7 +40,7 @@ func (p *Public) syncRecords(ctx context.Context, w *writer, want intent.Public,
 
 func concernsOneRecord(err error) bool {
 	kind := azure.KindOf(err)
-	return kind == azure.Lasting || kind == azure.Transient || kind == azure.Stale
+	return isRefusal(err) || kind == azure.Transient || kind == azure.Stale
 }
 
 // resolveAPI returns an unknown target unless every public IP has an address, so that a failed read removes none.

@@ -69,6 +69,14 @@ func asProblem(err error) plan.Problem {
 		return plan.IdentityUnusable.With("%v", err)
 	case azure.Denied:
 		return plan.AzureDenied.With("%v", err)
+	case azure.Locked:
+		return plan.Locked.With("%v", err)
+	case azure.Disallowed:
+		return plan.PolicyDenied.With("%v", err)
+	case azure.Unregistered:
+		return plan.ProviderNotRegistered.With("%v", err)
+	case azure.Overlapping:
+		return plan.Conflict.With("%v", err)
 	default:
 		return plan.AzureError.With("%v", err)
 	}
@@ -79,7 +87,12 @@ func isWorthRetrying(err error) bool {
 	if problem, ok := errors.AsType[plan.Problem](err); ok {
 		return slices.Contains([]plan.Reason{plan.IdentityUnusable, plan.AddressUnknown, plan.BaseZoneUnavailable}, problem.Reason)
 	}
-	return azure.KindOf(err) != azure.Lasting
+	return !isRefusal(err)
+}
+
+// isRefusal reports whether Azure has refused one request, and will again until somebody changes something.
+func isRefusal(err error) bool {
+	return slices.Contains([]azure.Kind{azure.Lasting, azure.Locked, azure.Disallowed, azure.Overlapping}, azure.KindOf(err))
 }
 
 // IsOvertaken reports whether an error says only that the work began from a state that has passed, or has yet to be known.

@@ -43,7 +43,8 @@ type Shared struct {
 	Base     *basezone.Cache
 	DryRun   bool
 
-	locks locks
+	locks    locks
+	retirees retirees
 	// proven holds the last intent.Access that worked in each subscription, by its ID in lower case.
 	proven sync.Map
 }
@@ -78,6 +79,14 @@ func (w *writer) ensureFinalizers(ctx context.Context) error {
 
 // apply makes one change or, in a dry run, only notes it. A change to the base zone needs no client.
 func (w *writer) apply(ctx context.Context, client azure.Client, change plan.Change) error {
+	err := w.write(ctx, client, change)
+	if record, isRecord := change.(plan.RecordChange); isRecord && isLocked(err) {
+		return w.emptyInstead(ctx, client, record, err)
+	}
+	return err
+}
+
+func (w *writer) write(ctx context.Context, client azure.Client, change plan.Change) error {
 	if err := w.ensureFinalizers(ctx); err != nil {
 		return err
 	}
@@ -107,7 +116,7 @@ func (w *writer) apply(ctx context.Context, client azure.Client, change plan.Cha
 	return nil
 }
 
-// applyPlan applies a plan up to its first failure.
+// applyPlan applies a plan's Changes up to the first failure.
 func (w *writer) applyPlan(ctx context.Context, client azure.Client, p plan.Plan) error {
 	w.addFindings(p)
 	for _, change := range p.Changes {
