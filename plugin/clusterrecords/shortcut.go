@@ -19,7 +19,7 @@ const (
 	// It leaves seqforward the time to fail over once.
 	outsideDeadline = 500 * time.Millisecond
 	// maxOutsideLookups bounds the lookups under way, which outlast their questions while
-	// upstreams are silent. It is half of seqforward's default max_concurrent.
+	// upstreams are silent. It is half of seqforward's largest default for max_concurrent.
 	maxOutsideLookups = 2048
 )
 

@@ -3,6 +3,7 @@ package express
 import (
 	"context"
 	"net"
+	"runtime/debug"
 	"strconv"
 	"strings"
 	"sync"
@@ -28,10 +29,12 @@ const (
 type backend struct {
 	server        *dnsserver.Server
 	mayAddOpcodes bool
-	replies       *table.Table[keptReply]
-	series        seriesSet
-	underWay      sync.WaitGroup
-	port          int
+	// maxWorkers is how many questions one source may have in the chain, and fair.Most of it how many all may.
+	maxWorkers int
+	replies    *table.Table[keptReply]
+	series     seriesSet
+	underWay   sync.WaitGroup
+	port       int
 	// replaced is closed when the listener has the next Corefile's backend.
 	replaced chan struct{}
 }
@@ -109,7 +112,8 @@ func (all *backends) attach(server *dnsserver.Server) {
 
 	b := &backend{
 		server: server, port: port, replaced: make(chan struct{}), mayAddOpcodes: found.mayAddOpcodes,
-		replies: table.New[keptReply](replyBudget), series: seriesSet{byKey: map[seriesKey]*series{}},
+		maxWorkers: maxWorkersFor(debug.SetMemoryLimit(-1), found.forwardLimit),
+		replies:    table.New[keptReply](replyBudget), series: seriesSet{byKey: map[seriesKey]*series{}},
 	}
 	l, release := listeners.Share(server.Addr, newListener(server.Addr, address, b), (*listener).run)
 	l.use(b)

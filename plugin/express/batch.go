@@ -60,7 +60,7 @@ func appendKey(key []byte, packet *lanes.Packet) ([]byte, bool) {
 // runChain has a worker answer, if the source has a place. With a key, the reply is kept under it if it can be.
 func (l *listener) runChain(b *backend, packet *lanes.Packet, key string, replies *lanes.Replies) {
 	source := packet.From.Addr.Addr()
-	if !l.places.Take(source, l.maxWorkers) {
+	if !l.places.Take(source, b.maxWorkers) {
 		l.overload.workersFull(source, packet.Data)
 		return
 	}

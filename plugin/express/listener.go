@@ -2,7 +2,6 @@ package express
 
 import (
 	"context"
-	"runtime/debug"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -31,12 +30,10 @@ type listener struct {
 	// group is nil until the sockets are open, and if they cannot be.
 	group atomic.Pointer[lanes.Group]
 
-	workers *workers.Pool
-	// maxWorkers is how many questions one source may have in the chain, and fair.Most of it how many all may.
-	maxWorkers int
-	places     fair.Places
-	overload   *overload
-	counters   listenerCounters
+	workers  *workers.Pool
+	places   fair.Places
+	overload *overload
+	counters listenerCounters
 
 	// mu is held for reading during a batch. So once use has returned, the old backend gets no more questions.
 	mu      sync.RWMutex
@@ -46,16 +43,8 @@ type listener struct {
 func newListener(label, address string, first *backend) *listener {
 	return &listener{
 		label: label, address: address, backend: first,
-		workers: workers.New(), maxWorkers: maxWorkersFor(debug.SetMemoryLimit(-1)),
-		overload: overloadOf(label), counters: countersOf(label),
+		workers: workers.New(), overload: overloadOf(label), counters: countersOf(label),
 	}
-}
-
-// maxWorkersFor fits the workers into Go's memory limit. Nearly all of them wait for upstreams, at about 12 KiB each,
-// so together they take a sixth of it. That is more places than seqforward has by default.
-func maxWorkersFor(memoryLimit int64) int {
-	const least, most, memoryPerWorker = 256, 4096, 96 << 10
-	return int(min(max(memoryLimit/memoryPerWorker, least), most))
 }
 
 func (l *listener) use(b *backend) {

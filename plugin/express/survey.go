@@ -1,6 +1,7 @@
 package express
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"slices"
@@ -33,6 +34,8 @@ type portFindings struct {
 	shed       string
 	// mayAddOpcodes is set by a plugin that is not known, such as dynupdate, which takes UPDATE.
 	mayAddOpcodes bool
+	// forwardLimit is the lowest of the forwardLimits, or 0.
+	forwardLimit int
 }
 
 // blockFindings are about one block that has express.
@@ -77,6 +80,9 @@ func (p *portFindings) add(block lifecycle.Block) {
 			p.shed = mention(block, name)
 		}
 		p.mayAddOpcodes = p.mayAddOpcodes || !isKnown(name)
+	}
+	for _, limit := range forwardLimits(block.Directives["forward"].Tokens) {
+		p.forwardLimit = min(cmp.Or(p.forwardLimit, limit), limit)
 	}
 }
 

@@ -82,10 +82,14 @@ func TestUnanswerableNamesFillOnlyTheirAskersShare(t *testing.T) {
 			return upstream.Answering(addr)(query)
 		}
 	}
-	for resource, limit := range map[string]string{"seqforward": "max_concurrent 100", "workers": "max_concurrent 0"} {
-		t.Run(resource, func(t *testing.T) {
+	for _, c := range []struct{ resource, stanza string }{
+		{"seqforward", e2e.SeqForward("UPSTREAMS", "max_concurrent 100")},
+		{"workers", e2e.SeqForward("UPSTREAMS", "max_concurrent 0")},
+		{"workers", "forward . UPSTREAMS {\npolicy sequential\nmax_concurrent 400\n}"},
+	} {
+		t.Run(c.resource, func(t *testing.T) {
 			first, second := upstream.Start(t, unanswering(e2e.FirstSays)), upstream.Start(t, unanswering(e2e.SecondSays))
-			server, flood := startWithFlooder(t, e2e.SeqForward(first.Addr+" "+second.Addr, limit))
+			server, flood := startWithFlooder(t, strings.Replace(c.stanza, "UPSTREAMS", first.Addr+" "+second.Addr, 1))
 			quiet := coredns.Client{T: t, Addr: server.Addr, From: "127.0.5.1"}
 			overTCP := coredns.Client{T: t, Addr: server.Addr, TCP: true}
 
@@ -101,7 +105,7 @@ func TestUnanswerableNamesFillOnlyTheirAskersShare(t *testing.T) {
 				for range 10 {
 					floodMore()
 				}
-				if metric(server, shedMetric, `resource="`+resource+`"`) == 0 {
+				if metric(server, shedMetric, `resource="`+c.resource+`"`) == 0 {
 					return errors.New("nothing is shed")
 				}
 				return nil
@@ -113,8 +117,8 @@ func TestUnanswerableNamesFillOnlyTheirAskersShare(t *testing.T) {
 
 			server.AwaitLog("Heaviest sources: "+flooder+" (an endpoint of the Service shop/crawler) lost about ", 1)
 			server.AwaitLog(", asking for *.void.test.\n", 1)
-			if strings.Contains(server.Log(), "max_concurrent") {
-				t.Error("each refusal is logged")
+			if strings.Contains(server.Log(), "max_concurrent") || strings.Contains(server.Log(), "exceeded maximum") {
+				t.Error("a forwarder logs refusals")
 			}
 		})
 	}

@@ -21,10 +21,10 @@ import (
 // endlessPatience makes a question that waits for its patience fail, so that no test needs a stopwatch.
 const endlessPatience = "patience 1m"
 
-func startPair(t *testing.T, options ...string) (first, second *upstream.Server, server *coredns.Process) {
+func startPair(t *testing.T, options ...string) (first *upstream.Server, server *coredns.Process) {
 	t.Helper()
-	first, second = e2e.StartPair(t)
-	return first, second, e2e.Start(t, e2e.ServerBlock(e2e.SeqForward(first.Addr+" "+second.Addr, options...)))
+	first, second := e2e.StartPair(t)
+	return first, e2e.Start(t, e2e.ServerBlock(e2e.SeqForward(first.Addr+" "+second.Addr, options...)))
 }
 
 func overTCP(server *coredns.Process) coredns.Client {
@@ -35,7 +35,7 @@ func overTCP(server *coredns.Process) coredns.Client {
 
 func TestUnusableReplies(t *testing.T) {
 	t.Parallel()
-	first, _, server := startPair(t, endlessPatience, "failover none", "pin corp.test")
+	first, server := startPair(t, endlessPatience, "failover none", "pin corp.test")
 
 	first.SetFault(upstream.OverUDP(upstream.Unparsable))
 	server.Expect("tcp-is-sound.test A", e2e.FirstSays)
@@ -55,7 +55,7 @@ func TestUnusableReplies(t *testing.T) {
 
 func TestFormErrWithAnOPTRecordKeepsEDNS(t *testing.T) {
 	t.Parallel()
-	first, _, server := startPair(t)
+	first, server := startPair(t)
 	first.Set(func(query *dns.Msg) *dns.Msg {
 		if query.IsEdns0() == nil {
 			return upstream.Answering(e2e.FirstSays)(query)
@@ -67,7 +67,7 @@ func TestFormErrWithAnOPTRecordKeepsEDNS(t *testing.T) {
 
 func TestBlockedNameStaysBlocked(t *testing.T) {
 	t.Parallel()
-	first, _, server := startPair(t)
+	first, server := startPair(t)
 	for _, code := range []uint16{dns.ExtendedErrorCodeBlocked, dns.ExtendedErrorCodeCensored, dns.ExtendedErrorCodeFiltered} {
 		first.Set(upstream.Blocking(code))
 		server.Expect("a.test A", "REFUSED")
@@ -92,7 +92,7 @@ func TestUpstreamThatAnswersOnlyItsOwnZone(t *testing.T) {
 
 func TestDroppedSourcePorts(t *testing.T) {
 	t.Parallel()
-	first, _, server := startPair(t, endlessPatience)
+	first, server := startPair(t, endlessPatience)
 	first.SetFault(upstream.DropsPorts(2))
 	var asking sync.WaitGroup
 	for client := range 8 {
@@ -116,7 +116,7 @@ const manyCount = 200
 
 func TestGlueGivesWayBeforeTC(t *testing.T) {
 	t.Parallel()
-	first, _, server := startPair(t)
+	first, server := startPair(t)
 	first.Set(func(query *dns.Msg) *dns.Msg {
 		reply := upstream.Answering(e2e.FirstSays)(query)
 		for i := range 13 {
@@ -136,7 +136,7 @@ func TestGlueGivesWayBeforeTC(t *testing.T) {
 
 func TestTruncatedReplyKeepsItsRecordsIfTCPFails(t *testing.T) {
 	t.Parallel()
-	first, _, server := startPair(t)
+	first, server := startPair(t)
 	first.Set(manyAddresses)
 	first.SetFault(upstream.OverTCP(upstream.HangUp))
 	if reply := server.Ask("a.test A"); !reply.Truncated || len(reply.Answer) < 20 {
@@ -154,7 +154,7 @@ func TestTCPClientGetsTheWholeAnswer(t *testing.T) {
 		for _, option := range []string{"", "prefer_udp"} {
 			t.Run(name+" "+option, func(t *testing.T) {
 				t.Parallel()
-				first, _, server := startPair(t, option)
+				first, server := startPair(t, option)
 				first.Set(manyAddresses)
 				first.SetFault(fault())
 				var udpClient sync.WaitGroup

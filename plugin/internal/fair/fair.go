@@ -47,6 +47,9 @@ func mayUseReserve(held, taken, limit int) bool {
 // Most returns the limit together with its reserve.
 func Most(limit int) int { return limit + max(limit/4, leastReserve) }
 
+// LimitWithin returns a limit whose Most is no more than most, which must be at least 80.
+func LimitWithin(most int) int { return most - (most+4)/5 }
+
 // Release gives a place back.
 func (p *Places) Release(source netip.Addr) {
 	p.mu.Lock()

@@ -39,7 +39,10 @@ func answerFromOutside(r *dns.Msg) *dns.Msg {
 }
 
 // The addresses by which two upstreams' answers are told apart.
-const FirstSays, SecondSays = "192.0.2.11", "192.0.2.22"
+const (
+	FirstSays  = "192.0.2.11"
+	SecondSays = "192.0.2.22"
+)
 
 // StartPair starts two upstreams, which answer FirstSays and SecondSays.
 func StartPair(t testing.TB) (first, second *upstream.Server) {

@@ -151,12 +151,12 @@ func hashedLane(source string) int {
 }
 
 // awaitSteering waits until 32 sources, on new ports, are all in their lanes. Each packet meanwhile must be answered.
-func awaitSteering(t *testing.T, to string, port int) {
+func awaitSteering(t *testing.T, port int) {
 	t.Helper()
 	eventually(t, "the program", func() bool {
 		for n := range 32 {
 			source := fmt.Sprint("127.0.1.", n+1)
-			c := dial(t, source, to, port)
+			c := dial(t, source, "127.0.0.1", port)
 			lane := c.lane()
 			if c.Close(); lane != hashedLane(source) {
 				return false
@@ -176,7 +176,7 @@ func TestEachKindOfAddress(t *testing.T) {
 		listenAsStock(t, address)
 		open(t, address)
 		if host != "::1" {
-			awaitSteering(t, "127.0.0.1", port)
+			awaitSteering(t, port)
 		}
 		for _, pair := range pairs {
 			eventually(t, fmt.Sprint(pair, " to be steered"), func() bool {
@@ -195,12 +195,12 @@ func TestLanesAreFoundAgainWhenOtherSocketsClose(t *testing.T) {
 		others = append(others, listenAsStock(t, address))
 	}
 	e, _ := open(t, address)
-	awaitSteering(t, "127.0.0.1", port)
+	awaitSteering(t, port)
 	for _, other := range others[:5] {
 		other.Close()
 	}
 	e.group.Load().Relocate()
-	awaitSteering(t, "127.0.0.1", port)
+	awaitSteering(t, port)
 }
 
 func TestAFloodIsIsolatedAndCounted(t *testing.T) {
@@ -213,7 +213,7 @@ func testFlood(t *testing.T, packet string) {
 	address, port := unusedAddress(t, "127.0.0.1")
 	listenAsStock(t, address)
 	e, _ := open(t, address)
-	awaitSteering(t, "127.0.0.1", port)
+	awaitSteering(t, port)
 
 	const flooder = "127.0.2.1"
 	neighbour := ""
@@ -272,7 +272,7 @@ func TestRetiringLosesNothing(t *testing.T) {
 		address, port := unusedAddress(t, host)
 		listenAsStock(t, address)
 		e, retire := open(t, address)
-		awaitSteering(t, "127.0.0.1", port)
+		awaitSteering(t, port)
 
 		const queued = 100
 		c := dial(t, "127.0.0.9", "127.0.0.1", port)

@@ -35,18 +35,18 @@ type routes struct {
 }
 
 // fingerprint returns the 32 bits by which the program knows a source.
-func fingerprint(source netip.Addr) (print uint32) {
+func fingerprint(source netip.Addr) (sum uint32) {
 	for words := source.AsSlice(); len(words) > 0; words = words[4:] {
-		print = print*mixer + binary.BigEndian.Uint32(words)
+		sum = sum*mixer + binary.BigEndian.Uint32(words)
 	}
-	return print
+	return sum
 }
 
 // program returns the classic BPF program that gives a packet's position.
 func (r routes) program() []bpf.Instruction {
 	program := append(routeProbe(r.probeMark), loadFingerprint()...)
-	for print, to := range r.isolated {
-		program = append(program, returnIf(print, to)...)
+	for source, to := range r.isolated {
+		program = append(program, returnIf(source, to)...)
 	}
 	if len(r.shared) > 0 {
 		program = append(program,
