@@ -37,7 +37,7 @@ run: coredns ## Serve the sample cluster on 127.0.0.1:1053; UPSTREAM=host:port r
 	@./coredns -conf $(RUN_COREFILE)
 RUN_COREFILE = $(if $(UPSTREAM),.cache/Corefile,Corefile)
 
-demo: coredns ## Run all three plugins against a real API server and an emulated Azure; takes UPSTREAM= and PORT=
+demo: coredns ## Run the plugins against a real API server and an emulated Azure; takes UPSTREAM= and PORT=
 	@go build -o $(TOOLS)/demo ./test/demo
 	@exec $(TOOLS)/demo -cache=$(TOOLS) $(if $(UPSTREAM),-upstream=$(UPSTREAM)) $(if $(PORT),-port=$(PORT))
 
@@ -123,6 +123,8 @@ bench: coredns ## Measure the binary beside its peers; BENCH=-h lists the flags
 fuzz: ## Run each fuzz test for FUZZTIME (30s)
 	go test -run='^$$' -fuzz=FuzzName -fuzztime=$(FUZZTIME) ./plugin/clusterrecords
 	go test -run='^$$' -fuzz=FuzzParse -fuzztime=$(FUZZTIME) ./plugin/clusterrecords/internal/manifests
+	go test -run='^$$' -fuzz=FuzzDecode -fuzztime=$(FUZZTIME) ./plugin/clusterrecords/internal/snapshot
+	go test -run='^$$' -fuzz=FuzzDecodeList -fuzztime=$(FUZZTIME) ./plugin/internal/kubewatch
 	go test -run='^$$' -fuzz=FuzzReply -fuzztime=$(FUZZTIME) ./plugin/seqforward/internal/exchange
 	go test -run='^$$' -fuzz=FuzzKey -fuzztime=$(FUZZTIME) ./plugin/express/internal/wire
 	go test -run='^$$' -fuzz=FuzzTemplate -fuzztime=$(FUZZTIME) ./plugin/express/internal/wire

@@ -30,9 +30,9 @@ type drill struct {
 	web      *core.Service
 	replicas []*replica
 
-	// flooded are the upstreams of the root zone, and flaky is the first of flaky.test.
+	// flooded are the upstreams of the root zone, and flaky and odd are the first of flaky.test and odd.test.
 	flooded    [2]*upstream.Server
-	flaky      *upstream.Server
+	flaky, odd *upstream.Server
 	forwarding string
 
 	serial atomic.Int64
@@ -61,12 +61,14 @@ func newDrill(t *testing.T, api *kubeapi.Cluster) *drill {
 	}
 
 	d.flooded[0], d.flooded[1] = e2e.StartPair(t)
+	d.odd = upstream.Start(t, upstream.Answering(e2e.FirstSays))
 	sound := upstream.Start(t, upstream.Answering(e2e.SecondSays)).Addr
 	stanzaFor := func(zone, to string, options ...string) string {
 		return strings.Replace(e2e.SeqForward(to, options...), " . ", " "+zone+" ", 1) + "\n"
 	}
 	d.forwarding = stanzaFor("steady.test", sound) +
 		stanzaFor("flaky.test", d.flaky.Addr+" "+sound) +
+		stanzaFor("odd.test", d.odd.Addr+" "+sound) +
 		stanzaFor("garbled.test", upstream.StartGarbling(t, upstream.Answering(e2e.FirstSays))+" "+sound, "patience 1500ms") +
 		e2e.SeqForward(d.flooded[0].Addr+" "+d.flooded[1].Addr)
 	return d

@@ -52,9 +52,10 @@ func TestSoak(t *testing.T) {
 			func() { killAPIServer(withWatchCache) },
 			func() { d.stallWatches(map[*replica]func(){r: r.proxy.Freeze}) },
 		},
-		"reloads": {func() { d.reload(r, 50, func() {}) }},
-		"flood":   {func() { d.flood(r) }},
-		"clients": {func() { d.crowdWithIdleClients(r) }},
+		"reloads":  {func() { d.reload(r, 50, func() {}) }},
+		"flood":    {func() { d.flood(r) }},
+		"clients":  {func() { d.crowdWithIdleClients(r) }},
+		"upstream": {func() { d.misbehaveUpstream(r) }},
 		"packets": {
 			func() { d.garbleReplies(r) },
 			func() { d.sendBadQueries(r) },

@@ -25,6 +25,7 @@ dns:
 # A change is a rollout. Keep port 53, "health", "ready" and "prometheus :9153", which the pod counts on.
 corefile: |
   .:53 {
+      express
       errors
       health {
           # kube-proxy sends a stopping pod questions until its readiness probe has failed, which takes up to 9 s.
@@ -39,7 +40,7 @@ corefile: |
           snapshot /var/lib/fleetdns/snapshot
       }
       seqforward . /etc/resolv.conf {
-          # As kubeadm has it. The default's worth of waiting questions may not fit in 170Mi.
+          # As kubeadm has it.
           max_concurrent 1000
       }
       cache 30

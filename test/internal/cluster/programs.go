@@ -96,7 +96,7 @@ func (c *Cluster) AddProgram(t testing.TB, path string) {
 func (c *Cluster) buildPrograms(t testing.TB) {
 	t.Helper()
 	build := exec.Command("go", "build", "-trimpath", "-tags=grpcnotrace", "-ldflags=-s -w", "-o", c.program("")+"/",
-		"github.com/coredns/coredns", "./test/internal/cluster/node", "./test/internal/cluster/prober")
+		"github.com/coredns/coredns", "./test/internal/cluster/node", "./test/internal/cluster/prober", "./test/internal/cluster/flooder")
 	build.Dir, build.Env = c.Project, append(os.Environ(), "CGO_ENABLED=0")
 	output(t, build)
 
