@@ -68,7 +68,7 @@ type Mark struct {
 // Mark returns the mark, if there is a whole one in a format that this release knows.
 func (l Labels) Mark() (Mark, bool) {
 	namespace, name, _ := strings.Cut(l.get(clusterKey), "/")
-	mark := Mark{Owner: l.get(ownerKey), Cluster: ClusterKey{namespace, name}, Zone: l.get(zoneKey)}
+	mark := Mark{Owner: l.get(ownerKey), Cluster: ClusterKey{Namespace: namespace, Name: name}, Zone: l.get(zoneKey)}
 	return mark, l.get(formatKey) == markFormat && mark.Owner != "" && namespace != "" && name != ""
 }
 

@@ -9,9 +9,9 @@ import (
 )
 
 var (
-	me      = Claim{Owner: "mc", Cluster: ClusterKey{"org", "a"}}
+	me      = Claim{Owner: "mc", Cluster: ClusterKey{Namespace: "org", Name: "a"}}
 	adopter = Claim{Owner: "mc", Cluster: me.Cluster, Adopt: true, Former: []string{"old"}}
-	other   = ClusterKey{"org", "b"}
+	other   = ClusterKey{Namespace: "org", Name: "b"}
 
 	group   = GroupID{"sub", "rg"}
 	public  = ZoneID{Group: group, Name: "z"}
