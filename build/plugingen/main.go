@@ -41,6 +41,10 @@ func generate(config, output string) error {
 	if current, err := os.ReadFile(output); err == nil && bytes.Equal(current, source) {
 		return nil
 	}
+	// Another make may be compiling the file just now.
+	if old, err := os.ReadFile(output); err == nil && bytes.Equal(old, source) {
+		return nil
+	}
 	return os.WriteFile(output, source, 0o644)
 }
 
