@@ -51,7 +51,8 @@ func TestRestoreIsNoticedAtOnceAfterABrokenWatch(t *testing.T) {
 		r := newRig(t, Options{StartFromCache: true, StreamLists: true})
 		r.Next(apitest.StreamedList).EndOfList(100)
 		r.Break(apitest.Refusing)
-		time.Sleep(time.Minute)
+		// The outage ends just after a regular check, so the next one cannot find the restore first.
+		time.Sleep(3*checkInterval + time.Second)
 		r.Version.Store(50)
 		r.Break(apitest.Working)
 

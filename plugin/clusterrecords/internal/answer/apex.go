@@ -11,9 +11,10 @@ import (
 
 // soa returns the zone's SOA, with stock's timers. owner is the zone in any letter case.
 func (v View) soa(zone *Zone, owner string) *dns.SOA {
-	const maxTTL = 300
+	// As in stock, no client caches a denial for longer than this.
+	const maxSOATTL = 300
 	soa := &dns.SOA{
-		Hdr: header(owner, dns.TypeSOA, min(v.TTL, maxTTL)),
+		Hdr: header(owner, dns.TypeSOA, min(v.TTL, maxSOATTL)),
 		Ns:  zone.nameServer, Mbox: zone.mailbox,
 		Serial:  v.SerialOf(zone),
 		Refresh: 7200, Retry: 1800, Expire: 86400, Minttl: v.TTL,

@@ -35,6 +35,8 @@ func (a *attempt) hasHadItsTurn(s *status, now time.Time) bool {
 	return a.phase == failed || a.metHardError(s) || a.isOutOfPatience(now)
 }
 
+// metHardError reports whether the upstream has proved unreachable since it was asked, such as by a closed port
+// or a rejected certificate. The transport calls that exchange.Unreachable.
 func (a *attempt) metHardError(s *status) bool {
 	return a.phase != unasked && !s.errorAt.Before(a.askedAt)
 }
@@ -44,7 +46,9 @@ func (a *attempt) isOutOfPatience(now time.Time) bool {
 	return a.phase != unasked && a.phase != blocked && !now.Before(a.patienceEnds)
 }
 
-// mayBeItsOwnName reports whether an upstream that is out of use keeps its place for this name.
+// mayBeItsOwnName reports whether an upstream that is out of use keeps its place for this name. An upstream
+// that answers corp.example and is silent for all else counts as down, and is still asked for corp.example.
+// A domain that it has answered is a proven claim, and one that it has not been asked gets a short trial: see ownzones.go.
 func (a *attempt) mayBeItsOwnName(now time.Time) bool {
 	switch a.upstream.claimOn(a.query) {
 	case provenClaim:
