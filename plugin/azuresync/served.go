@@ -2,6 +2,7 @@ package azuresync
 
 import (
 	"context"
+	"slices"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
@@ -32,14 +33,33 @@ func (s *stanza) namesIn(fleet *capi.Snapshot) *servedNames {
 	}
 	names := servedNames{}
 	for name, clusters := range claimants {
-		// Of two Clusters with one name, only Azure knows which has it, until the writer has told the other.
-		if len(clusters) > 1 || !s.cfg.Selector.Matches(clusters[0].Labels) {
+		holder := s.holderAmong(clusters)
+		if holder == nil || !s.cfg.Selector.Matches(holder.Labels) {
 			continue
 		}
-		if target := s.cfg.Served(clusters[0]); target.Known() {
+		if target := s.cfg.Served(holder); target.Known() {
 			zone := "." + name + "." + s.cfg.Base + "."
 			names[plan.API+zone], names[plan.APIServer+zone] = target, target
 		}
 	}
 	return &names
+}
+
+// holderAmong returns the one of several Clusters that has their common name, or nil while only Azure knows.
+// The writer tells the others that the name is taken, but never one that is paused, not selected or not yet provisioned.
+func (s *stanza) holderAmong(clusters []*capi.Cluster) *capi.Cluster {
+	hasNoRecords := func(c *capi.Cluster) bool {
+		return !c.EitherHas(capi.Finalizer) && !c.EitherHas(capi.OperatorFinalizer)
+	}
+	isLeftAlone := func(c *capi.Cluster) bool { return c.IsPaused() || !s.cfg.Selector.Matches(c.Labels) }
+
+	for _, givesWay := range []func(*capi.Cluster) bool{hasNoRecords, isLeftAlone} {
+		if rest := slices.DeleteFunc(slices.Clone(clusters), givesWay); len(rest) > 0 {
+			clusters = rest
+		}
+	}
+	if len(clusters) > 1 {
+		return nil
+	}
+	return clusters[0]
 }

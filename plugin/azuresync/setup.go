@@ -39,6 +39,9 @@ func setup(c *caddy.Controller) error {
 			return plugin.Error(pluginName, err)
 		}
 		lifecycle.Run(c, s.start)
+		if answersNothing(lifecycle.Blocks(c)) {
+			holdReadiness(c, s)
+		}
 		if cfg.serve {
 			server := dnsserver.GetConfig(c)
 			server.AddPlugin(func(next plugin.Handler) plugin.Handler {

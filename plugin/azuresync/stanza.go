@@ -34,6 +34,8 @@ type stanza struct {
 	writer  *writer
 
 	served atomic.Pointer[servedNames]
+	// ready is set once the preflight checks have passed. They run only where they hold up readiness.
+	ready atomic.Bool
 }
 
 // newStanza reads files, and contacts nothing.

@@ -236,7 +236,7 @@ func TestAzuresyncTakesUpARotatedSecret(t *testing.T) {
 	s.AwaitReady(c)
 
 	addPrincipal(s, azure.Principal{ClientID: "own", Secret: "s3cret-2"}, s.CAPZSubscription)
-	s.AwaitCondition(c, "IdentityUnusable", "signing in as client own")
+	s.AwaitWarning(c, "IdentityUnusable", "signing in as client own")
 	// Entra ID's message differs each time, and the condition must not.
 	version := c.Infra.Get().GetResourceVersion()
 	s.AwaitResyncs(3)

@@ -248,7 +248,7 @@ func TestAzuresyncConvergesAfterACrashAtEveryWrite(t *testing.T) {
 	capz := s.PrivateCAPZ("capz", "10.0.0.1", wantsAPIZone, wantsIngressZone)
 	vsphere := s.PlainVSphere("vsphere", "192.0.2.30", fleet.Annotation("azure-resourcegroup-tag.team", "blue"))
 	crashes := crashUntil(func() bool {
-		return capz.Infra.Condition(site.ZoneReady)["status"] == "True" && vsphere.Infra.Condition(site.ZoneReady)["status"] == "True"
+		return site.InSync(capz) && site.InSync(vsphere)
 	})
 	s.Expect("a crash for each of the 19 creations", crashes >= 19)
 	s.ExpectZone(capz.Zone, site.APIRecords("A 10.0.0.1")...)

@@ -205,7 +205,7 @@ func TestAzuresyncDeletesNothingAfterAFailedRead(t *testing.T) {
 	since := s.Now()
 
 	restore := s.Fail(http.MethodGet, "pip-prod", site.Denied)
-	s.AwaitCondition(c, "AzureDenied", "public IP")
+	s.AwaitWarning(c, "AzureDenied", "public IP")
 	restore()
 	s.Azure.Intercept(func(r azure.Request) *azure.Fault {
 		if r.Query.Has("$skipToken") {
@@ -213,7 +213,7 @@ func TestAzuresyncDeletesNothingAfterAFailedRead(t *testing.T) {
 		}
 		return nil
 	})
-	s.AwaitCondition(c, "AzureDenied", "listing zone prod.k8s.example.com", "listing zone mc.k8s.example.com")
+	s.AwaitWarning(c, "AzureDenied", "listing zone prod.k8s.example.com", "listing zone mc.k8s.example.com")
 	s.DNS.AwaitMetric(e2e.Zero, "coredns_azuresync_base_zone_up")
 	s.ExpectNoWrites(since, "")
 }

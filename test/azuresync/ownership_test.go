@@ -124,7 +124,7 @@ func TestAzuresyncGoesOnWhenARecordAppearsBelowItsDelegation(t *testing.T) {
 	s.Start(site.QuickResync)
 	s.AwaitReady(c)
 	s.Azure.PutRecord(fleet.BaseZone, address("www.prod", "192.0.2.66"))
-	s.AwaitCondition(c, "Conflict", "www.prod.k8s.example.com")
+	s.AwaitWarning(c, "Conflict", "www.prod.k8s.example.com")
 	c.Patch("spec: {controlPlaneEndpoint: {host: 192.0.2.31}}")
 	s.AwaitZone(c.Zone, site.APIRecords("A 192.0.2.31")...)
 	s.Azure.DeleteRecord(fleet.BaseZone, "www.prod", "A")

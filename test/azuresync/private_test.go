@@ -29,7 +29,7 @@ func TestAzuresyncRemovesAPrivateZoneWithItsAnnotation(t *testing.T) {
 
 	// A typo is not a removal.
 	c.Infra.Patch(fleet.Annotation(fleet.APILink, "10.0.0"))
-	s.AwaitCondition(c, "InvalidAnnotation", `"10.0.0" is not an IP address`)
+	s.AwaitWarning(c, "InvalidAnnotation", `"10.0.0" is not an IP address`)
 	s.ExpectZone(s.APIZone(c), apiZoneContents...)
 
 	since := s.Now()
@@ -68,7 +68,7 @@ func TestAzuresyncSharesAPrivateZoneUntilNoneWantsIt(t *testing.T) {
 	paused := s.PrivateCAPZ("paused", "10.2.0.2", wantsIngressZone, inGroupOf(first))
 	odd := s.PrivateCAPZ("odd", "10.2.0.3", fleet.Annotation(fleet.IngressLink, "10.1.0.8"), inGroupOf(first))
 	s.AwaitReady(paused)
-	s.AwaitCondition(odd, "Conflict", "ingress.mc.k8s.example.com", "belongs to Cluster "+s.Namespace+"/first")
+	s.AwaitWarning(odd, "Conflict", "ingress.mc.k8s.example.com", "belongs to Cluster "+s.Namespace+"/first")
 	s.Remove(odd)
 	zone, contents := s.IngressZone(first), []string{"ingress A 10.1.0.9", site.Star, "link first-rg-vnet-link"}
 	s.ExpectZone(zone, contents...)

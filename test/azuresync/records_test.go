@@ -82,12 +82,12 @@ func TestAzuresyncFollowsAWorkloadCluster(t *testing.T) {
 	// A lost address, and a load balancer named like its own record, remove nothing.
 	gateway.PatchStatus("{loadBalancer: {ingress: null}}")
 	loop := service(gateways, "loop", "loop.@", "", "status: {loadBalancer: {ingress: [{hostname: loop.edge.k8s.example.com}]}}")
-	s.AwaitCondition(c, "AddressUnknown", "loop.edge.k8s.example.com cannot be a CNAME")
+	s.AwaitWarning(c, "AddressUnknown", "loop.edge.k8s.example.com cannot be a CNAME")
 	s.ExpectZone(c.Zone, base...)
 	loop.Delete()
 
 	greedy := service(gateways, "greedy", "api.@,apiserver.@,*.@,@,mc.k8s.example.com,x/../api.@,a..@,ok.@", "192.0.2.66")
-	s.AwaitCondition(c, "InvalidAnnotation", "api.edge.k8s.example.com is reserved", "mc.k8s.example.com is outside the zone", "is not a DNS name")
+	s.AwaitWarning(c, "InvalidAnnotation", "api.edge.k8s.example.com is reserved", "mc.k8s.example.com is outside the zone", "is not a DNS name")
 	s.ExpectZone(c.Zone, append(base, "ok A 192.0.2.66")...)
 	s.AwaitReady(s.Management)
 	s.ExpectZone(s.Management.Zone, site.APIRecords("A "+fleet.ManagementAddr)...)
@@ -97,7 +97,7 @@ func TestAzuresyncFollowsAWorkloadCluster(t *testing.T) {
 	greedy.Delete()
 	s.Crash()
 	s.Start()
-	s.AwaitCondition(c, "WorkloadUnreachable")
+	s.AwaitWarning(c, "WorkloadUnreachable")
 	c.Patch("spec: {controlPlaneEndpoint: {host: 192.0.2.31}}")
 	base[0], base[1] = "api A 192.0.2.31", "apiserver A 192.0.2.31"
 	awaitRecords("ok A 192.0.2.66")
@@ -118,16 +118,16 @@ func TestAzuresyncRefusesAKubeconfigThatReachesIntoThePod(t *testing.T) {
 	late := s.VSphere("late", "192.0.2.30", nil)
 	s.Start()
 	for cause, c := range refused {
-		s.AwaitCondition(c, "WorkloadUnreachable", cause)
+		s.AwaitWarning(c, "WorkloadUnreachable", cause)
 		s.AwaitZone(c.Zone, site.APIRecords("A 192.0.2.30")...)
 	}
 	_, err := os.Stat(trace)
 	s.Expect("no command and no request", os.IsNotExist(err) && len(proxy.Requests()) == 0)
 
 	// A Secret that comes late, or is replaced, takes effect.
-	s.AwaitCondition(late, "WorkloadUnreachable", "late-kubeconfig")
+	s.AwaitWarning(late, "WorkloadUnreachable", "late-kubeconfig")
 	secret := s.Secret("late-kubeconfig", "value", kubeconfigFor("http://127.0.0.1:"+coredns.FreePort(t), ""))
-	s.AwaitCondition(late, "WorkloadUnreachable", "connection refused")
+	s.AwaitWarning(late, "WorkloadUnreachable", "connection refused")
 	secret.Patch(fmt.Sprintf("stringData: {value: %q}", kubeconfigFor(proxy.URL, "")))
 	s.AwaitCondition(late, "GSDNSZonesCreated")
 }
@@ -152,9 +152,9 @@ func TestAzuresyncFollowsTheEndpoint(t *testing.T) {
 	s.AwaitZone(c.Zone, "api A 192.0.2.31", "apiserver A 192.0.2.31", "* CNAME gateway")
 	c.PatchStatus("{phase: Failed}")
 	c.Patch("spec: {controlPlaneEndpoint: null}")
-	s.AwaitCondition(c, "AddressUnknown")
+	s.AwaitWarning(c, "AddressUnknown")
 	c.Patch(fleet.Annotation(site.WildcardTarget, "../x"))
-	s.AwaitCondition(c, "InvalidAnnotation", site.WildcardTarget)
+	s.AwaitWarning(c, "InvalidAnnotation", site.WildcardTarget)
 	s.ExpectZone(c.Zone, "api A 192.0.2.31", "apiserver A 192.0.2.31", "* CNAME gateway")
 	c.Patch("spec: {controlPlaneEndpoint: {host: 192.0.2.32}}")
 	s.AwaitZone(c.Zone, "api A 192.0.2.32", "apiserver A 192.0.2.32", "* CNAME gateway")
@@ -212,10 +212,10 @@ func TestAzuresyncMergesTags(t *testing.T) {
 	}
 	s.Start()
 	awaitTags(created, "northeurope map[team:blue tier:1]")
-	s.AwaitCondition(existing, "InvalidAnnotation", "reserved")
+	s.AwaitWarning(existing, "InvalidAnnotation", "reserved")
 	awaitTags(existing, "westus map[cost:7 team:blue]")
 	existing.Infra.Patch(fleet.Annotation(prefix+"fleetdns_owner", ""))
-	s.AwaitCondition(existing, "Conflict", "the tag cost")
+	s.AwaitWarning(existing, "Conflict", "the tag cost")
 
 	group, _ := s.Azure.Group(created.Zone.Group)
 	group.Tags["policy"] = "x"

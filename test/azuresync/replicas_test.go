@@ -44,8 +44,9 @@ func TestAzuresyncHasOneWriter(t *testing.T) {
 	s.AwaitReady(s.AKS("aks"))
 	s.ExpectNoWrites(since, "mc.k8s")
 	s.Expect("one term", leaseHolder(s) == holder && strings.Count(first.Log(), "Holding the Lease") == 1)
-	_, requested := second.Metric("dns_operator_azure_api_request_total")
-	s.Expect("no request from the follower", !requested)
+	s.Await("the follower's readiness", second.Ready)
+	requests, _ := second.Metric("dns_operator_azure_api_request_total")
+	s.Expect("no request from the follower, but the one that made it ready", requests == 1)
 
 	first.Signal(syscall.SIGTERM)
 	first.AwaitExit()

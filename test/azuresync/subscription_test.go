@@ -88,7 +88,7 @@ func checkSubscription(s *site.Site, sub subscription) {
 		}
 	}
 	await("both conditions", func() bool {
-		return capz.Infra.Condition(site.ZoneReady)["status"] == "True" && other.Infra.Condition(site.ZoneReady)["status"] == "True"
+		return site.InSync(capz) && site.InSync(other)
 	})
 
 	other.Patch("spec: {controlPlaneEndpoint: {host: 192.0.2.31}}")

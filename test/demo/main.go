@@ -11,6 +11,7 @@ import (
 	"os/signal"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 	"time"
 
@@ -135,7 +136,7 @@ func isInSync(f *fleet.Fleet, c fleet.Cluster) bool {
 		_, written := f.Azure.Record(c.Zone, "*", "CNAME")
 		return written
 	}
-	return c.Infra.Condition("GSDNSZoneReady")["status"] == "True"
+	return strings.HasSuffix(fmt.Sprint(c.Infra.Condition("GSDNSZoneReady")["message"]), " is in sync")
 }
 
 const corefileFormat = `.:%s {

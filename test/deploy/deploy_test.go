@@ -180,7 +180,7 @@ func exerciseAzuresync(t *testing.T, api *kubeapi.Cluster, m *deploy.Manifests, 
 
 	// An Event that comes again is a patch.
 	capz.Patch(fleet.Annotation(site.WildcardTarget, "not a name"))
-	s.AwaitCondition(capz, "InvalidAnnotation")
+	s.AwaitWarning(capz, "InvalidAnnotation")
 	capz.Patch(fleet.Annotation(site.WildcardTarget, ""))
 	s.Await("an Event to be counted twice", func() bool {
 		var events core.EventList

@@ -8,6 +8,8 @@ spec:
   replicas: 2
   selector:
     matchLabels: {app.kubernetes.io/name: azuresync}
+  # A pod that cannot work never becomes ready, and "kubectl rollout status" fails after this long.
+  progressDeadlineSeconds: 180
   strategy:
     type: RollingUpdate
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}

@@ -27,14 +27,36 @@ func LabelsOf(c fleet.Cluster) []string {
 	return []string{fmt.Sprintf("cluster_namespace=%q", c.Namespace), fmt.Sprintf("cluster_name=%q", c.Name)}
 }
 
-// AwaitCondition waits for a reason, with a message that holds the texts.
+const readyReason, inSync = "GSDNSZonesCreated", " is in sync"
+
+// InSync reports whether a Cluster's condition says that it has all that it should have.
+func InSync(c fleet.Cluster) bool {
+	return strings.HasSuffix(fmt.Sprint(c.Infra.Condition(ZoneReady)["message"]), inSync)
+}
+
+// AwaitCondition waits until the condition is False for a reason, with a message that holds the texts.
+// With GSDNSZonesCreated, it waits until the condition is True and tells of no problem.
 func (s *Site) AwaitCondition(c fleet.Cluster, reason string, texts ...string) {
 	s.T.Helper()
-	status := map[bool]string{true: "True", false: "False"}[reason == "GSDNSZonesCreated"]
+	if reason == readyReason {
+		s.awaitCondition(c, "True", reason, append(texts, inSync))
+	} else {
+		s.awaitCondition(c, "False", reason, texts)
+	}
+}
+
+// AwaitWarning waits until the condition is True, and its message tells of a problem with the reason and the texts.
+func (s *Site) AwaitWarning(c fleet.Cluster, reason string, texts ...string) {
+	s.T.Helper()
+	s.awaitCondition(c, "True", readyReason, append(texts, "not in sync: "+reason+": "))
+}
+
+func (s *Site) awaitCondition(c fleet.Cluster, status, reason string, texts []string) {
+	s.T.Helper()
 	coredns.Eventually(s.T, func() error {
 		condition := c.Infra.Condition(ZoneReady)
 		if condition["status"] != status || condition["reason"] != reason || !containsAll(fmt.Sprint(condition["message"]), texts) {
-			return fmt.Errorf("%s has the condition %v, want %s with %q", c.Name, condition, reason, texts)
+			return fmt.Errorf("%s has the condition %v, want %s and %s with %q", c.Name, condition, status, reason, texts)
 		}
 		return nil
 	})

@@ -52,6 +52,7 @@ metadata:
   {{- include "fleetdns.metadata" $writer | nindent 2 }}
 spec:
   {{- include "fleetdns.deploymentSpec" $writer | nindent 2 }}
+  progressDeadlineSeconds: 180
   template:
     metadata:
       {{- include "fleetdns.podMetadata" $writer | nindent 6 }}

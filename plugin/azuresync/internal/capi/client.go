@@ -15,6 +15,8 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/dynamic"
+	authorizationclient "k8s.io/client-go/kubernetes/typed/authorization/v1"
+	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 	"k8s.io/client-go/rest"
 
@@ -33,6 +35,8 @@ type Client struct {
 	dynamic *dynamic.DynamicClient
 	core    *coreclient.CoreV1Client
 	watcher *kubewatch.Client
+	reviews *authorizationclient.AuthorizationV1Client
+	leases  *coordinationclient.CoordinationV1Client
 
 	mu sync.Mutex // guards resources
 	// resources says where each kind was last found.
@@ -52,6 +56,12 @@ func NewClient(config *rest.Config) (*Client, error) {
 		return nil, err
 	}
 	if c.watcher, err = mirror.NewClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	if c.reviews, err = authorizationclient.NewForConfigAndClient(config, httpClient); err != nil {
+		return nil, err
+	}
+	if c.leases, err = coordinationclient.NewForConfigAndClient(config, httpClient); err != nil {
 		return nil, err
 	}
 	c.core, err = coreclient.NewForConfigAndClient(config, httpClient)

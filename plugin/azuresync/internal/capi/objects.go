@@ -29,6 +29,8 @@ const (
 	// ZoneAnnotation holds, on a Cluster that is being deleted, its zone's id once the delegation no longer does.
 	// It is set only if the objects do not say where the zone is.
 	ZoneAnnotation = "fleetdns.io/zone"
+	// CleanUpAnnotation holds, on a Cluster that may have waited for a hook, when its clean-up began. Cluster API does not record that.
+	CleanUpAnnotation = "fleetdns.io/clean-up-began"
 
 	// lastApplied is not kept, since it holds a copy of the whole object.
 	lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
@@ -82,6 +84,8 @@ type Cluster struct {
 	// Host is that of the control plane endpoint.
 	Host     string
 	InfraRef Ref
+	// Hook is how far the Cluster is with its BeforeClusterDelete hooks.
+	Hook Hook
 
 	// Infra is nil if it is not there, and InfraErr then says why: as Snapshot.Infra does, or that InfraRef is invalid.
 	Infra    *Infra
@@ -98,19 +102,6 @@ func (c *Cluster) Objects() []Object {
 
 // IsPaused reports whether either object is paused, or is being moved.
 func (c *Cluster) IsPaused() bool { return c.Paused || c.Infra != nil && c.Infra.Paused }
-
-// DeletedAt returns when the deletion of either object was first asked for, or zero.
-func (c *Cluster) DeletedAt() (first time.Time) {
-	for _, o := range c.Objects() {
-		if !o.Deleted.IsZero() && (first.IsZero() || o.Deleted.Before(first)) {
-			first = o.Deleted
-		}
-	}
-	return first
-}
-
-// IsDeleting reports whether either object is being deleted.
-func (c *Cluster) IsDeleting() bool { return !c.DeletedAt().IsZero() }
 
 // EitherHas reports whether either object bears a finalizer.
 func (c *Cluster) EitherHas(finalizer string) bool {

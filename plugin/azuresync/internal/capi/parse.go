@@ -49,8 +49,11 @@ func (n node) key(namespace string) Key {
 	return Key{Namespace: cmp.Or(n.text("namespace"), namespace), Name: n.text("name")}
 }
 
-func (n node) condition(kind string) Condition {
-	for _, c := range n.at("status").list("conditions") {
+// condition reads a condition in an object's status.
+func (n node) condition(kind string) Condition { return n.at("status").conditionOfType(kind) }
+
+func (n node) conditionOfType(kind string) Condition {
+	for _, c := range n.list("conditions") {
 		if c.text("type") == kind {
 			return Condition{Status: meta.ConditionStatus(c.text("status")), Reason: c.text("reason"), Message: c.text("message")}
 		}
@@ -85,7 +88,7 @@ func parseCluster(u *unstructured.Unstructured) *Cluster {
 	// v1beta1 gives an apiVersion, and v1beta2 an apiGroup.
 	version, _ := schema.ParseGroupVersion(ref.text("apiVersion"))
 	return &Cluster{
-		Object: parseObject(u), Labels: u.GetLabels(),
+		Object: parseObject(u), Labels: u.GetLabels(), Hook: parseHook(u),
 		Phase: node(u.Object).at("status").text("phase"), Host: spec.at("controlPlaneEndpoint").text("host"),
 		InfraRef: Ref{schema.GroupKind{Group: cmp.Or(ref.text("apiGroup"), version.Group), Kind: ref.text("kind")}, ref.key(u.GetNamespace())},
 	}

@@ -93,6 +93,17 @@ func (s *Snapshot) Identity(key Key) (*Identity, error) {
 	return lookUp(s.identities, Ref{IdentityKind, key})
 }
 
+// IdentitySecrets returns the Secrets that identities name, in order.
+func (s *Snapshot) IdentitySecrets() (secrets []Key) {
+	for _, identity := range s.identities.Items {
+		if identity.Secret.Name != "" {
+			secrets = append(secrets, identity.Secret)
+		}
+	}
+	slices.SortFunc(secrets, func(a, b Key) int { return strings.Compare(a.String(), b.String()) })
+	return slices.Compact(secrets)
+}
+
 // ClusterOf returns the Cluster of an infrastructure object, or nil.
 func (s *Snapshot) ClusterOf(ref Ref) *Cluster { return s.users[ref] }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
+	"net/url"
 	"slices"
 	"strings"
 
@@ -49,13 +50,21 @@ func parseTarget(texts []string) (target plan.Target, err error) {
 	return target, err
 }
 
+// bareHost returns the host of an endpoint that is written as a URL, which some providers do.
+func bareHost(host string) string {
+	if u, err := url.Parse(strings.TrimSpace(host)); err == nil && u.Scheme == "https" && u.Hostname() != "" {
+		return u.Hostname()
+	}
+	return host
+}
+
 // endpoint returns where a Cluster's API is, or else the names of the public IPs that say so.
 func endpoint(c *capi.Cluster) (target plan.Target, publicIPs []string, err error) {
 	if !c.IsCAPZ() || !c.Infra.Azure.HasLoadBalancer {
 		if c.Host == "" {
 			return target, nil, errors.New("spec.controlPlaneEndpoint.host is empty")
 		}
-		target, err = parseTarget([]string{c.Host})
+		target, err = parseTarget([]string{bareHost(c.Host)})
 		return target, nil, err
 	}
 
@@ -93,19 +102,35 @@ func wildcard(c *capi.Cluster, zone string) (plan.Want, []plan.Problem) {
 	return want, nil
 }
 
+// PublicAPI returns where api and apiserver should lead in the public zone, if that is known.
+// addresses are those of the Cluster's public IPs, with commas. c must have its infrastructure object if it is CAPZ's.
+func PublicAPI(c *capi.Cluster, addresses string) plan.Target {
+	target, publicIPs, _ := endpoint(c)
+	if len(publicIPs) > 0 {
+		target, _ = parseAddrs(strings.Split(addresses, ","))
+	}
+	return target
+}
+
+// PrivateAPI returns where api and apiserver should lead in the APIZone, if that is known.
+func (s Settings) PrivateAPI(c *capi.Cluster) plan.Target {
+	target, _ := parseAddrs(strings.Split(s.linkAnnotation(c, APIZone), ","))
+	return target
+}
+
 // Served returns where api and apiserver lead as the management cluster should see them, if the objects say.
 func (s Settings) Served(c *capi.Cluster) plan.Target {
 	if c.IsAKS() || c.IsCAPZ() && c.Infra == nil {
 		return plan.Target{}
 	}
-	if text := s.linkAnnotation(c, APIZone); text != "" {
-		target, _ := parseAddrs(strings.Split(text, ","))
-		return target
+	if s.WantsPrivate(c, APIZone) {
+		return s.PrivateAPI(c)
 	}
-	target, publicIPs, _ := endpoint(c)
-	if len(publicIPs) > 0 {
-		target, _ = parseAddrs(strings.Split(c.Infra.Annotations[capi.AddressesAnnotation], ","))
+	var addresses string
+	if c.Infra != nil {
+		addresses = c.Infra.Annotations[capi.AddressesAnnotation]
 	}
+	target := PublicAPI(c, addresses)
 	if plan.AtOrBelow(target.Alias, s.Base) {
 		// Only Azure's records can tell whether it loops.
 		return plan.Target{}

@@ -35,7 +35,9 @@ func (cfg Config) claim(key capi.Key) plan.Claim {
 
 // isActive reports whether anything may be done for a Cluster.
 func (cfg Config) isActive(cluster *capi.Cluster) bool {
-	return cfg.Selector.Matches(cluster.Labels) && !cluster.IsPaused()
+	// A deleted Cluster can get no finalizer any more, so without one nothing may be written for it before its clean-up.
+	unguarded := cluster.AwaitsHook() && !cluster.Has(capi.Finalizer)
+	return cfg.Selector.Matches(cluster.Labels) && !cluster.IsPaused() && !unguarded
 }
 
 // Fleet is what a Controller needs of a capi.Fleet.

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
@@ -31,7 +32,7 @@ func (o *objects) reconcileDeletion(ctx context.Context, seen observation, known
 		if len(found.problems) > 0 {
 			err = o.syncCondition(ctx, seen, found)
 		}
-		return objectsResult{requeueAt: deadline}, err
+		return objectsResult{requeueAt: deadline}, errors.Join(err, o.saveBeginning(ctx, cluster, known))
 	}
 	if !known.cleanUpEnded && !o.cfg.DryRun {
 		seen.state.update(func(f *facts) { f.cleanUpEnded, f.verdict = true, verdict{} })
@@ -57,11 +58,42 @@ func (cfg Config) cleanUpDeadline(cluster *capi.Cluster, known facts) time.Time 
 	if known.undelegated.IsZero() || cfg.DryRun {
 		return time.Time{}
 	}
-	deadline := cluster.DeletedAt().Add(cfg.DeleteTimeout)
+	deadline := cleanUpBeginning(cluster, known).Add(cfg.DeleteTimeout)
 	if least := known.undelegated.Add(min(cfg.DeleteTimeout, leastCleanUp)); least.After(deadline) {
 		return least
 	}
 	return deadline
+}
+
+// cleanUpBeginning returns the moment from which delete_timeout counts. A wait for a hook is no part of that.
+func cleanUpBeginning(cluster *capi.Cluster, known facts) time.Time {
+	if cluster.Hook == capi.NoHook {
+		return cluster.DeletedAt()
+	}
+	saved, err := time.Parse(time.RFC3339, cluster.Annotations[capi.CleanUpAnnotation])
+	// One from before the deletion has come with a copy of the object.
+	if err != nil || saved.Before(cluster.DeletedAt()) || saved.After(known.undelegated) {
+		return known.undelegated
+	}
+	return saved
+}
+
+// saveBeginning keeps a restart from beginning delete_timeout anew.
+func (o *objects) saveBeginning(ctx context.Context, cluster *capi.Cluster, known facts) error {
+	if cluster.Hook == capi.NoHook || known.undelegated.IsZero() || o.cfg.DryRun {
+		return nil
+	}
+	return o.kube.Annotate(ctx, cluster.Object, capi.CleanUpAnnotation, cleanUpBeginning(cluster, known).UTC().Format(time.RFC3339Nano))
+}
+
+// announceHook says once why a deleted Cluster still has its records.
+func (o *objects) announceHook(seen observation) {
+	if cluster := seen.cluster; cluster.AwaitsHook() && cluster.Hook == capi.HookBlocks && !seen.state.announcedHook {
+		const message = "the records stay while Cluster API waits for a BeforeClusterDelete hook"
+		seen.state.announcedHook = true
+		log.Infof("%s: %s", cluster.Key, message)
+		o.reporter.event(&cluster.Object, core.EventTypeNormal, "WaitingForHook", message)
+	}
 }
 
 func (o *objects) reportLeak(cluster *capi.Cluster, found findings) {

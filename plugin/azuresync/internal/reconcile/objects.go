@@ -47,6 +47,7 @@ func (o *objects) reconcile(ctx context.Context, seen observation) (objectsResul
 	if cluster.IsDeleting() {
 		return o.reconcileDeletion(ctx, seen, known, found)
 	}
+	o.announceHook(seen)
 	return objectsResult{}, errors.Join(
 		o.syncMetadata(ctx, cluster, known, found),
 		o.adoptFromOperator(ctx, cluster, known, found),
@@ -95,20 +96,18 @@ func (o *objects) syncCondition(ctx context.Context, seen observation, found fin
 	if cluster.Infra != nil {
 		present = cluster.Infra.Condition
 	}
-	v := found.verdict(present, o.base.ID.FQDN(cluster.Name))
-	if v.Status == "" {
-		return nil
-	}
-	if v != state.read().verdict {
+	zone := o.base.ID.FQDN(cluster.Name)
+	v, condition := found.verdict(present, zone), found.condition(present, zone)
+	if v.Status != "" && v != state.read().verdict {
 		state.update(func(f *facts) { f.verdict = v })
-		o.reporter.announceCondition(cluster.Object, present, v.Condition)
+		o.reporter.announceVerdict(cluster.Object, v, condition != present)
 	}
 
 	hasConditions := cluster.Infra != nil && !cluster.IsAKS() && !state.noConditions
-	if v.Condition == present || !hasConditions || o.cfg.DryRun {
+	if condition == present || !hasConditions || o.cfg.DryRun {
 		return nil
 	}
-	err := o.kube.SetCondition(ctx, cluster.Infra.Object, v.Condition)
+	err := o.kube.SetCondition(ctx, cluster.Infra.Object, condition)
 	if errors.Is(err, capi.ErrNoConditions) {
 		state.noConditions = true
 		return nil
@@ -119,6 +118,9 @@ func (o *objects) syncCondition(ctx context.Context, seen observation, found fin
 // addFinalizers takes the Cluster first: the finalizer on it alone leads to a clean-up, on the other alone to none.
 func (o *objects) addFinalizers(ctx context.Context, cluster *capi.Cluster) error {
 	for _, object := range slices.Backward(cluster.Objects()) {
+		if !object.Deleted.IsZero() && object.Has(capi.Finalizer) {
+			continue // it is waiting for a hook
+		}
 		if err := o.kube.AddFinalizer(ctx, object); err != nil {
 			return err
 		}

@@ -74,17 +74,17 @@ func (r *reporter) announce(key capi.Key, subject *capi.Object, previous report,
 	}
 }
 
-// announceCondition logs a Cluster's condition. It is an Event too, unless the object shows it already, as after a restart.
-func (r *reporter) announceCondition(cluster capi.Object, present, condition capi.Condition) {
+// announceVerdict logs a Cluster's verdict. It is an Event too if it is news, which it is not after a restart.
+func (r *reporter) announceVerdict(cluster capi.Object, v verdict, isNews bool) {
 	kind := core.EventTypeNormal
-	if condition.Status != meta.ConditionTrue && condition.Reason != string(plan.NotProvisioned) {
+	if v.Status != meta.ConditionTrue && v.Reason != string(plan.NotProvisioned) {
 		kind = core.EventTypeWarning
-		log.Warningf("%s: %s: %s", cluster.Key, condition.Reason, condition.Message)
+		log.Warningf("%s: %s: %s", cluster.Key, v.Reason, v.Message)
 	} else if !r.dryRun {
-		log.Infof("%s: %s", cluster.Key, condition.Message)
+		log.Infof("%s: %s", cluster.Key, v.Message)
 	}
-	if condition != present {
-		r.event(&cluster, kind, condition.Reason, condition.Message)
+	if isNews {
+		r.event(&cluster, kind, v.Reason, v.Message)
 	}
 }
 

@@ -27,6 +27,8 @@ type state struct {
 	runs    [len(zoneParts)]lastRun
 	// noConditions is the objects job's. It is set for a kind whose schema has none.
 	noConditions bool
+	// announcedHook is the objects job's too.
+	announcedHook bool
 
 	mu    sync.Mutex // guards facts
 	facts facts
@@ -43,6 +45,8 @@ type lastRun struct {
 type facts struct {
 	// reports holds each zone's last run that came to a result.
 	reports [len(zoneParts)]report
+	// footings holds what is known of the two zones that the condition goes by.
+	footings [len(zoneParts)]footing
 	// hasName and addresses come from zonesync.PublicResult.
 	hasName   bool
 	addresses *string

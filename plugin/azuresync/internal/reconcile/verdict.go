@@ -9,10 +9,8 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
 
-// readyReason is the one that dns-operator-azure gives.
-const readyReason = "GSDNSZonesCreated"
-
-// verdict is a Cluster's state. The zero verdict is none.
+// verdict says whether a Cluster has all that it should have, as the log, Events and metrics show it. The zero verdict is none.
+// The condition on the Cluster's infrastructure object asks for less: see findings.condition.
 type verdict struct {
 	capi.Condition
 	conflicts int
@@ -23,12 +21,19 @@ type findings struct {
 	problems []plan.Problem
 	// pending says that one has yet to report.
 	pending bool
+	// basics is the presence of what the cluster needs to start.
+	basics presence
 }
 
 // gather sums up the zones' reports. One that is of another action than the zone has now says nothing.
 func (cfg Config) gather(seen observation, known facts, parent plan.Parent) (f findings) {
+	f.basics = inPlace
 	for _, part := range zoneParts {
-		switch action, report := cfg.taskFor(part, seen, known, parent).action, known.reports[part]; {
+		action, report := cfg.taskFor(part, seen, known, parent).action, known.reports[part]
+		if holdsBasics(part, action) {
+			f.basics = min(f.basics, known.presence(part, action))
+		}
+		switch {
 		case action == idle:
 			// Every Cluster has a public zone, so that job is waiting for something.
 			f.pending = f.pending || part == publicPart
@@ -61,12 +66,11 @@ func (f findings) messages() (messages []string) {
 
 // verdict returns none while what is still to come could change it for nothing, as after a restart.
 func (f findings) verdict(present capi.Condition, zone string) verdict {
-	showsFailure := present.Status == meta.ConditionFalse && present.Reason != string(plan.NotProvisioned)
-	if f.pending && (len(f.problems) == 0 || showsFailure) {
+	if f.pending && (len(f.problems) == 0 || showsProblems(present)) {
 		return verdict{}
 	}
 	if len(f.problems) == 0 {
-		return verdict{Condition: capi.Condition{Status: meta.ConditionTrue, Reason: readyReason, Message: zone + " is in sync"}}
+		return verdict{Condition: readyCondition(zone + " is in sync")}
 	}
 	v := verdict{Condition: capi.Condition{Status: meta.ConditionFalse, Reason: string(f.problems[0].Reason), Message: summarize(f.messages())}}
 	for _, problem := range f.problems {

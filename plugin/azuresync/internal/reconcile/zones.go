@@ -59,7 +59,8 @@ func (c *Controller) reconcileZone(ctx context.Context, j job) (requeueAt time.T
 	conclusive := ctx.Err() == nil && isConclusive(result, c.schedule.backoff.NumRequeues(j))
 	if conclusive {
 		c.reporter.announce(seen.key, c.eventSubject(seen), previous, result)
-		seen.state.update(func(f *facts) { f.reports[j.part] = report{t, result} })
+		footing := c.footingAfter(j.part, seen, report{t, result})
+		seen.state.update(func(f *facts) { f.reports[j.part], f.footings[j.part] = report{t, result}, footing })
 	}
 	failsDeletion := len(result.Errors) > 0 && seen.isDeleting()
 	last.due = c.schedule.next(j, result.Retry || !conclusive || failsDeletion)
@@ -77,7 +78,7 @@ func (c *Controller) reconcileZone(ctx context.Context, j job) (requeueAt time.T
 func (c *Controller) forgetZone(j job, seen observation) {
 	c.schedule.backoff.Forget(j)
 	seen.state.runs[j.part].task = task{}
-	seen.state.update(func(f *facts) { f.reports[j.part] = report{} })
+	seen.state.update(func(f *facts) { f.reports[j.part], f.footings[j.part] = report{}, footing{} })
 	if seen.cluster == nil && seen.fleet.Synced {
 		c.states.drop(seen)
 	}

@@ -78,7 +78,7 @@ func (p *Private) sync(ctx context.Context, w *writer, want intent.Private) erro
 
 	p.footprint = some
 	have, err := p.read(ctx, client, want.Zone)
-	if isMissing(err) {
+	if w.NoZone = isMissing(err); w.NoZone {
 		if !want.Wish.Wants[0].Known() {
 			return nil // an empty zone would hide the public one
 		}
@@ -87,7 +87,7 @@ func (p *Private) sync(ctx context.Context, w *writer, want intent.Private) erro
 	if err != nil {
 		return err
 	}
-	w.Zone = &Zone{ID: want.Zone, Tenant: client.Tenant(), Records: have.Records, claim: p.claim}
+	w.Zone = &Zone{ID: want.Zone, Tenant: client.Tenant(), Records: have.Records, Networks: have.Networks(), claim: p.claim}
 	if p.role == intent.APIZone {
 		have.Hubs = p.shared.Settings.Links
 	}

@@ -77,6 +77,7 @@ func (p *Public) sync(ctx context.Context, w *writer, want intent.Public) error 
 		return err
 	}
 	zoneExisted := have.zone != nil
+	w.NoZone = !zoneExisted
 
 	if isNewName := have.parentErr == nil && have.parent.Delegation() == nil; isNewName && !p.shared.DryRun {
 		// The lock keeps two Clusters of one name from each getting half of what goes with it.
@@ -93,7 +94,7 @@ func (p *Public) sync(ctx context.Context, w *writer, want intent.Public) error 
 		return err
 	}
 	p.hasName = true
-	w.Zone = &Zone{ID: have.zone.ID, Tenant: have.client.Tenant(), Records: have.records, claim: p.claim}
+	w.Zone = &Zone{ID: have.zone.ID, Tenant: have.client.Tenant(), Records: have.records, NameServers: have.zone.NameServers, claim: p.claim}
 
 	// The zone's own records are kept even while its delegation cannot be.
 	if err = have.parentErr; err == nil {

@@ -24,6 +24,8 @@ type Result struct {
 	NeedsFinalizers bool
 	// Zone is the zone that is being kept, if the call got as far.
 	Zone *Zone
+	// NoZone says that the zone was found not to exist. It counts only while Zone is nil.
+	NoZone bool
 	// Orphan says that the delegation of a vanished Cluster is still there.
 	Orphan bool
 }
@@ -33,6 +35,8 @@ type Zone struct {
 	ID      plan.ZoneID
 	Tenant  string
 	Records []plan.Record
+	// NameServers are a public zone's, and Networks are those that a private zone is linked to.
+	NameServers, Networks []string
 
 	claim plan.Claim
 }

@@ -113,6 +113,9 @@ func (w *writer) write(ctx context.Context, client azure.Client, change plan.Cha
 	if isRecord && w.Zone != nil && record.Zone == w.Zone.ID {
 		w.Zone.Records = record.After(w.Zone.Records)
 	}
+	if link, isLink := change.(plan.LinkChange); isLink && w.Zone != nil && link.Action() == plan.Create {
+		w.Zone.Networks = append(w.Zone.Networks, link.New.VNet)
+	}
 	return nil
 }
 
