@@ -90,11 +90,16 @@ func NewBare(t T, api *kubeapi.Cluster, clusterVersion string, options azure.Opt
 // AddManagement completes NewBare.
 func (f *Fleet) AddManagement() {
 	f.t.Helper()
+	f.addIdentities()
+	f.Management = f.azureCluster("mc", ManagementSubscription, ManagementSubscription, publicBalancer("mc"), ManagementAddr, nil)
+}
+
+func (f *Fleet) addIdentities() {
+	f.t.Helper()
 	for _, name := range []string{ManagementSubscription, WorkloadSubscription} {
 		f.Secret(name, "clientSecret", SecretOf(name))
 		f.Identity(name)
 	}
-	f.Management = f.azureCluster("mc", ManagementSubscription, ManagementSubscription, publicBalancer("mc"), ManagementAddr, nil)
 }
 
 // InNewNamespace returns the same Fleet, creating its objects in a new namespace.
