@@ -9,11 +9,12 @@ import (
 	"crypto/x509/pkix"
 	"encoding/pem"
 	"net"
+	"net/netip"
 	"time"
 )
 
-// newCertificate makes a server certificate for 127.0.0.1 that is its own authority.
-func newCertificate() (certificate tls.Certificate, caPEM []byte, err error) {
+// newCertificate makes a server certificate for an address that is its own authority.
+func newCertificate(addr netip.Addr) (certificate tls.Certificate, caPEM []byte, err error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return certificate, nil, err
@@ -22,7 +23,7 @@ func newCertificate() (certificate tls.Certificate, caPEM []byte, err error) {
 		Subject:               pkix.Name{CommonName: "Azure emulator"},
 		NotBefore:             time.Now().Add(-time.Hour),
 		NotAfter:              time.Now().AddDate(1, 0, 0),
-		IPAddresses:           []net.IP{net.IPv4(127, 0, 0, 1)},
+		IPAddresses:           []net.IP{addr.AsSlice()},
 		KeyUsage:              x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign,
 		ExtKeyUsage:           []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 		IsCA:                  true,

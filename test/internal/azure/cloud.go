@@ -14,6 +14,7 @@ import (
 	"log"
 	"net"
 	"net/http"
+	"net/netip"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,6 +35,9 @@ type Options struct {
 	TokenLifetime time.Duration
 	// ZonesPerSubscription and RecordSetsPerZone replace Azure's quotas, for public and private zones alike.
 	ZonesPerSubscription, RecordSetsPerZone int
+	// Addr and Listen take the place of 127.0.0.1 and net.Listen, for a network namespace that a test has made.
+	Addr   netip.Addr
+	Listen func(network, addr string) (net.Listener, error)
 }
 
 // Cloud is a running emulator. All its methods are safe for concurrent use.
@@ -75,7 +79,11 @@ func Start(options Options) (*Cloud, error) {
 	}
 	options.PageSize = cmp.Or(options.PageSize, 100)
 	options.TokenLifetime = cmp.Or(options.TokenLifetime, time.Hour)
-	certificate, caPEM, err := newCertificate()
+	options.Addr = cmp.Or(options.Addr, netip.MustParseAddr("127.0.0.1"))
+	if options.Listen == nil {
+		options.Listen = net.Listen
+	}
+	certificate, caPEM, err := newCertificate(options.Addr)
 	if err != nil {
 		return nil, fmt.Errorf("azure: making a certificate: %w", err)
 	}
@@ -106,7 +114,7 @@ func Start(options Options) (*Cloud, error) {
 
 // listen serves handler on a new port, having stored the URL of path there in url.
 func (c *Cloud) listen(url *string, path string, secure *tls.Config, handler http.Handler) error {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	listener, err := c.options.Listen("tcp", netip.AddrPortFrom(c.options.Addr, 0).String())
 	if err != nil {
 		return err
 	}

@@ -22,16 +22,7 @@ const (
 // Install adds small CRDs for Cluster, at the one version given, and for the infrastructure kinds.
 // A CRD in one of the files takes the place of the small one.
 func Install(api *kubeapi.Cluster, clusterVersion string, files ...string) error {
-	crds := []*extensions.CustomResourceDefinition{
-		smallCRD(clusterGroup, "Cluster", "clusters", anyStatus, clusterVersion),
-		smallCRD(infraGroup, "AzureCluster", "azureclusters", anyStatus, "v1beta1"),
-		smallCRD(infraGroup, "AzureClusterIdentity", "azureclusteridentities", anyStatus, "v1beta1"),
-		smallCRD(infraGroup, "AzureASOManagedCluster", "azureasomanagedclusters", onlyReady, "v1beta1"),
-		smallCRD(infraGroup, "AzureManagedCluster", "azuremanagedclusters", onlyReady, "v1beta1"),
-		// This makes v1beta2 the group's preferred version, in which there is no AzureCluster.
-		smallCRD(infraGroup, "VSphereCluster", "vsphereclusters", anyStatus, "v1beta1", "v1beta2"),
-		smallCRD(infraGroup, "MetalCluster", "metalclusters", onlyReady, "v1alpha1"),
-	}
+	crds := SmallCRDs(clusterVersion)
 	for _, file := range files {
 		crd := new(extensions.CustomResourceDefinition)
 		text, err := os.ReadFile(file)
@@ -43,6 +34,20 @@ func Install(api *kubeapi.Cluster, clusterVersion string, files ...string) error
 	return api.Install(crds...)
 }
 
+// SmallCRDs have only the fields that every object has, and take any spec.
+func SmallCRDs(clusterVersion string) []*extensions.CustomResourceDefinition {
+	return []*extensions.CustomResourceDefinition{
+		smallCRD(clusterGroup, "Cluster", "clusters", anyStatus, clusterVersion),
+		smallCRD(infraGroup, "AzureCluster", "azureclusters", anyStatus, "v1beta1"),
+		smallCRD(infraGroup, "AzureClusterIdentity", "azureclusteridentities", anyStatus, "v1beta1"),
+		smallCRD(infraGroup, "AzureASOManagedCluster", "azureasomanagedclusters", onlyReady, "v1beta1"),
+		smallCRD(infraGroup, "AzureManagedCluster", "azuremanagedclusters", onlyReady, "v1beta1"),
+		// This makes v1beta2 the group's preferred version, in which there is no AzureCluster.
+		smallCRD(infraGroup, "VSphereCluster", "vsphereclusters", anyStatus, "v1beta1", "v1beta2"),
+		smallCRD(infraGroup, "MetalCluster", "metalclusters", onlyReady, "v1alpha1"),
+	}
+}
+
 type schema = extensions.JSONSchemaProps
 
 var (
@@ -52,6 +57,7 @@ var (
 
 func smallCRD(group, kind, plural string, status schema, versions ...string) *extensions.CustomResourceDefinition {
 	crd := &extensions.CustomResourceDefinition{
+		TypeMeta:   meta.TypeMeta{APIVersion: extensions.SchemeGroupVersion.String(), Kind: "CustomResourceDefinition"},
 		ObjectMeta: meta.ObjectMeta{Name: plural + "." + group},
 		Spec: extensions.CustomResourceDefinitionSpec{
 			Group: group, Scope: extensions.NamespaceScoped,
