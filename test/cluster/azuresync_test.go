@@ -11,8 +11,10 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/go-logr/logr"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/yaml"
 
 	"github.com/fleetdns/fleetdns/test/internal/azure"
@@ -93,6 +95,7 @@ func adminClient(t *testing.T) *kubeapi.Cluster {
 	config, err := clientcmd.RESTConfigFromKubeConfig([]byte(node.Kubectl(t, "config view --raw")))
 	must(t, err)
 	config.Dial, config.QPS = node.Dial, -1
+	log.SetLogger(logr.Discard())
 	admin, err := client.New(config, client.Options{})
 	must(t, err)
 	return &kubeapi.Cluster{Client: admin}
