@@ -2,8 +2,18 @@ package main
 
 import "time"
 
-// warmUp lets a server's heap and sockets settle, and each name come a few times, before it is measured.
-const warmUp = 1500 * time.Millisecond
+// warmUp lets a server's heap and sockets settle before it is measured.
+const warmUp = 300 * time.Millisecond
+
+// warmUp also asks each name three times, unless there are too many for express to keep. The rows measure the steady state.
+func (l load) warmUp(t *scope, s *server) {
+	const mostKept = 40_000
+	l.apply(t, s, warmUp)
+	if l.used == nil && l.count <= mostKept {
+		l.passes = 3
+		l.apply(t, s, patience)
+	}
+}
 
 // entrant is a server under a load.
 type entrant struct {
@@ -29,7 +39,7 @@ func inTurn[T any](all []T, round int) []T {
 func (b *bench) cpuPerAnswer(t *scope, title string, all []entrant) result {
 	r := result{title: "CPU per answer: " + title, unit: "µs"}
 	for _, e := range all {
-		e.load.apply(t, e.server, min(warmUp, b.duration))
+		e.load.warmUp(t, e.server)
 	}
 	for round := range b.rounds {
 		for _, e := range inTurn(all, round) {

@@ -30,6 +30,8 @@ type load struct {
 	file     string
 	// rate is in questions a second. With 0 the server gets as many as it can answer.
 	rate int
+	// passes ends a turn once each question has been asked so often. With 0 only the time does.
+	passes int
 	// used counts the questions of an endless load's earlier turns, and is otherwise nil.
 	used *int
 }
@@ -91,6 +93,9 @@ func (l load) apply(t *scope, s *server, d time.Duration) (done turn) {
 	args := []string{"-s", "127.0.0.1", "-p", s.port(), "-d", l.file, "-l", fmt.Sprintf("%.3f", d.Seconds()), "-c", "10", "-q", "100", "-b", "1024"}
 	if first.edns {
 		args = append(args, "-e")
+	}
+	if l.passes > 0 {
+		args = append(args, "-n", strconv.Itoa(l.passes))
 	}
 	if l.rate > 0 {
 		args = append(args, "-Q", strconv.Itoa(l.rate))

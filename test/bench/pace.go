@@ -3,7 +3,6 @@ package main
 import (
 	"fmt"
 	"strings"
-	"time"
 )
 
 // calm asks at a rate at which nearly every packet finds the server idle, so that batches are of one.
@@ -13,7 +12,7 @@ func (b *bench) calm(t *scope) []result {
 	servers = b.withNSD(t, servers, l)
 	defer c.keepChanging(t)()
 	for _, s := range servers {
-		l.apply(t, s, b.duration) // every name has come often enough after this
+		l.warmUp(t, s)
 	}
 
 	l.rate = steadyRate
@@ -41,7 +40,7 @@ func (b *bench) twoCores(t *scope) []result {
 	for _, x := range b.builds() {
 		x.bothCores = true
 		s := b.launchCoreDNS(t, x, kubeadmChain(x, source)).awaitWorld(t, c.world)
-		l.apply(t, s, time.Second)
+		l.warmUp(t, s)
 		servers = append(servers, s)
 	}
 
