@@ -2,6 +2,7 @@ package azuresync
 
 import (
 	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"strings"
@@ -43,7 +44,8 @@ func TestDefaults(t *testing.T) {
 }
 
 func TestEveryOptionThatWritesMakesAnotherWriter(t *testing.T) {
-	seen := map[string]string{}
+	seen, untried := map[string]string{}, maps.Clone(options)
+	delete(untried, "serve")
 	for _, option := range []string{
 		"", "resource_group x", "management_cluster a/b", "subscription x", "identity a/b", "cluster_subscription x", "location x", "cloud usgov",
 		"cloud https://a https://b", "kubeconfig x", "lease a/b", "owner x", "selector a=b", "selector a=c", "managed_identity", "managed_identity x",
@@ -57,6 +59,11 @@ func TestEveryOptionThatWritesMakesAnotherWriter(t *testing.T) {
 		if seen[key] = option; mustParse(t, required+option+"|serve", nil).writerKey() != key {
 			t.Errorf("%q would not keep its writer through a reload", option)
 		}
+		word, _, _ := strings.Cut(option, " ")
+		delete(untried, word)
+	}
+	for word := range untried {
+		t.Errorf("add the option %s to this test", word)
 	}
 }
 

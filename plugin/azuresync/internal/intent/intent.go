@@ -23,13 +23,17 @@ const (
 	ingressLinkAnnotation       = "azure-private-endpoint-operator.giantswarm.io/private-link-mc-ingress-ip"
 )
 
-// Settings are what the Corefile and the environment say. All but the first two and TTL may be empty.
+// Settings are what the Corefile and the environment say. Base, Management and TTL are required.
+//
+// An option that decides what is in Azure belongs here, and zonesync reads it from Shared.Settings. Public and
+// Private are for what differs from Cluster to Cluster, and plan.Claim is for who owns what.
 type Settings struct {
 	// Base is the base domain, folded.
 	Base string
 	// Management is the management cluster's AzureCluster.
 	Management capi.Key
-	TTL        int64
+	// TTL is in seconds.
+	TTL int64
 
 	// Identity, Subscription and Location take the place of the management cluster's, for clusters that are not CAPZ's.
 	Identity               capi.Key

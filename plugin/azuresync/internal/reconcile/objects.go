@@ -69,7 +69,7 @@ func (o *objects) syncMetadata(ctx context.Context, cluster *capi.Cluster, known
 	}
 	if found.nameIsTaken() {
 		errs = append(errs, o.kube.Annotate(ctx, cluster.Object, capi.NameTakenAnnotation, "true"))
-	} else if known.hasName {
+	} else if known.ownsName {
 		errs = append(errs, o.kube.Annotate(ctx, cluster.Object, capi.NameTakenAnnotation, ""))
 	}
 	return errors.Join(errs...)
@@ -81,7 +81,7 @@ func (o *objects) adoptFromOperator(ctx context.Context, cluster *capi.Cluster, 
 		return nil
 	}
 	_, baseUp := o.base.Records()
-	guarded := cluster.BothHave(capi.Finalizer) || o.cfg.DryRun && known.hasName
+	guarded := cluster.BothHave(capi.Finalizer) || o.cfg.DryRun && known.ownsName
 	nothingToGuard := found.nameIsTaken() || baseUp && o.base.Cached(cluster.Name).Delegation() == nil
 	if !guarded && !nothingToGuard {
 		return nil

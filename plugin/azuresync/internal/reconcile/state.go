@@ -47,8 +47,8 @@ type facts struct {
 	reports [len(zoneParts)]report
 	// footings holds what is known of the two zones that the condition goes by.
 	footings [len(zoneParts)]footing
-	// hasName and addresses come from zonesync.PublicResult.
-	hasName   bool
+	// ownsName and addresses come from zonesync.PublicResult.
+	ownsName  bool
 	addresses *string
 	// needsFinalizers says that the Cluster has something in Azure.
 	needsFinalizers bool

@@ -108,7 +108,7 @@ func (cfg Config) privateTask(fleet *capi.Snapshot, cluster *capi.Cluster, known
 		return task{}
 	case !t.wanted && cluster.EitherHas(capi.Finalizer):
 		t.action = prunePrivate
-	case !t.wanted || !known.hasName:
+	case !t.wanted || !known.ownsName:
 		return task{}
 	case err != nil:
 		t.action = reportError

@@ -162,7 +162,7 @@ func (c *Controller) finalize(ctx context.Context, seen observation) error {
 // afterPublicSync tells the other jobs what they depend on, and follows the Services once there is a zone for their records.
 func (c *Controller) afterPublicSync(term context.Context, seen observation, want intent.Public, result zonesync.PublicResult) zonesync.Result {
 	seen.state.update(func(f *facts) {
-		f.hasName, f.addresses = result.HasName, result.Addresses
+		f.ownsName, f.addresses = result.OwnsName, result.Addresses
 		if want.FollowsServices && result.Zone != nil && f.watch == nil && !f.dropped {
 			f.watch, f.stopWatch = c.watchServices(term, seen.key)
 		}

@@ -15,8 +15,8 @@ type Public struct {
 	claim  plan.Claim
 	tagger tagger
 
-	// hasName and addresses are for PublicResult.
-	hasName   bool
+	// ownsName and addresses are for PublicResult.
+	ownsName  bool
 	addresses *string
 	// cached saves a read at rest.
 	cached cachedZone
@@ -42,8 +42,8 @@ func NewPublic(shared *Shared, claim plan.Claim) *Public {
 // PublicResult adds what the rest of a Cluster's work depends on, as it was last known.
 type PublicResult struct {
 	Result
-	// HasName says that the name in the base zone is the Cluster's, without which it gets no private zone either.
-	HasName bool
+	// OwnsName says that the name in the base zone is the Cluster's, without which it gets no private zone either.
+	OwnsName bool
 	// Addresses are those of the API's public IPs, with commas. They are nil until they are known.
 	Addresses *string
 }
@@ -68,7 +68,7 @@ func (p *Public) Sync(ctx context.Context, want intent.Public, finalize Finalize
 	w := p.shared.newWriter(p.claim, finalize)
 	p.claim.Tagging, w.Notices = p.tagger.tagging(p.shared.Settings.Tags, want.AdditionalTags)
 	err := p.sync(ctx, w, want)
-	return PublicResult{Result: w.Result, HasName: p.hasName, Addresses: p.addresses}, err
+	return PublicResult{Result: w.Result, OwnsName: p.ownsName, Addresses: p.addresses}, err
 }
 
 func (p *Public) sync(ctx context.Context, w *writer, want intent.Public) error {
@@ -93,7 +93,7 @@ func (p *Public) sync(ctx context.Context, w *writer, want intent.Public) error 
 	if err != nil {
 		return err
 	}
-	p.hasName = true
+	p.ownsName = true
 	w.Zone = &Zone{ID: have.zone.ID, Tenant: have.client.Tenant(), Records: have.records, NameServers: have.zone.NameServers, claim: p.claim}
 
 	// The zone's own records are kept even while its delegation cannot be.
@@ -118,7 +118,7 @@ func (p *Public) read(ctx context.Context, w *writer, want intent.Public) (have 
 		if err := w.ensureFinalizers(ctx); err != nil {
 			return have, err
 		}
-		p.hasName = true
+		p.ownsName = true
 	case !want.MayBegin:
 		return have, plan.NotProvisioned.With("waiting for the phase Provisioned, and on an AzureCluster for LoadBalancersReady")
 	case p.claim.Excluded(have.parent):
@@ -133,7 +133,7 @@ func (p *Public) read(ctx context.Context, w *writer, want intent.Public) (have 
 func (p *Public) checkName(have publicState) error {
 	err := p.claim.CheckParent(have.parent, have.zone)
 	if err != nil {
-		p.hasName = false
+		p.ownsName = false
 		p.cached = cachedZone{} // its tags may be the cause, and the apex does not show their change
 	}
 	return err
