@@ -108,6 +108,9 @@ func TestFieldManifests(t *testing.T) {
 	if data == "" {
 		t.Skip("FLEETDNS_TESTDATA is not set")
 	}
+	if !filepath.IsAbs(data) {
+		data = filepath.Join("../../../..", data) // it counts from the project's top folder
+	}
 	t.Chdir(filepath.Join(data, "field/manifests"))
 	files := map[string]struct {
 		served   string
