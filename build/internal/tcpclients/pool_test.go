@@ -51,7 +51,8 @@ func newRig(t *testing.T, budget int64) *rig {
 			for range 30 {
 				reply.Answer = append(reply.Answer, test.A("endless. 5 IN A 192.0.2.1"))
 			}
-			for w.WriteMsg(reply) == nil {
+			for err := error(nil); err == nil; {
+				err = w.WriteMsg(reply)
 			}
 		}
 		_ = w.WriteMsg(reply)
