@@ -39,7 +39,8 @@ func (d *drill) flood(r *replica) {
 	for _, server := range d.flooded {
 		server.Set(upstream.Silent)
 	}
-	conn, err := net.Dial("udp", r.Addr)
+	// The flood has a source of its own, since express sheds by source.
+	conn, err := (&net.Dialer{LocalAddr: &net.UDPAddr{IP: net.IPv4(127, 0, 0, 2)}}).Dial("udp", r.Addr)
 	if err != nil {
 		d.t.Fatal(err)
 	}

@@ -61,7 +61,7 @@ func (d *drill) addAzuresync(r *replica, options ...string) (*fleet.Fleet, *kube
 	}
 	f := fleet.New(d.t, d.api, "v1beta2", azure.Options{})
 	proxy, kubeconfig := d.api.NewUser(d.t, fleet.WriterRole...).NewSecureProxy(d.t)
-	r.Env, r.azuresync = f.Env(), f.Stanza(kubeconfig, append(options, "serve")...)
+	r.Env, r.azuresync = append(r.Env, f.Env()...), f.Stanza(kubeconfig, append(options, "serve")...)
 	return f, proxy
 }
 
