@@ -219,6 +219,25 @@ func (p *Process) reload(corefile, outcome string) {
 	p.t.Helper()
 	before := strings.Count(p.Log(), outcome)
 	p.WriteFile("Corefile", corefile)
-	p.Signal(syscall.SIGUSR1)
+	p.askForReload()
 	p.AwaitLog(outcome, before+1)
+}
+
+// askForReload repeats its signal until CoreDNS has taken it. CoreDNS starts to listen for
+// signals on a goroutine of its own, so one that comes just after the start can be lost.
+func (p *Process) askForReload() {
+	p.t.Helper()
+	const taken, repeatAfter = "SIGUSR1: Reloading", 10 * time.Second
+	before := strings.Count(p.Log(), taken)
+	var sent time.Time
+	Eventually(p.t, func() error {
+		if strings.Count(p.Log(), taken) > before {
+			return nil
+		}
+		if time.Since(sent) > repeatAfter {
+			p.Signal(syscall.SIGUSR1)
+			sent = time.Now()
+		}
+		return errors.New("CoreDNS does not take SIGUSR1")
+	})
 }
