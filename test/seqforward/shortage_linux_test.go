@@ -23,7 +23,6 @@ func TestRunningOutOfDescriptorsCountsAgainstNoUpstream(t *testing.T) {
 			cmd.Dir, cmd.Env = server.Dir, []string{}
 			server.Run(cmd)
 			server.AwaitStart()
-			server.RestingFootprint()
 
 			var usual unix.Rlimit
 			if err := unix.Prlimit(cmd.Process.Pid, unix.RLIMIT_NOFILE, nil, &usual); err != nil {
@@ -35,7 +34,8 @@ func TestRunningOutOfDescriptorsCountsAgainstNoUpstream(t *testing.T) {
 				}
 			}
 			limitTo(0)
-			server.Expect("a.test A", "SERVFAIL")
+			// A socket that the first probe opened serves until it retires.
+			server.Await("a.test A", "SERVFAIL")
 			limitTo(usual.Cur)
 			server.Expect("b.test A", e2e.FirstSays)
 
