@@ -61,6 +61,9 @@ func TestAFloodOverflowsOnlyItsOwnSocket(t *testing.T) {
 	}
 
 	overflow()
+	// Only the log shows that the flooder has been found. The gauge may count the source of awaitLanes's packets.
+	server.AwaitLog("Heaviest sources: "+flooder+" (an endpoint of the Service shop/crawler) lost about ", 1)
+	server.AwaitLog(", asking for loop.shop.svc.cluster.local.\n", 1)
 	server.AwaitMetric(e2e.Positive, "coredns_express_isolated_sources")
 	server.AwaitMetric(e2e.Positive, "coredns_express_kernel_drops_total")
 	awaitLanes(t, server, server.Client)
@@ -68,8 +71,6 @@ func TestAFloodOverflowsOnlyItsOwnSocket(t *testing.T) {
 	for _, conn := range quiet {
 		receive(t, conn)
 	}
-	server.AwaitLog("Heaviest sources: "+flooder+" (an endpoint of the Service shop/crawler) lost about ", 1)
-	server.AwaitLog(", asking for loop.shop.svc.cluster.local.\n", 1)
 }
 
 func TestUnanswerableNamesFillOnlyTheirAskersShare(t *testing.T) {

@@ -95,24 +95,28 @@ func TestAQuestionUnderWayOutlivesAReloadAndTheEnd(t *testing.T) {
 		}
 		return upstream.Answering(e2e.FirstSays)(query)
 	})
-	corefile := e2e.ServerBlock("express", e2e.SeqForward(resolver.Addr, "force_tcp"))
+	// With so long a silence, no question is sent twice.
+	corefile := e2e.ServerBlock("express", e2e.SeqForward(resolver.Addr, "force_tcp", "silence 1m"))
 	server := start(t, corefile)
+	// This shows that CoreDNS listens for signals, so none below is lost.
+	server.Reload(corefile)
 
 	for i, step := range []struct {
 		signal syscall.Signal
 		logged string
-	}{{syscall.SIGUSR1, "Reloading"}, {syscall.SIGTERM, "SIGTERM"}} {
+		times  int
+	}{{syscall.SIGUSR1, "SIGUSR1: Reloading", 2}, {syscall.SIGTERM, "SIGTERM", 1}} {
 		conn := dial(t, server.Client)
 		if err := conn.WriteMsg(coredns.Query(fmt.Sprintf("slow%d.test A", i))); err != nil {
 			t.Fatal(err)
 		}
 		<-arrived
 		server.Signal(step.signal)
-		server.AwaitLog(step.logged, 1)
+		server.AwaitLog(step.logged, step.times)
 		release <- struct{}{}
 		// On a very slow machine the answer is SERVFAIL. What matters is that one comes.
 		receive(t, conn)
-		server.AwaitLog("Reloading complete", 1)
+		server.AwaitLog("Reloading complete", 2)
 	}
 	if status := server.AwaitExit(); status != 0 {
 		t.Errorf("exit status %d", status)

@@ -6,7 +6,6 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
-	"strings"
 	"sync"
 	"testing"
 
@@ -143,7 +142,5 @@ func TestClientsOfAllListenersShareOneBound(t *testing.T) {
 	}
 	p.AwaitMetric(func(open float64) bool { return open == tlsFit }, clientsOpen)
 	p.AwaitMetric(func(used float64) bool { return used == fit*plainCost }, clientsUsed)
-	if !strings.Contains(p.Log(), "[WARNING] TCP clients have filled the 4 MiB") {
-		t.Error("there is no warning")
-	}
+	p.AwaitLog("[WARNING] TCP clients have filled the 4 MiB", 1)
 }

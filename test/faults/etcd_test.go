@@ -76,6 +76,7 @@ func (d *drill) restoreEtcd(lastly func()) time.Duration {
 	d.t.Logf("caught up with the restore %s after the API server's return", took)
 
 	for _, r := range d.replicas {
+		r.AwaitLog(warning, warnings[r]+1)
 		counted, logged := r.metric(rollbacksMetric, `resource="services"`)-counts[r], strings.Count(r.Log(), warning)-warnings[r]
 		if counted != 1 || logged != 1 {
 			d.t.Errorf("%s counted one restore %v times, and logged it %d times", r.Addr, counted, logged)

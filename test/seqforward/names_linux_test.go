@@ -64,6 +64,8 @@ func TestUpstreamByClusterName(t *testing.T) {
 		p.AwaitLog("it leads to this server itself", 1)
 		p.AwaitLog("the lookup would be forwarded to an upstream that has to be looked up itself", 1)
 		p.Expect("example.org A", e2e.SecondSays)
+		// A question is counted after its reply has gone.
+		p.AwaitMetric(e2e.Positive, "coredns_dns_requests_total")
 		if asked, _ := p.Metric("coredns_dns_requests_total"); asked != 1 {
 			t.Errorf("the server got %v questions, want only the client's", asked)
 		}
@@ -76,7 +78,7 @@ func followService(t *testing.T, api *kubeapi.Cluster, directive, host, movedHos
 	service := ns.Service("consul", withClusterIP(host))
 	// The cluster's zone is in a later block, on another port, and closed to all clients.
 	corefile := func(startupTimeout string) string {
-		return e2e.ServerBlock(e2e.SeqForward(name+" "+rig.last.Addr, "pin pinned.test")) +
+		return e2e.ServerBlock(e2e.SeqForward(name+" "+rig.last.Addr, "pin pinned.test", endlessSilence)) +
 			"cluster.local:{dns2} {\nbind 127.0.0.1\nacl {\nblock\n}\n" +
 			directive + " {\nttl 1\nstartup_timeout " + startupTimeout + "\nendpoint " + proxy.URL + "\n}\n}\n"
 	}

@@ -21,6 +21,9 @@ import (
 // endlessPatience makes a question that waits for its patience fail, so that no test needs a stopwatch.
 const endlessPatience = "patience 1m"
 
+// endlessSilence is for a test that keeps asking. Its upstreams stall whenever it does, and must not be taken for dead.
+const endlessSilence = "silence 1m"
+
 func startPair(t *testing.T, options ...string) (first *upstream.Server, server *coredns.Process) {
 	t.Helper()
 	first, second := e2e.StartPair(t)

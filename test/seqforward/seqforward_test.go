@@ -250,8 +250,9 @@ func TestResolvConfIsFollowed(t *testing.T) {
 func TestReloadsLeakNoGoroutines(t *testing.T) {
 	t.Parallel()
 	first, second := e2e.StartPair(t)
-	corefile := e2e.ServerBlock(e2e.SeqForward(first.Addr+" "+second.Addr), "seqforward tcp.test "+first.Addr+" {\nforce_tcp\n}")
+	corefile := e2e.ServerBlock(e2e.SeqForward(first.Addr+" "+second.Addr, endlessSilence), "seqforward tcp.test "+first.Addr+" {\nforce_tcp\n}")
 	server := e2e.Start(t, corefile)
+	server.AwaitExpress()
 	before, _ := server.Metric("go_goroutines")
 	defer server.KeepAsking("a.test A", e2e.FirstSays)()
 

@@ -198,7 +198,10 @@ func TestClaimedLengthCounts(t *testing.T) {
 
 func TestClientThatDoesNotReadIsClosedAfterTheIdle(t *testing.T) {
 	r := newRig(t, 2*plainCost)
-	deaf, idler := r.dial().send("endless."), r.dial()
+	deaf := r.dial().send("endless.")
+	// Until its question has been read, it would pass for the idle one.
+	r.await("a reply", func(p *pool) bool { return p.writers.Len() == 1 })
+	idler := r.dial()
 	r.awaitIdle(1)
 	r.await("a stall", func(p *pool) bool {
 		stalled := p.longestIn(&p.writers, stalledAfter) != nil

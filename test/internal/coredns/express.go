@@ -4,6 +4,14 @@ import (
 	"strings"
 )
 
+// AwaitExpress waits for the sockets of an express that the rig has added, which open in the background after the start.
+func (p *Process) AwaitExpress() {
+	p.t.Helper()
+	if p.addsExpress {
+		p.AwaitMetric(func(float64) bool { return true }, "coredns_express_kept_replies")
+	}
+}
+
 // withExpress adds express to each server block for plain DNS that lacks it. It goes last, so that the block's lines keep their numbers.
 func withExpress(corefile string) string {
 	var edited strings.Builder

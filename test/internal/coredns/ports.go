@@ -6,6 +6,7 @@ import (
 	"os"
 	"strconv"
 	"sync/atomic"
+	"syscall"
 	"testing"
 )
 
@@ -21,11 +22,11 @@ func FreePort(t testing.TB) string {
 	for range portCount {
 		port := firstPort + (os.Getpid()*1009+int(portsTried.Add(1)))%portCount
 		// Test packages run side by side, so each reserves a port by listening on the one portCount above it.
-		reservation, err := net.Listen("tcp", loopback(port+portCount))
+		reservation, err := net.Listen("tcp", "127.0.0.1:"+strconv.Itoa(port+portCount))
 		if err != nil {
 			continue
 		}
-		if isFree(loopback(port)) {
+		if isFree(port) {
 			t.Cleanup(func() { reservation.Close() })
 			return strconv.Itoa(port)
 		}
@@ -35,16 +36,19 @@ func FreePort(t testing.TB) string {
 	return ""
 }
 
-func loopback(port int) string { return "127.0.0.1:" + strconv.Itoa(port) }
+// isFree lets no process start meanwhile. A child has copies of all sockets until it execs, and would keep the port in use.
+// It does without package net, which takes the same lock on some systems.
+func isFree(port int) bool {
+	syscall.ForkLock.RLock()
+	defer syscall.ForkLock.RUnlock()
+	return canBind(syscall.SOCK_STREAM, port) && canBind(syscall.SOCK_DGRAM, port)
+}
 
-func isFree(addr string) bool {
-	stream, err := net.Listen("tcp", addr)
+func canBind(socketType, port int) bool {
+	fd, err := syscall.Socket(syscall.AF_INET, socketType, 0)
 	if err != nil {
 		return false
 	}
-	packets, err := net.ListenPacket("udp", addr)
-	if err == nil {
-		err = packets.Close()
-	}
-	return errors.Join(err, stream.Close()) == nil
+	err = syscall.Bind(fd, &syscall.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}, Port: port})
+	return errors.Join(err, syscall.Close(fd)) == nil
 }

@@ -38,6 +38,7 @@ func (p *Process) footprint() Footprint {
 // RestingFootprint waits for the sockets of the first probes to close, which would hide a small leak, and then measures.
 func (p *Process) RestingFootprint() Footprint {
 	p.t.Helper()
+	p.AwaitExpress()
 	Eventually(p.t, func() error {
 		const stateField, inodeField, connected = 3, 9, "01"
 		own := p.sockets()

@@ -68,6 +68,10 @@ func serve(t testing.TB, handler dns.Handler, addr string) {
 	if err := errors.Join(udpErr, tcpErr); err != nil {
 		t.Fatal(err)
 	}
+	// The default holds about 250 questions, so a flood would crowd out others whenever the test is not running.
+	if err := packets.(*net.UDPConn).SetReadBuffer(4 << 20); err != nil {
+		t.Fatal(err)
+	}
 	for _, server := range []*dns.Server{{PacketConn: packets}, {Listener: stream}} {
 		started := make(chan struct{})
 		server.Handler, server.NotifyStartedFunc = handler, func() { close(started) }
