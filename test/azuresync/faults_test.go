@@ -113,8 +113,9 @@ func failTimes(s *site.Site, times int32, method, path string, fault azure.Fault
 
 func TestAzuresyncTellsTransientFaultsFromLastingOnes(t *testing.T) {
 	s := site.New(t, azure.Options{})
-	pending, lasting := s.PrivateCAPZ("pending", "10.0.0.1"), s.PrivateCAPZ("lasting", "10.0.0.1")
-	flaky := s.PrivateCAPZ("flaky", "10.0.0.1", wantsAPIZone)
+	notYet := fleet.OnCluster("status: {phase: Provisioning}")
+	pending, lasting := s.PrivateCAPZ("pending", "10.0.0.1", notYet), s.PrivateCAPZ("lasting", "10.0.0.1", notYet)
+	flaky := s.PrivateCAPZ("flaky", "10.0.0.1", wantsAPIZone, notYet)
 	failTimes(s, 2, http.MethodPut, pending.Zone.Name+"/A/api", azure.PendingOperation)
 	refusals := failTimes(s, 1000, http.MethodPut, lasting.Zone.Name+"/A/api", azure.Fault{Status: http.StatusConflict, Code: "Conflict", Message: "never"})
 	failTimes(s, 1, http.MethodPut, "dnsZones/"+flaky.Zone.Name, azure.Fault{LoseReply: true})
@@ -123,7 +124,12 @@ func TestAzuresyncTellsTransientFaultsFromLastingOnes(t *testing.T) {
 	failTimes(s, 1, http.MethodPut, "mc-rg-vnet-link", azure.Fault{FailOperation: true, Code: "InternalServerError", Message: "oops"})
 	dns := s.Start()
 
+	// This one goes alone. Another's listing of the base zone could show its delegation early, which costs a second sync.
+	s.AwaitReady(s.Management)
+	lasting.PatchStatus("{phase: Provisioned}")
 	s.AwaitCondition(lasting, "AzureError", "409 Conflict never")
+	pending.PatchStatus("{phase: Provisioned}")
+	flaky.PatchStatus("{phase: Provisioned}")
 	s.AwaitReady(pending, flaky)
 	s.ExpectZone(lasting.Zone, "apiserver A 10.0.0.1", site.Star)
 	s.ExpectZone(s.APIZone(flaky), apiZoneContents...)

@@ -2,6 +2,7 @@ package azuresync
 
 import (
 	"maps"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -29,8 +30,12 @@ func TestAzuresyncKeepsEachKind(t *testing.T) {
 		if err := fleet.Install(s.API, "v1beta1"); err != nil {
 			t.Fatal(err)
 		}
+		// The plugin is running, and what it writes must not be in the snapshot.
+		_, release := s.Hold(http.MethodPut, "")
 		s.AddManagement()
-		checkEachKind(s)
+		before := s.Snapshot()
+		release()
+		checkEachKindFrom(s, before)
 	})
 
 	if e2e.SharedData(t, "crds/*.yaml") == nil {
@@ -49,12 +54,14 @@ func TestAzuresyncKeepsEachKind(t *testing.T) {
 	}
 }
 
-func checkEachKind(s *site.Site) {
+func checkEachKind(s *site.Site) { checkEachKindFrom(s, s.Snapshot()) }
+
+// checkEachKindFrom takes the snapshot that Azure must be back at in the end.
+func checkEachKindFrom(s *site.Site, before string) {
 	both := []string{fleet.Annotation(fleet.APILink, "10.0.0.9"), fleet.Annotation(fleet.IngressLink, "10.1.0.9")}
 	tag := fleet.Annotation("azure-resourcegroup-tag.team", "blue")
 	s.Management.Infra.Patch(both[0])
 	s.Management.Infra.Patch(both[1])
-	before := s.Snapshot()
 
 	public := s.PublicCAPZ("public", "192.0.2.10", both...)
 	private := s.PrivateCAPZ("private", "10.2.0.100", append(both, `

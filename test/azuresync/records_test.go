@@ -88,7 +88,8 @@ func TestAzuresyncFollowsAWorkloadCluster(t *testing.T) {
 
 	greedy := service(gateways, "greedy", "api.@,apiserver.@,*.@,@,mc.k8s.example.com,x/../api.@,a..@,ok.@", "192.0.2.66")
 	s.AwaitWarning(c, "InvalidAnnotation", "api.edge.k8s.example.com is reserved", "mc.k8s.example.com is outside the zone", "is not a DNS name")
-	s.ExpectZone(c.Zone, append(base, "ok A 192.0.2.66")...)
+	// The warning can come before the Service has its address.
+	awaitRecords("ok A 192.0.2.66")
 	s.AwaitReady(s.Management)
 	s.ExpectZone(s.Management.Zone, site.APIRecords("A "+fleet.ManagementAddr)...)
 

@@ -6,6 +6,7 @@ import (
 	"syscall"
 	"testing"
 
+	coordination "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,13 +18,18 @@ import (
 	"github.com/fleetdns/fleetdns/test/internal/site"
 )
 
-func leaseHolder(s *site.Site) string {
+func readLease(s *site.Site) *coordination.Lease {
 	s.T.Helper()
 	lease := s.LeaseID()
 	if err := client.IgnoreNotFound(s.API.Get(s.T.Context(), client.ObjectKeyFromObject(lease), lease)); err != nil {
 		s.T.Fatal(err)
 	}
-	return ptr.Deref(lease.Spec.HolderIdentity, "")
+	return lease
+}
+
+func leaseHolder(s *site.Site) string {
+	s.T.Helper()
+	return ptr.Deref(readLease(s).Spec.HolderIdentity, "")
 }
 
 func TestAzuresyncHasOneWriter(t *testing.T) {
@@ -48,6 +54,9 @@ func TestAzuresyncHasOneWriter(t *testing.T) {
 	requests, _ := second.Metric("dns_operator_azure_api_request_total")
 	s.Expect("no request from the follower, but the one that made it ready", requests == 1)
 
+	// The release is tried once, and would lose to a renewal that is under way.
+	version := readLease(s).ResourceVersion
+	s.Await("a renewal", func() bool { return readLease(s).ResourceVersion != version })
 	first.Signal(syscall.SIGTERM)
 	first.AwaitExit()
 	s.Expect("the Lease to be released", leaseHolder(s) != holder)
@@ -106,7 +115,7 @@ func TestAzuresyncServes(t *testing.T) {
 	s.PlainVSphere("s-loop", "api.s-loop.k8s.example.com")
 	s.PlainVSphere("s-unselected", "192.0.2.30", fleet.OnCluster("metadata: {labels: {fleet: other}}"))
 	s.AKS("s-aks")
-	forward := "seqforward . " + e2e.StartUpstream(t)
+	forward := e2e.SeqForward(e2e.StartUpstream(t))
 	const passedOn = "NXDOMAIN"
 	check := func(dns *coredns.Process, publicAddr string) {
 		t.Helper()

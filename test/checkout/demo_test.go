@@ -21,6 +21,8 @@ func TestMakeDemo(t *testing.T) {
 	defer dns.AwaitExit()
 	defer dns.Signal(syscall.SIGTERM)
 
+	// The build and the start can each take much of one wait.
+	dns.AwaitLog("Starting etcd", 1)
 	dns.AwaitLog("stop with Ctrl-C", 1)
 	for _, name := range []string{"public zone public", "public zone private", "private zone private", "private zone mc", "public zone vsphere", "public zone aks"} {
 		dns.AwaitLog("  "+name+"."+fleet.Base, 1)
@@ -28,8 +30,9 @@ func TestMakeDemo(t *testing.T) {
 	dns.Await("api.public.k8s.example.com A", "192.0.2.10")
 	dns.Expect("api.private.k8s.example.com A", "10.0.0.9")
 	dns.Expect("web.default.svc.cluster.local A", "10.96.0.20")
-	dns.Expect("example.org A", e2e.OutsideAddr)
 	if strings.Contains(dns.Log(), "WARNING") {
 		t.Error("the demo warns")
 	}
+	// This comes last, since seqforward rightly warns if the test's upstream pauses for 250 ms.
+	dns.Expect("example.org A", e2e.OutsideAddr)
 }

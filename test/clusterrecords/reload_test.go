@@ -89,6 +89,8 @@ func TestStanzasWaitTogetherInAReload(t *testing.T) {
 		return text
 	}
 	dns := e2e.Start(t, corefile())
+	// This shows that CoreDNS listens for the signal below, which is sent only once.
+	dns.Reload(corefile())
 
 	release := api.Hold()
 	dns.WriteFile("Corefile", corefile("labels dns=yes"))
@@ -98,7 +100,7 @@ func TestStanzasWaitTogetherInAReload(t *testing.T) {
 		t.Error("not ready while the reload waits")
 	}
 	release()
-	dns.AwaitLog("Reloading complete", 1)
+	dns.AwaitLog("Reloading complete", 2)
 }
 
 func TestBadConfigurationStopsTheStart(t *testing.T) {

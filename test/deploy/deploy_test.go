@@ -178,11 +178,12 @@ func exerciseAzuresync(t *testing.T, api *kubeapi.Cluster, m *deploy.Manifests, 
 	s.AwaitCondition(capz, "GSDNSZonesCreated")
 	s.AwaitCondition(vsphere, "GSDNSZonesCreated")
 
-	// An Event that comes again is a patch.
-	capz.Patch(fleet.Annotation(site.WildcardTarget, "not a name"))
-	s.AwaitWarning(capz, "InvalidAnnotation")
-	capz.Patch(fleet.Annotation(site.WildcardTarget, ""))
+	// An Event that comes again is a patch. One round may not do, since a watch that lags can cost an Event.
 	s.Await("an Event to be counted twice", func() bool {
+		capz.Patch(fleet.Annotation(site.WildcardTarget, "not a name"))
+		s.AwaitWarning(capz, "InvalidAnnotation")
+		capz.Patch(fleet.Annotation(site.WildcardTarget, ""))
+		s.AwaitCondition(capz, "GSDNSZonesCreated")
 		var events core.EventList
 		return api.List(t.Context(), &events) == nil && slices.ContainsFunc(events.Items, func(e core.Event) bool { return e.Count > 1 })
 	})
