@@ -1,26 +1,19 @@
 package lanes
 
 import (
-	"os"
 	"runtime"
 	"sync"
 	"unsafe"
 
 	"github.com/miekg/dns"
 	"golang.org/x/sys/unix"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/mmsg"
 )
-
-// The batch calls of golang.org/x/net allocate for each packet, which costs as much as a reused reply does.
-
-// mmsghdr is the kernel's struct of that name.
-type mmsghdr struct {
-	header unix.Msghdr
-	length uint32
-}
 
 // messages is the kernel's view of a batch.
 type messages struct {
-	headers [BatchSize]mmsghdr
+	headers [BatchSize]mmsg.Message
 	parts   [BatchSize]struct {
 		data    unix.Iovec
 		address sockaddr
@@ -30,24 +23,11 @@ type messages struct {
 
 // describe points a message's header at its data, and at so many bytes of its address and its control message.
 func (m *messages) describe(i int, data []byte, addressLen, controlLen int) {
-	part, header := &m.parts[i], &m.headers[i].header
-	part.data.Base = unsafe.SliceData(data)
-	part.data.SetLen(len(data))
-	header.Iov = &part.data
-	header.SetIovlen(1)
+	part, header := &m.parts[i], &m.headers[i]
+	header.SetData(&part.data, data)
 	header.Name, header.Namelen = (*byte)(unsafe.Pointer(&part.address)), uint32(addressLen)
 	header.Control = (*byte)(unsafe.Pointer(&part.control))
 	header.SetControllen(controlLen)
-}
-
-// checkBatchCalls finds out whether the kernel has them, and a seccomp profile allows them.
-func checkBatchCalls(fd int) error {
-	for name, call := range map[string]uintptr{"recvmmsg": unix.SYS_RECVMMSG, "sendmmsg": unix.SYS_SENDMMSG} {
-		if _, _, errno := unix.Syscall6(call, uintptr(fd), 0, 0, 0, 0, 0); errno != 0 {
-			return os.NewSyscallError(name, errno)
-		}
-	}
-	return nil
 }
 
 // inbox receives batches.
@@ -67,28 +47,24 @@ func (in *inbox) receive(fd int, l *lane, behind bool) []Packet {
 	}
 	in.described = BatchSize
 
-	// A call that Go's scheduler hears of wakes its monitor thread, which costs more than the call itself.
-	// But under a flood only that thread looks for packets on the other sockets.
-	var count uintptr
-	var errno unix.Errno
+	receive := mmsg.Receive
 	if behind {
-		count, _, errno = unix.Syscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&in.headers)), BatchSize, unix.MSG_TRUNC, 0, 0)
-	} else {
-		count, _, errno = unix.RawSyscall6(unix.SYS_RECVMMSG, uintptr(fd), uintptr(unsafe.Pointer(&in.headers)), BatchSize, unix.MSG_TRUNC, 0, 0)
+		receive = mmsg.ReceiveAndWakeMonitor
 	}
+	count, errno := receive(uintptr(fd), in.headers[:], unix.MSG_TRUNC)
 	if errno != 0 {
 		return nil // the queue is empty, or the kernel is short of memory until the next packet
 	}
 
-	in.described -= int(count)
+	in.described -= count
 	packets := in.packets[:count]
 	for i := range packets {
 		from := Peer{lane: l}
 		from.Addr, from.scope = in.parts[i].address.get()
-		if in.headers[i].header.Controllen > 0 {
+		if in.headers[i].Controllen > 0 {
 			from.asked = in.parts[i].control.destination()
 		}
-		size := int(in.headers[i].length)
+		size := int(in.headers[i].Length)
 		packets[i] = Packet{Data: in.buffers[i][:min(size, dns.MinMsgSize)], From: from, size: size}
 	}
 	return packets
@@ -98,9 +74,7 @@ func (in *inbox) receive(fd int, l *lane, behind bool) []Packet {
 type outbox struct {
 	Replies
 	messages
-	sent int
-	// write is o.writeRest, which is kept so that it is allocated once.
-	write func(fd uintptr) bool
+	sender mmsg.Sender
 }
 
 // send sends the replies and forgets them. Like CoreDNS, it waits while the socket's buffer is full.
@@ -112,27 +86,8 @@ func (o *outbox) send(l *lane) {
 		part := &o.parts[i]
 		o.describe(i, o.datagram(i), part.address.set(to, l.ipv6), part.control.setSource(to.asked, l.ipv6))
 	}
-	if o.write == nil {
-		o.write = o.writeRest
-	}
-	o.sent = 0
-	_ = l.raw.Write(o.write) // the socket has been closed, and the clients will ask again
+	_ = o.sender.Send(l.raw, o.headers[:o.count]) // the socket has been closed, and the clients will ask again
 	o.reset()
-}
-
-func (o *outbox) writeRest(fd uintptr) (done bool) {
-	for o.sent < o.count {
-		count, _, errno := unix.RawSyscall6(unix.SYS_SENDMMSG, fd, uintptr(unsafe.Pointer(&o.headers[o.sent])), uintptr(o.count-o.sent), 0, 0, 0)
-		switch errno {
-		case 0:
-			o.sent += int(count)
-		case unix.EAGAIN:
-			return false
-		default:
-			o.sent++ // one client that cannot be reached must not hold up the others
-		}
-	}
-	return true
 }
 
 // laterReplies gathers the replies that workers give to a lane.

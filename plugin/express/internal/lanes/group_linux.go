@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
+	"github.com/fleetdns/fleetdns/plugin/internal/mmsg"
 )
 
 // Group is the lanes of one address.
@@ -21,6 +22,9 @@ type Group struct {
 // Open joins the sockets that listen on the address, which must have SO_REUSEPORT, and starts to read.
 // warn hears of a later fault in steering, which costs speed and fairness but no answers.
 func Open(address string, handler Handler, warn func(error)) (*Group, error) {
+	if err := mmsg.Check(); err != nil {
+		return nil, err
+	}
 	g := &Group{steering: newSteering(warn)}
 	// The first lane tries what the kernel may lack, while closing it again can lose next to nothing.
 	for i := range laneCount {

@@ -61,9 +61,6 @@ func (l *lane) configure() (err error) {
 		return err
 	}
 	return l.control(func(fd int) error {
-		if err := checkBatchCalls(fd); err != nil {
-			return err
-		}
 		local, scope, err := localAddress(fd)
 		if err != nil {
 			return err
