@@ -9,6 +9,7 @@ import (
 	"unicode/utf8"
 
 	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/runes"
 	"golang.org/x/text/transform"
 )
 
@@ -18,18 +19,20 @@ var errNoManifest = errors.New("the file holds no Kubernetes object")
 // typeField tells a manifest with a syntax error from a file in another dialect, such as JSON with comments.
 var typeField = regexp.MustCompile(`\b(kind|apiVersion)["']?\s*:`)
 
+// maskInvalid lets Latin-1 pass, since nothing that DNS reads is outside ASCII. Unlike U+FFFD, "?" does not make the text longer.
+var maskInvalid = runes.Map(func(r rune) rune {
+	if r == utf8.RuneError {
+		return '?'
+	}
+	return r
+})
+
 // read returns the top-level documents of a YAML or JSON file.
 func (p *parser) read(text []byte) (documents []*document, err error) {
-	if !utf8.Valid(text) {
-		// Windows PowerShell redirects to UTF-16.
-		if text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), text); err != nil {
-			return nil, err
-		}
-		// Other encodings differ from UTF-8 only outside ASCII, where nothing that DNS reads can be.
-		text = bytes.ToValidUTF8(text, []byte("?"))
+	// Windows PowerShell redirects to UTF-16.
+	if text, _, err = transform.Bytes(unicode.BOMOverride(maskInvalid), text); err != nil {
+		return nil, err
 	}
-	text = bytes.TrimPrefix(text, []byte("\ufeff"))
-
 	documents, err = p.readEither(text)
 	switch {
 	case errors.Is(err, errSyntax) && !typeField.Match(text):
