@@ -43,9 +43,10 @@ func setup(c *caddy.Controller) error {
 			holdReadiness(c, s)
 		}
 		if cfg.serve {
-			server := dnsserver.GetConfig(c)
-			server.AddPlugin(func(next plugin.Handler) plugin.Handler {
-				return &handler{stanza: s, block: cname.Block{Zone: server.Zone, Next: next}}
+			block := cname.BlockOf(c)
+			dnsserver.GetConfig(c).AddPlugin(func(next plugin.Handler) plugin.Handler {
+				block.Next = next
+				return &handler{stanza: s, block: block}
 			})
 		}
 	}

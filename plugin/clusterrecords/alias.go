@@ -7,13 +7,14 @@ import (
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
-	"github.com/fleetdns/fleetdns/plugin/internal/cname"
 	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
 // follow completes m, which holds an ExternalName's CNAME.
 func (h *handler) follow(ctx context.Context, state request.Request, m *dns.Msg, name, target string) {
-	cname.Block{Zone: h.audience.server.Zone, Next: h.next}.Follow(ctx, state, m, name, target)
+	block := h.block
+	block.Next = h.next
+	block.Follow(ctx, state, m, name, target)
 	h.dropOwnSignatures(m)
 }
 

@@ -8,8 +8,8 @@ import (
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
-	"github.com/coredns/coredns/plugin"
-	coreparse "github.com/coredns/coredns/plugin/pkg/parse"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 )
 
 // audience is the clients that a server block answers. It tells which stanza of a new
@@ -23,10 +23,7 @@ type audience struct {
 func newAudience(c *caddy.Controller) audience {
 	a := audience{instance: c.Context(), server: dnsserver.GetConfig(c)}
 	for _, key := range c.ServerBlockKeys {
-		_, address := coreparse.Transport(key)
-		// CoreDNS has already checked the keys, and given each a port.
-		_, port, _ := plugin.SplitHostPort(address)
-		a.ports = append(a.ports, port)
+		a.ports = append(a.ports, lifecycle.ParseKey(key).Port)
 	}
 	return a
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/coredns/coredns/plugin"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 
+	"github.com/fleetdns/fleetdns/plugin/internal/cname"
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 )
 
@@ -68,6 +69,7 @@ func newStanzaFrom(c *caddy.Controller) (*stanza, error) {
 	cfg.answers.Serial = uint32(time.Now().Unix())
 
 	s := newStanza(cfg, prepared, plan, newAudience(c))
+	s.block = cname.BlockOf(c)
 	if _, found := lifecycle.Sibling(c, "ready"); found {
 		s.joinReadiness(c)
 	}

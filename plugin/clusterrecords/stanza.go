@@ -8,6 +8,7 @@ import (
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
+	"github.com/fleetdns/fleetdns/plugin/internal/cname"
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
@@ -16,6 +17,7 @@ import (
 type stanza struct {
 	cfg      *config
 	audience audience
+	block    cname.Block
 	// hostSearch is this server's own search path, which autopath takes for the nodes'.
 	hostSearch []string
 	twin       cacheTwin

@@ -8,9 +8,6 @@ import (
 	"strconv"
 
 	"github.com/coredns/caddy"
-	"github.com/coredns/coredns/core/dnsserver"
-	"github.com/coredns/coredns/plugin"
-	coreparse "github.com/coredns/coredns/plugin/pkg/parse"
 	"github.com/coredns/coredns/plugin/pkg/transport"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
@@ -125,15 +122,10 @@ func mention(block lifecycle.Block, directive string) string {
 
 // plainPorts returns the ports of those keys of a server block that are for plain DNS.
 func plainPorts(keys []string) (ports []int) {
-	for _, key := range keys {
-		if protocol, address := coreparse.Transport(key); protocol == transport.DNS {
-			// CoreDNS has already checked the keys.
-			_, port, _ := plugin.SplitHostPort(address)
-			if port == "" {
-				port = dnsserver.Port
-			}
-			number, _ := strconv.Atoi(port)
-			ports = append(ports, number)
+	for _, text := range keys {
+		if key := lifecycle.ParseKey(text); key.Transport == transport.DNS {
+			port, _ := strconv.Atoi(key.Port) // CoreDNS has already checked it
+			ports = append(ports, port)
 		}
 	}
 	return ports

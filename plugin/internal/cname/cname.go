@@ -6,7 +6,6 @@ import (
 	"context"
 	"sync/atomic"
 
-	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/plugin/pkg/upstream"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
@@ -42,21 +41,6 @@ func lookUp(ctx context.Context, state request.Request, target string, here *tra
 	// This fails only outside a server, where there is no reply either.
 	found, _ := upstream.New().Lookup(context.WithValue(ctx, trailKey{}, here), state, target, state.QType())
 	return found
-}
-
-// Block is where a plugin stands in the Corefile.
-type Block struct {
-	// Zone is that of its server block, and Next the plugin after it, if any.
-	Zone string
-	Next plugin.Handler
-}
-
-// isNotServed reports whether an rcode is the one that CoreDNS itself gives when nothing takes the target.
-func (b Block) isNotServed(target string, rcode int) bool {
-	if !dns.IsSubDomain(b.Zone, target) {
-		return rcode == dns.RcodeRefused
-	}
-	return b.Next == nil && rcode == dns.RcodeServerFailure
 }
 
 // Follow completes m, which holds the CNAME from name to target. Both names are in lower case.

@@ -34,18 +34,22 @@ func TestFollow(t *testing.T) {
 		block        Block
 		target, want string
 	}{
-		{Block{".", next}, "address.test.", "NOERROR CNAME A"},
-		{Block{".", next}, "noerror.test.", "NOERROR CNAME SOA"},
-		{Block{".", next}, "nxdomain.test.", "NOERROR CNAME SOA"},
-		{Block{".", next}, "servfail.test.", "SERVFAIL"},
-		{Block{".", next}, "refused.test.", "SERVFAIL"},
-		{Block{".", next}, "silent.test.", "SERVFAIL"},
-		{Block{".", next}, "alias.local.", "NOERROR CNAME"},
+		{Block{Next: next}, "address.test.", "NOERROR CNAME A"},
+		{Block{Next: next}, "noerror.test.", "NOERROR CNAME SOA"},
+		{Block{Next: next}, "nxdomain.test.", "NOERROR CNAME SOA"},
+		{Block{Next: next}, "servfail.test.", "SERVFAIL"},
+		{Block{Next: next}, "refused.test.", "SERVFAIL"},
+		{Block{Next: next}, "silent.test.", "SERVFAIL"},
+		{Block{Next: next}, "alias.local.", "NOERROR CNAME"},
+
+		// Another server block has the target.
+		{Block{zones: zoneOwners{"local.": 0, "test.": 1}}, "servfail.test.", "SERVFAIL"},
+		{Block{zones: zoneOwners{"local.": 0, ".": 1}}, "refused.test.", "SERVFAIL"},
+		{Block{zones: zoneOwners{".": 0, "test.": 1}}, "servfail.test.", "SERVFAIL"},
 
 		// No server block has the target's zone, or no plugin follows.
-		{Block{"local.", nil}, "address.example.", "NOERROR CNAME"},
-		{Block{"local.", nil}, "servfail.test.", "SERVFAIL"},
-		{Block{".", nil}, "servfail.test.", "NOERROR CNAME"},
+		{Block{zones: zoneOwners{"local.": 0, "test.": 1}}, "address.example.", "NOERROR CNAME"},
+		{Block{zones: zoneOwners{".": 0}}, "servfail.test.", "NOERROR CNAME"},
 	} {
 		config := &dnsserver.Config{Zone: "test."}
 		config.AddPlugin(func(plugin.Handler) plugin.Handler { return next })
@@ -64,7 +68,7 @@ func TestFollow(t *testing.T) {
 			got += fmt.Sprint(" ", dns.Type(rr.Header().Rrtype))
 		}
 		if got != c.want {
-			t.Errorf("%s, from the block %s: got %s, want %s", c.target, c.block.Zone, got, c.want)
+			t.Errorf("%s, among %v: got %s, want %s", c.target, c.block.zones, got, c.want)
 		}
 	}
 }
