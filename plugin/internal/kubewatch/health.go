@@ -19,7 +19,10 @@ type health struct {
 	streaming bool
 	// renewal is set while the only reason for being down is that a watch has reached its timeout.
 	renewal bool
-	// afterStall is set from a stall until something arrives. An open watch proves nothing then.
+	// unproven is set from a broken watch until the next has delivered something or has lasted,
+	// since an API server refuses a watch by opening it and sending an error.
+	unproven bool
+	// afterStall is set from a stall until something arrives. Even a watch that lasts proves nothing then.
 	afterStall bool
 }
 
@@ -46,7 +49,16 @@ func (h *health) watching(streamsList bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.streaming = streamsList
-	if !streamsList && !h.afterStall {
+	if !streamsList && !h.unproven {
+		h.up()
+	}
+}
+
+// lasted is for a watch that has stayed open for a while, with no error.
+func (h *health) lasted() {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if h.unproven && !h.afterStall {
 		h.up()
 	}
 }
@@ -54,7 +66,7 @@ func (h *health) watching(streamsList bool) {
 func (h *health) listed() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.afterStall = false
+	h.unproven, h.afterStall = false, false
 	if h.streaming {
 		h.streaming = false
 		h.up()
@@ -65,8 +77,7 @@ func (h *health) listed() {
 func (h *health) received() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if h.afterStall && !h.streaming {
-		h.afterStall = false
+	if h.unproven && !h.streaming {
 		h.up()
 	}
 }
@@ -75,6 +86,7 @@ func (h *health) watchEnded() {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.down(time.Now())
+	h.unproven = true
 }
 
 // renewing is watchEnded for one that has reached its timeout.
@@ -90,14 +102,14 @@ func (h *health) stalled(lastEvent time.Time) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	h.down(lastEvent)
-	h.afterStall = true
+	h.unproven, h.afterStall = true, true
 	h.observer.Stalled(time.Since(lastEvent))
 }
 
 func (h *health) failed(verb string, err error) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	h.renewal = false
+	h.renewal, h.unproven = false, true
 	h.observer.Failed(verb, err)
 }
 
@@ -105,7 +117,8 @@ func (h *health) up() {
 	if !h.downSince.IsZero() {
 		h.observer.Watching(time.Since(h.downSince))
 	}
-	h.downSince, h.renewal = time.Time{}, false
+	h.downSince = time.Time{}
+	h.renewal, h.unproven, h.afterStall = false, false, false
 }
 
 func (h *health) down(since time.Time) {

@@ -22,6 +22,8 @@ const (
 	watchTimeoutAfterStall = 3 * time.Second
 	// stallGrace is how long a watch may be silent after its timeout.
 	stallGrace = 5 * time.Second
+	// provenAfter is how long a quiet watch must last to end an outage. A refusal comes at once.
+	provenAfter = time.Second
 
 	// shortWatch is client-go's limit: the reflector lists again if a watch ends sooner than this, with no event.
 	shortWatch = time.Second
@@ -83,12 +85,18 @@ func (w *timedWatch) relay(ctx context.Context, source watch.Interface) {
 	w.lastEvent, w.dueAt, w.isListing = time.Now(), time.Now().Add(w.timeout), w.streamsList
 	timer := time.NewTimer(w.timeout)
 	defer timer.Stop()
+	var lasted <-chan time.Time
+	if !w.streamsList {
+		lasted = time.After(provenAfter)
+	}
 	for {
 		timer.Reset(w.allowedSilence())
 		select {
 		case <-w.stopped:
 			w.interrupted()
 			return
+		case <-lasted:
+			w.reflector.health.lasted()
 		case <-timer.C:
 			w.timedOut()
 			return
@@ -102,6 +110,10 @@ func (w *timedWatch) relay(ctx context.Context, source watch.Interface) {
 			select {
 			case w.events <- event:
 			case <-w.stopped:
+			}
+			if event.Type == watch.Error {
+				w.interrupted()
+				return
 			}
 		}
 	}
@@ -134,9 +146,7 @@ func (w *timedWatch) checked(ctx context.Context, event watch.Event) watch.Event
 
 func (w *timedWatch) received(event watch.Event) {
 	if event.Type == watch.Error {
-		if seconds, asked := apierrors.SuggestsClientDelay(apierrors.FromObject(event.Object)); asked {
-			w.reflector.retryAfter.delay(seconds)
-		}
+		w.refused(apierrors.FromObject(event.Object))
 		return
 	}
 	w.lastEvent = time.Now()
@@ -146,6 +156,16 @@ func (w *timedWatch) received(event watch.Event) {
 		w.hasEvent = true
 	case endsList(event):
 		w.isListing, w.dueAt = false, w.lastEvent.Add(w.timeout)
+	}
+}
+
+func (w *timedWatch) refused(err error) {
+	if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
+		w.reflector.retryAfter.delay(seconds)
+	}
+	// After these a plain list follows, which shows whether anything is wrong.
+	if leadsToList := w.isListing || apierrors.IsResourceExpired(err) || apierrors.IsGone(err); !leadsToList {
+		w.reflector.health.failed("watch", err)
 	}
 }
 

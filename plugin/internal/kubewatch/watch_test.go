@@ -199,3 +199,40 @@ func TestOnlyTheFirstListMayComeFromACache(t *testing.T) {
 	})
 	apitest.Run(t, func(t *testing.T) { newRig(t, Options{}).Next(apitest.PagedList, "!resourceVersion") })
 }
+
+func TestWatchThatOpensAndIsRefusedDoesNotEndAnOutage(t *testing.T) {
+	const busy = `{"apiVersion": "v1", "kind": "Status", "status": "Failure", "code": 429, "reason": "TooManyRequests"}`
+	apitest.Run(t, func(t *testing.T) {
+		r, watch := newSyncedRig(t)
+		began := time.Now()
+		for range 5 {
+			watch.Event("ERROR", busy)
+			watch = r.openWatch(100)
+		}
+		watch.Event("ERROR", apitest.HistoryGone)
+		r.Next(apitest.PagedList).Refuse(http.StatusInternalServerError)
+		list := r.Next(apitest.PagedList)
+		if age := r.reflector.DownFor(); age != time.Since(began) {
+			t.Errorf("after %s the data is said to be %s old", time.Since(began), age)
+		}
+		r.locked(func() {
+			if len(r.failures) != 6 {
+				t.Errorf("want five watches and a list to be reported, got %v", r.failures)
+			}
+		})
+		list.Page(100, "", apitest.Service("b", 100))
+		r.openWatch(100)
+		r.expect("b")
+	})
+}
+
+func TestQuietWatchEndsAnOutageOnceItHasLasted(t *testing.T) {
+	apitest.Run(t, func(t *testing.T) {
+		r, watch := newSyncedRig(t)
+		watch.End()
+		r.openWatch(100)
+		r.expect("a (stale)")
+		time.Sleep(provenAfter)
+		r.expect("a")
+	})
+}

@@ -124,7 +124,7 @@ func TestErrSaysWhyChangesAreNotArriving(t *testing.T) {
 			t.Errorf("one outage was announced %d times", count)
 		}
 		r.Break(apitest.Working)
-		r.NextWatch(10).Send("")
+		r.NextWatch(10).Event("MODIFIED", apitest.Service("a", 10))
 		r.expect("[a b] true <nil>")
 	})
 }
