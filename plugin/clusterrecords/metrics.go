@@ -65,8 +65,10 @@ func (s *stanza) collect(gauge func(desc *prometheus.Desc, value float64, more .
 		gauge(objectsDesc, float64(view.Count(kind)), kind.String())
 	}
 	gauge(syncedDesc, oneIf(s.confirmed()))
-	if saver := s.plan.saver; saver != nil {
+	if s.plan.saver != nil || view.Restored() {
 		gauge(snapshotAgeDesc, ageOf(view.Snapshot).Seconds())
+	}
+	if saver := s.plan.saver; saver != nil {
 		gauge(snapshotFailingDesc, oneIf(saver.Failing()))
 	}
 

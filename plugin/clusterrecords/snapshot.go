@@ -3,6 +3,7 @@ package clusterrecords
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"path/filepath"
 	"runtime/debug"
@@ -17,7 +18,16 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 )
 
-const defaultMaxAge = 24 * time.Hour
+const (
+	defaultMaxAge = 24 * time.Hour
+	// optionalKindsWait is how long a file goes on answering for want of a list of pods or imports alone.
+	optionalKindsWait = time.Minute
+	// restoredCheck is how often a file that answers is looked at.
+	restoredCheck = time.Second
+)
+
+// essentialKinds are those without which no name can be answered. Pods or imports that cannot be listed must not hold them up.
+var essentialKinds = index.KindsOf(index.Namespaces, index.Services, index.Slices)
 
 func (cfg *config) setSnapshot(args []string) (err error) {
 	if args[0] == "" {
@@ -90,7 +100,7 @@ func (s *store) restore(plan *snapshotPlan) {
 		log.Warningf("Not serving the snapshot %s: %v", plan.file.Path, err)
 	default:
 		restored := s.index.Snapshot()
-		s.restoredFrom = plan.file
+		s.restoredFrom.Store(&plan.file)
 		// The sync that follows would otherwise add its garbage to that of the loading.
 		go debug.FreeOSMemory()
 		log.Infof("Answering from the snapshot %s until the first sync: %d Services, %d EndpointSlices, last known to be current %s ago",
@@ -106,18 +116,31 @@ func ageOf(data *index.Snapshot) time.Duration {
 	return max(0, time.Since(data.AsOf))
 }
 
-// expireRestored ends the answers from a file when that becomes too old, as a restart would.
+// expireRestored ends the answers from a file when that becomes too old, as a restart would, or when the sync is stuck on what few names need.
 func (s *store) expireRestored(ctx context.Context) {
-	if s.restoredFrom.Path == "" {
-		return
-	}
-	select {
-	case <-ctx.Done():
-	case <-time.After(s.restoredFrom.MaxAge - ageOf(s.index.Snapshot())):
-		if s.index.DropRestored() {
-			log.Warningf("No longer serving the snapshot %s: it has become older than %s, so cluster names get SERVFAIL until the first sync",
-				s.restoredFrom.Path, s.restoredFrom.MaxAge)
+	essentialLackedAt := time.Now()
+	for s.index.Snapshot().Restored() {
+		file, age := s.restoredFrom.Load(), ageOf(s.index.Snapshot())
+		if s.index.Unconfirmed()&essentialKinds != 0 {
+			essentialLackedAt = time.Now()
 		}
+		switch {
+		case age >= file.MaxAge:
+			s.dropRestored(file, fmt.Sprintf("it has become older than %s, so cluster names get SERVFAIL until the first sync", file.MaxAge))
+		case time.Since(essentialLackedAt) >= optionalKindsWait:
+			s.dropRestored(file, "the Services have synced, so names that need pods or imports get SERVFAIL until those have too")
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(min(restoredCheck, file.MaxAge-age)):
+		}
+	}
+}
+
+func (s *store) dropRestored(file *snapshot.File, why string) {
+	if s.index.DropRestored() {
+		log.Warningf("No longer serving the snapshot %s: %s", file.Path, why)
 	}
 }
 
@@ -134,6 +157,9 @@ func (p *snapshotPlan) start() (stop func()) {
 	if path == "" {
 		return func() {}
 	}
+	if restored := p.store.restoredFrom.Load(); restored != nil && restored.Path == path {
+		p.store.restoredFrom.Store(&p.file) // a reload may change MAX_AGE
+	}
 	unregister := plans.Add(p, path)
 	fresh := snapshot.NewSaver(func() (snapshot.File, snapshot.Content, bool) { return offerFor(path) })
 	var release func() bool
@@ -146,11 +172,9 @@ func (p *snapshotPlan) start() (stop func()) {
 
 // offerFor returns the data of the newest Corefile that has synced.
 func offerFor(path string) (file snapshot.File, content snapshot.Content, found bool) {
-	// Pods or imports that cannot be listed do not keep the Services out of the file.
-	essential := index.KindsOf(index.Namespaces, index.Services, index.Slices)
 	_, found = plans.FindFunc(path, func(p *snapshotPlan) bool {
 		file, content = p.file, p.store.content()
-		return content.Data.Confirmed(p.kinds & essential)
+		return content.Data.Confirmed(p.kinds & essentialKinds)
 	})
 	return file, content, found
 }

@@ -5,6 +5,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/coredns/coredns/plugin/test"
@@ -94,7 +95,28 @@ func TestStanzasAgreeOnSnapshotFiles(t *testing.T) {
 func TestASnapshotThatBecomesTooOldIsDropped(t *testing.T) {
 	s := restoredFrom(t, newTestServer(t, allZones, fixture))
 	store := s.own.store
-	store.restoredFrom = snapshot.File{Path: "file", MaxAge: 50 * time.Millisecond}
+	store.restoredFrom.Store(&snapshot.File{Path: "file", MaxAge: 50 * time.Millisecond})
 	store.expireRestored(t.Context())
 	s.check(t, table{"web.shop@ A": servfail})
+}
+
+func TestPodsThatCannotBeListedDoNotKeepASnapshotServed(t *testing.T) {
+	s := restoredFrom(t, newTestServer(t, allZones, fixture, "pods verified"), "pods verified")
+	store := s.own.store
+	store.restoredFrom.Store(&snapshot.File{Path: "file", MaxAge: defaultMaxAge})
+	store.index.Update(func(d *index.Draft) {
+		for kind := range essentialKinds.All() {
+			d.Replace(kind, nil)
+		}
+	})
+	synctest.Test(t, func(t *testing.T) {
+		began := time.Now()
+		store.expireRestored(t.Context())
+		if took := time.Since(began); took < optionalKindsWait || took > optionalKindsWait+restoredCheck {
+			t.Errorf("the file was served for %s", took)
+		}
+	})
+	if data := store.index.Snapshot(); !data.Confirmed(essentialKinds) || data.Synced(index.KindsOf(index.Pods)) {
+		t.Errorf("the kinds %b are synced, want only the listed ones", data.SyncedKinds())
+	}
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"sync"
+	"sync/atomic"
 
 	"github.com/coredns/caddy"
 
@@ -33,7 +34,7 @@ type store struct {
 	origin snapshot.Origin
 	// firstStart is when a file may be restored, and restoredFrom is that file if it was.
 	firstStart   sync.Once
-	restoredFrom snapshot.File
+	restoredFrom atomic.Pointer[snapshot.File]
 
 	mu sync.Mutex // guards holds
 	// holds counts the holders of each set of kinds.

@@ -32,6 +32,13 @@ func (x *Index) Restore(kinds Kinds, asOf time.Time, load func(put func(Kind, Ob
 	return nil
 }
 
+// Unconfirmed returns the kinds that have not been replaced since Restore.
+func (x *Index) Unconfirmed() Kinds {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.draft.unconfirmed
+}
+
 // DropRestored forgets the kinds that have not been replaced since Restore, and reports whether there were any.
 func (x *Index) DropRestored() (dropped bool) {
 	x.Update(func(d *Draft) {
