@@ -195,3 +195,15 @@ func TestValidateStanzasWithoutABlock(t *testing.T) {
 		t.Errorf("a good .override file gives %v", notes)
 	}
 }
+
+func TestKeysThatAreNotReadAreNamed(t *testing.T) {
+	manifest := configMap("coredns-custom", "a.overide", "seqforward . 10.0.0.1", "b.server", "b.test {|whoami|}")
+	for _, do := range []command{check, toOurs, toStock} {
+		runOn(do, manifest).expect(t, 0, `stdin:6: not checked: the key "a.overide" was not read`, "1 not checked")
+	}
+}
+
+func TestAPatchForAConfigMapIsRead(t *testing.T) {
+	_, patch, _ := strings.Cut(configMap("coredns", "Corefile", ". {|errrors|}"), "coredns\n")
+	runOn(check, patch).expect(t, 1, "stdin:4: error", "errrors")
+}

@@ -36,7 +36,20 @@ func (m *Manifest) Parse() ([]*conf.File, conf.Notes) {
 	if p.notes.Failed() {
 		return nil, p.notes
 	}
+	for _, cm := range configMaps {
+		m.noteUnread(cm, p)
+	}
 	return p.files, p.notes
+}
+
+// noteUnread names the keys that were passed over, since one may have a mistyped suffix, or be imported from elsewhere.
+func (m *Manifest) noteUnread(cm *configMap, p *parsing) {
+	for _, name := range slices.Sorted(maps.Keys(cm.keys)) {
+		if k := cm.keys[name]; !p.read[k.Source] {
+			p.notes.Add(conf.Place{File: m.name, Line: k.value.Line}, conf.NotChecked,
+				"the key %q was not read: it is not Corefile, *.server or *.override, and no Corefile here imports it", name)
+		}
+	}
 }
 
 // configMapsOfCoreDNS leaves out other programs' ConfigMaps, which may well have a key such as smtp.server.

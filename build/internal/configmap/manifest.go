@@ -16,10 +16,11 @@ import (
 	"github.com/fleetdns/fleetdns/build/internal/conf"
 )
 
-var apiVersionField = regexp.MustCompile(`(?m)^(?:[^#\n]*[{,])?[ \t-]*["']?apiVersion["']?[ \t]*:`)
+// manifestField is the field that all objects have, or the one with which a patch for a ConfigMap starts.
+var manifestField = regexp.MustCompile(`(?m)^(?:[^#\n]*[{,])?[ \t-]*["']?apiVersion["']?[ \t]*:|^data:\s`)
 
 // IsManifest reports whether a text holds Kubernetes objects, in YAML or JSON.
-func IsManifest(text string) bool { return apiVersionField.MatchString(text) }
+func IsManifest(text string) bool { return manifestField.MatchString(text) }
 
 // Manifest is a file of Kubernetes objects.
 type Manifest struct {
@@ -106,7 +107,7 @@ func (m *Manifest) addObject(object *yaml.Node, kind string) {
 	}
 	if itemKind, isList := strings.CutSuffix(kind, "List"); isList && fields["items"] != nil {
 		m.addObject(fields["items"], itemKind)
-	} else if kind == "ConfigMap" {
+	} else if isPatch := kind == "" && fields["data"] != nil; isPatch || kind == "ConfigMap" {
 		m.addConfigMap(object.Line, fields)
 	}
 }
