@@ -105,6 +105,14 @@ func TestChartKeepsACorefileAsItIs(t *testing.T) {
 	}
 }
 
+func TestChartRefusesAReleaseNameThatNoServiceCanHave(t *testing.T) {
+	t.Parallel()
+	output, err := deploy.HelmCommand(t, "", "template", "1dns", deploy.ChartDir(), setRepository, "--set=service.enabled=true").CombinedOutput()
+	if err == nil || !strings.Contains(string(output), "set service.name") {
+		t.Errorf("got %v:\n%s", err, output)
+	}
+}
+
 func TestChartRefusesBadValues(t *testing.T) {
 	t.Parallel()
 	for set, cause := range map[string]string{

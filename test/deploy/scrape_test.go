@@ -38,7 +38,7 @@ func startTroubled(t *testing.T) *coredns.Process {
 	s.Fail(http.MethodPut, "alert-denied", site.Denied)
 
 	dns := s.StartOn(e2e.ServerBlock("express",
-		e2e.ClusterRecords(e2e.UsualZones, "kubeconfig "+e2e.StockUser(t).Kubeconfig),
+		e2e.ClusterRecords(e2e.UsualZones, "kubeconfig "+e2e.StockUser(t).Kubeconfig, "snapshot snapshot"),
 		e2e.SeqForward(upstream.Start(t, upstream.Silent).Addr+" "+e2e.StartUpstream(t)),
 		s.Stanza(s.User.Kubeconfig, site.QuickResync)))
 	s.AwaitReady(moved)

@@ -72,11 +72,15 @@ spec:
         {{- toYaml . | nindent 8 }}
         {{- end }}
 {{- if .Values.service.enabled }}
+{{- $serviceName := .Values.service.name | default $dns.name }}
+{{- if not (regexMatch "^[a-z][-a-z0-9]*$" $serviceName) }}
+{{- fail (printf "%q cannot be the name of a Service, which starts with a letter and has no dot: set service.name" $serviceName) }}
+{{- end }}
 ---
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "fleetdns.metadata" (merge (dict "name" (.Values.service.name | default $dns.name)) $dns) | nindent 2 }}
+  {{- include "fleetdns.metadata" (merge (dict "name" $serviceName) $dns) | nindent 2 }}
   {{- with .Values.service.annotations }}
   annotations:
     {{- toYaml . | nindent 4 }}
