@@ -47,7 +47,8 @@ func age(s *site.Site, d time.Duration, clusters ...fleet.Cluster) {
 func TestAzuresyncOutwaitsALaggingListing(t *testing.T) {
 	const lag = 18 * time.Minute
 	s := site.New(t, azure.Options{ListingLag: lag})
-	empty, occupied, locked, reused, late := s.AKS("empty"), s.AKS("occupied"), s.AKS("locked"), s.AKS("reused"), s.AKS("late")
+	// A group waits while any Cluster has its name, so no other test may use those that are to go.
+	empty, occupied, locked, reused, late := s.AKS("group-empty"), s.AKS("occupied"), s.AKS("locked"), s.AKS("reused"), s.AKS("group-late")
 	all := []fleet.Cluster{empty, occupied, locked, reused, late}
 	s.Start(site.QuickResync)
 	s.AwaitReady(all...)
@@ -96,4 +97,21 @@ func TestAzuresyncKeepsGroups(t *testing.T) {
 	s.Remove(c)
 	s.AwaitResyncs(3)
 	s.Expect("both groups to stay, and the zone to go", hasGroup(s, earlier) && hasGroup(s, c) && !isRetired(s, c) && !s.Exists(c.Zone))
+}
+
+func TestAzuresyncSparesTheGroupOfAClusterThatItDoesNotHandle(t *testing.T) {
+	s := site.New(t, azure.Options{})
+	c := s.AKS("handed-on")
+	s.Start(site.QuickResync)
+	s.AwaitReady(c)
+	s.Remove(c)
+	other := s.PrivateCAPZ("unselected", "10.0.0.1", "spec: {resourceGroup: handed-on}", fleet.OnCluster("metadata: {labels: {fleet: other}}"))
+	// The watches bring the Clusters in order.
+	s.AwaitReady(s.PrivateCAPZ("marker", "10.0.0.2"))
+	age(s, time.Hour, c)
+	s.AwaitResyncs(3)
+	s.Expect("the group to wait", isRetired(s, c))
+
+	s.Remove(other)
+	s.Await("the group to go", func() bool { return !hasGroup(s, c) })
 }

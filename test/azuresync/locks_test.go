@@ -91,3 +91,17 @@ func TestAzuresyncKeepsALockedRecordThatItCannotReplace(t *testing.T) {
 	unlock()
 	s.AwaitZone(c.Zone, site.APIRecords("CNAME lb.example.net")...)
 }
+
+func TestAzuresyncKeepsTheRecordsBehindALockedLink(t *testing.T) {
+	s := site.New(t, azure.Options{})
+	c := s.PrivateCAPZ("prod", "10.0.0.1", wantsAPIZone)
+	s.Start(site.QuickResync)
+	s.AwaitReady(c)
+	unlock := s.Azure.PutLock(azure.Lock{Scope: s.APIZone(c).String(), Name: "zone", Level: azure.CanNotDelete})
+
+	c.Infra.Patch(fleet.Annotation(fleet.APILink, ""))
+	s.AwaitEvent("prod Warning Locked", "- link", `"zone" (CanNotDelete)`)
+	s.ExpectZone(s.APIZone(c), apiZoneContents...)
+	unlock()
+	s.Await("the zone to go", func() bool { return !s.Exists(s.APIZone(c)) })
+}

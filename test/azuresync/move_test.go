@@ -24,7 +24,6 @@ func TestAzuresyncThroughClusterctlMove(t *testing.T) {
 	if err := fleet.Install(api, "v1beta2"); err != nil {
 		t.Fatal(err)
 	}
-	// Each case moves the management cluster too, as a pivot does.
 	begin := func(t *testing.T) (source, target *site.Site, c *fleet.Cluster) {
 		source = site.New(t, azure.Options{})
 		c = new(source.PublicCAPZ("prod", "192.0.2.10", wantsAPIZone, wantsIngressZone, fleet.OnCluster("metadata: {finalizers: ["+capiFinalizer+"]}")))
@@ -67,6 +66,29 @@ func TestAzuresyncThroughClusterctlMove(t *testing.T) {
 		source.AwaitReady(*c, source.Management)
 		source.Expect("Azure to be as it was", source.Snapshot() == before)
 		source.Expect("no deletion", !slices.ContainsFunc(source.Writes(since), func(r azure.Request) bool { return r.Method == http.MethodDelete }))
+	})
+
+	t.Run("to another management cluster", func(t *testing.T) {
+		source, target, c := begin(t)
+		hub := hubNetwork("hub")
+		source.DNS.Reload(source.Corefile("link " + hub))
+		oldZone := source.APIZone(*c)
+		awaitNetworks(source, oldZone, fleet.VNet(oldZone.Group), hub)
+
+		target.Management = target.PublicCAPZ("new-mc", "192.0.2.20")
+		options := []string{"management_cluster " + target.Label + "/new-mc", "adopt mc", "link " + hub}
+		target.Start(options...)
+		fleet.Move(api, c)
+		target.AwaitWarning(*c, "Conflict", hub)
+		awaitNetworks(source, oldZone, fleet.VNet(oldZone.Group), hub)
+
+		source.Azure.DeleteZone(oldZone)
+		source.Azure.DeleteZone(source.IngressZone(*c))
+		target.Crash()
+		target.Start(options...)
+		target.AwaitReady(*c)
+		awaitNetworks(target, target.APIZone(*c), fleet.VNet(target.Management.Zone.Group), hub)
+		source.Expect("the old zones to stay away", !source.Exists(oldZone) && !source.Exists(source.IngressZone(*c)))
 	})
 
 	t.Run("to no azuresync", func(t *testing.T) {

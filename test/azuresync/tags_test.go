@@ -82,6 +82,8 @@ func TestAzuresyncSatisfiesATagPolicy(t *testing.T) {
 	// An annotation comes before the option.
 	aks.Infra.Patch(fleet.Annotation("azure-resourcegroup-tag.cost", "3"))
 	awaitGroupTags(s, aks, "cost:3")
+	aks.Infra.Patch(fleet.Annotation("azure-resourcegroup-tag.cost", ""))
+	awaitGroupTags(s, aks, "cost:2")
 }
 
 func TestAzuresyncDoesNotFightAPolicy(t *testing.T) {
@@ -102,4 +104,15 @@ func TestAzuresyncDoesNotFightAPolicy(t *testing.T) {
 	s.Start(site.QuickResync, "tags cost=1")
 	s.AwaitResyncs(2, aks, capz)
 	s.ExpectNoWrites(since, "Microsoft.Network")
+}
+
+func TestAzuresyncKnowsItsZoneWithTheTagsOfCAPZsGroup(t *testing.T) {
+	s := site.New(t, azure.Options{})
+	s.Azure.PutPolicy(azure.TagPolicy{Subscription: fleet.ManagementSubscription, Set: map[string]string{"sigs.k8s.io_cluster-api-provider-azure_cluster_mc": "owned"}})
+	c := s.PrivateCAPZ("prod", "10.0.0.1", wantsAPIZone)
+	s.Start()
+	s.AwaitReady(c)
+	s.ExpectZone(s.APIZone(c), apiZoneContents...)
+	s.Remove(c)
+	s.Expect("the zone to go with its Cluster", !s.Exists(s.APIZone(c)))
 }

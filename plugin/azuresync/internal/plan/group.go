@@ -87,7 +87,9 @@ func (c Claim) Tags(group Group, wanted Labels) (plan Plan) {
 	stale := Labels{}
 	for key := range listed {
 		_, isWanted := wanted.lookup(key)
-		if value, present := group.Labels.lookup(key); present && !isWanted {
+		// TagGroup overwrites such a tag. A policy that requires it would refuse its removal.
+		goesToOption := c.Created(group) && c.Tagging.tags.has(key)
+		if value, present := group.Labels.lookup(key); present && !isWanted && !goesToOption {
 			stale[key] = value
 		}
 	}

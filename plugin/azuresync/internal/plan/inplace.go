@@ -17,7 +17,7 @@ func HasAPI(have []Record, api Target) bool {
 			if record.Type == NS {
 				return false
 			}
-			if record.givesAddress() {
+			if record.givesAddress() && len(record.Values) > 0 {
 				answers[record.Type] = record
 			}
 		}

@@ -48,7 +48,7 @@ func (c Claim) links(p Private, vnet string, adopted bool) (before, after Plan) 
 			before.report(Conflict, "the link %s of %s has failed, and %s", link.Name, p.Zone.ID.describe(), link.Labels.holder())
 		case !wanted && owned && vnet != "":
 			unwanted = append(unwanted, c.dropLink(p, link))
-		case standing == inherited || standing == unmarked && wanted && adopted || leftByLock:
+		case standing == inherited || standing == unmarked && link.isTo(vnet) && adopted || leftByLock:
 			before.add(relabelLink(p.Zone.ID, link, c.stamp(link.Labels)))
 		case c.needsTags(link.Labels):
 			after.Extras = append(after.Extras, relabelLink(p.Zone.ID, link, c.stamp(link.Labels)))

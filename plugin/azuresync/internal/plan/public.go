@@ -105,7 +105,10 @@ func relabelZone(old Zone, labels Labels) ZoneChange {
 	return ZoneChange{Old: &old, New: &relabelled}
 }
 
-func (z Zone) isCAPZs() bool { return z.Labels.hasPrefix(capzTagPrefix) }
+// isCAPZs is false for a zone with a mark, to which a policy may have copied the tags of CAPZ's group.
+func (z Zone) isCAPZs() bool {
+	return z.Labels.hasPrefix(capzTagPrefix) && !z.Labels.hasPrefix(keyPrefix)
+}
 
 // Delegate plans the delegation to a zone, once CheckParent has passed.
 func (c Claim) Delegate(p Parent, zone Zone) (plan Plan) {

@@ -74,3 +74,10 @@ func TestAHubsLinkGoesEvenIfTheOwnNetworkIsUnknown(t *testing.T) {
 	expect(t, "changes", got, "")
 	expect(t, "extras", Plan{Changes: got.Extras}, "-link:old -link:failed +link:failed")
 }
+
+func TestAHubsLinkIsNeverAdopted(t *testing.T) {
+	p := Private{Zone: Zone{ID: private}, Records: records("unmarked api A 1.1.1.1"), Hubs: []string{"hub"}, Links: []Link{{VNet: "own"}, {VNet: "hub"}}}
+	w := wish("api 1.1.1.1")
+	w.VNet = "own"
+	expect(t, "changes", adopter.KeepPrivate(p, w), "~zone ~link:own ~api/A")
+}

@@ -3,6 +3,7 @@ package reconcile
 import (
 	"cmp"
 	"context"
+	"errors"
 	"strings"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
@@ -19,8 +20,9 @@ func (c *Controller) sweepGroups(term context.Context) {
 	ctx, cancel := context.WithTimeout(azure.WithGuard(term, c.leading), syncTimeout)
 	defer cancel()
 	err := c.states.shared.SweepGroups(ctx, zonesync.Sweep{
-		Owner:    c.cfg.Owner,
-		IsWanted: func(id plan.GroupID) bool { return c.cfg.wantsGroup(c.fleet.Snapshot(), id) },
+		Owner:       c.cfg.Owner,
+		IsWanted:    func(id plan.GroupID) bool { return c.cfg.wantsGroup(c.fleet.Snapshot(), id) },
+		MayBeFilled: func(id plan.GroupID) bool { return mayFillGroup(c.fleet.Snapshot(), id) },
 		Report: func(cluster capi.Key, result zonesync.Result) {
 			c.reporter.announce(cluster, c.eventSubject(observation{fleet: c.fleet.Snapshot()}), report{}, result)
 		},
@@ -36,7 +38,7 @@ func (cfg Config) wantsGroup(fleet *capi.Snapshot, id plan.GroupID) bool {
 		if cluster.Infra == nil || cluster.IsDeleting() || !cfg.Selector.Matches(cluster.Labels) {
 			continue
 		}
-		if !strings.EqualFold(cmp.Or(cluster.Infra.Azure.Group, cluster.Name), id.Name) {
+		if !strings.EqualFold(groupNameOf(cluster), id.Name) {
 			continue
 		}
 		// A subscription that is not known may be this one.
@@ -45,4 +47,22 @@ func (cfg Config) wantsGroup(fleet *capi.Snapshot, id plan.GroupID) bool {
 		}
 	}
 	return false
+}
+
+// mayFillGroup looks at all living Clusters, since their providers create resources whether or not we handle them.
+func mayFillGroup(fleet *capi.Snapshot, id plan.GroupID) bool {
+	for _, cluster := range fleet.Clusters {
+		groupIsUnknown := cluster.IsCAPZ() && (errors.Is(cluster.InfraErr, capi.ErrNotSynced) || errors.Is(cluster.InfraErr, capi.ErrUnreadable))
+		if !cluster.IsDeleting() && (groupIsUnknown || strings.EqualFold(groupNameOf(cluster), id.Name)) {
+			return true
+		}
+	}
+	return false
+}
+
+func groupNameOf(cluster *capi.Cluster) string {
+	if cluster.Infra == nil {
+		return cluster.Name
+	}
+	return cmp.Or(cluster.Infra.Azure.Group, cluster.Name)
 }

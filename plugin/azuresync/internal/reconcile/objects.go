@@ -98,9 +98,10 @@ func (o *objects) syncCondition(ctx context.Context, seen observation, found fin
 	}
 	zone := o.base.ID.FQDN(cluster.Name)
 	v, condition := found.verdict(present, zone), found.condition(present, zone)
-	if v.Status != "" && v != state.read().verdict {
+	if announced := state.read().verdict; v.Status != "" && v != announced {
 		state.update(func(f *facts) { f.verdict = v })
-		o.reporter.announceVerdict(cluster.Object, v, condition != present)
+		// The first verdict of a process is no news if an earlier one has put it in the condition.
+		o.reporter.announceVerdict(cluster.Object, v, announced.Status != "" || condition != present)
 	}
 
 	hasConditions := cluster.Infra != nil && !cluster.IsAKS() && !state.noConditions

@@ -117,7 +117,7 @@ func (p *Public) removeZone(ctx context.Context, w *writer, access intent.Access
 			// This comes before the deletion, so that a crash cannot lose the only copy.
 			p.logBystanders(w, id, found.records)
 		}
-		locked, err := w.applyRemoval(ctx, found.client, removal)
+		locked, err := w.applyRemoval(ctx, found.client, removal, isNoRecord)
 		if err == nil && locked {
 			zoneStays, err = true, p.vacate(ctx, w, found)
 		}

@@ -37,6 +37,11 @@ func (p *Private) applyExtras(ctx context.Context, w *writer, client azure.Clien
 		if azure.KindOf(err) == azure.Overlapping {
 			p.overlaps[hub] = overlap{err, time.Now().Add(overlapPause)}
 		}
+		retryWasDue := w.Retry
 		w.AddError(err)
+		if azure.KindOf(err) == azure.Denied {
+			// No cluster waits for an extra, and a whole fleet's retries would use up the identity's writes.
+			w.Retry = retryWasDue
+		}
 	}
 }

@@ -23,13 +23,18 @@ func (w *writer) emptyInstead(ctx context.Context, client azure.Client, deletion
 	return nil
 }
 
-// applyRemoval is applyPlan, but goes past a link or zone that a lock keeps, and reports whether there was one.
-func (w *writer) applyRemoval(ctx context.Context, client azure.Client, removal plan.Plan) (locked bool, err error) {
+// isNoRecord tells the deletions for which there is no emptying instead.
+func isNoRecord(deletion plan.Change) bool {
+	_, isRecord := deletion.(plan.RecordChange)
+	return !isRecord
+}
+
+// applyRemoval is applyPlan, but goes past what a lock keeps if that may be left behind, and reports whether it did.
+func (w *writer) applyRemoval(ctx context.Context, client azure.Client, removal plan.Plan, mayLeaveBehind func(plan.Change) bool) (locked bool, err error) {
 	w.addFindings(removal)
 	for _, change := range removal.Changes {
-		_, isRecord := change.(plan.RecordChange)
 		switch err := w.apply(ctx, client, change); {
-		case isLocked(err) && !isRecord && change.Action() == plan.Delete:
+		case isLocked(err) && change.Action() == plan.Delete && mayLeaveBehind(change):
 			locked, w.Notices = true, append(w.Notices, fmt.Sprintf("something is kept because it is locked: %v", err))
 		case err != nil:
 			return locked, err

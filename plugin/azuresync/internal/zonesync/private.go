@@ -162,7 +162,7 @@ func (p *Private) leave(ctx context.Context, w *writer, want intent.Private, ado
 		} else {
 			step, again = p.planRemoval(have)
 		}
-		locked, err := w.applyRemoval(ctx, client, step)
+		locked, err := w.applyRemoval(ctx, client, step, p.mayLeaveBehind)
 		if err != nil {
 			return err
 		}
@@ -174,6 +174,13 @@ func (p *Private) leave(ctx context.Context, w *writer, want intent.Private, ado
 		p.footprint = none
 	}
 	return nil
+}
+
+// mayLeaveBehind is false for a living Cluster's link. That goes on hiding the public
+// zone, so the private one must keep its records, and the Cluster must report the lock.
+func (p *Private) mayLeaveBehind(deletion plan.Change) bool {
+	_, isLink := deletion.(plan.LinkChange)
+	return isNoRecord(deletion) && (p.deleting || !isLink)
 }
 
 // vacate frees a zone that would have been deleted but for a lock. A living Cluster keeps its mark, and tries again at each resync.

@@ -49,8 +49,10 @@ func (r *retirees) notePlace(access intent.Access, searched bool) {
 // Sweep is the input of SweepGroups.
 type Sweep struct {
 	Owner string
-	// IsWanted reports whether a living Cluster may be about to fill a group.
+	// IsWanted reports whether a living Cluster keeps its zone in a group, which is then retired no longer.
 	IsWanted func(plan.GroupID) bool
+	// MayBeFilled reports whether any other Cluster may be about to fill a group, which then goes on waiting.
+	MayBeFilled func(plan.GroupID) bool
 	// Report is told of each group that waits no longer, with the Cluster that it was made for.
 	Report func(capi.Key, Result)
 }
@@ -124,13 +126,13 @@ func (s *Shared) sweepGroup(ctx context.Context, w *writer, sweep Sweep, id plan
 		return false, nil
 	case sweep.IsWanted(id):
 		return false, w.applyPlan(ctx, client, group.Reprieve())
-	case time.Now().Before(at):
+	case time.Now().Before(at), sweep.MayBeFilled(id):
 		return true, nil
 	}
 	resources, err := client.Resources(ctx, id)
 	if err != nil {
 		return false, err
 	}
-	_, err = w.applyRemoval(ctx, client, claim.RemoveGroup(group, len(resources)))
+	_, err = w.applyRemoval(ctx, client, claim.RemoveGroup(group, len(resources)), isNoRecord)
 	return false, err
 }
