@@ -85,6 +85,12 @@ func installed() bool {
 func changeImage(t *testing.T) {
 	t.Helper()
 	kubeadmPage.follow(t, "1. Save the way back")
+	rollOutImage(t)
+}
+
+// rollOutImage follows the two steps of "Going in" that put the site's image in kubeadm's place.
+func rollOutImage(t *testing.T) {
+	t.Helper()
 	kubeadmPage.follow(t, "2. Tell kubeadm to leave DNS alone")
 	blocks := kubeadmPage.blocks(t, "3. Change the image", 2)
 	// kubectl diff fails when there is a difference, so its output has to tell.
