@@ -45,7 +45,12 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	}
 
 	h.stateBasis(ctx, &r.Question[0], view, &name, &node)
-	m := view.Reply(r, &name, &node, replySize(w, r)-staleMarkLen(r, view))
+	size := replySize(w, r) - staleMarkLen(r, view)
+	if mustQueue(ctx, w, r, &node, size) {
+		largeReplies <- struct{}{}
+		defer func() { <-largeReplies }()
+	}
+	m := view.Reply(r, &name, &node, size)
 	if target := node.Alias(); target != "" && qtype != dns.TypeCNAME && qtype != dns.TypeANY {
 		h.follow(ctx, request.Request{W: w, Req: r}, m, name.Lower(), target)
 	}

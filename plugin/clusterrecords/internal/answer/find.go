@@ -27,6 +27,14 @@ type Node struct {
 // Exists reports whether the name has records, at it or below it.
 func (n *Node) Exists() bool { return n.exists }
 
+// Endpoints returns how many endpoints the name stands for.
+func (n *Node) Endpoints() (count int) {
+	for _, run := range n.endpoints {
+		count += run.Len()
+	}
+	return count
+}
+
 // Alias returns the target if the name is that of an ExternalName Service.
 func (n *Node) Alias() string {
 	if n.service == nil {
