@@ -23,6 +23,8 @@ const (
 
 	// idleAfter gives a client that has just connected the time to send its question.
 	idleAfter = 100 * time.Millisecond
+	// starvingAfter is longer than a new client waits for one that is idle.
+	starvingAfter = 2 * idleAfter
 	// stalledAfter is how long a client may leave a reply unread, before it counts as not wanting it.
 	stalledAfter = time.Second
 	// lookAgainAfter is how often a client that waits for room looks for one that has become idle.
@@ -41,6 +43,9 @@ type pool struct {
 	mu            sync.Mutex // guards the fields below, and each connection's account
 	used          int64
 	open, waiting int
+	// wanted is the room that the waiting clients need. starving counts those for which nobody has become idle in time.
+	wanted   int64
+	starving int
 	// These hold the connections that wait for their client to send, and to read. The longest wait is first.
 	readers, writers list.List
 	// doomed are closed by unlock, since closing waits for a goroutine that may need the lock.
@@ -84,11 +89,13 @@ func (p *pool) unlock() {
 func (p *pool) admit(c *conn, cancel <-chan struct{}) bool {
 	p.mu.Lock()
 	defer p.unlock()
+	began := p.now()
 	for cancelled := false; !p.makeRoom(c.baseCost()); {
 		if cancelled {
 			return false
 		}
-		p.waiting++
+		isStarving := p.now().Sub(began) >= starvingAfter
+		p.countWaiting(c, isStarving, +1)
 		p.unlock()
 		select {
 		case <-p.freed:
@@ -97,11 +104,19 @@ func (p *pool) admit(c *conn, cancel <-chan struct{}) bool {
 			cancelled = true
 		}
 		p.mu.Lock()
-		p.waiting--
+		p.countWaiting(c, isStarving, -1)
 	}
 	p.open++
 	p.setCost(c, c.baseCost())
 	return true
+}
+
+func (p *pool) countWaiting(c *conn, isStarving bool, change int) {
+	p.waiting += change
+	p.wanted += int64(change) * c.baseCost()
+	if isStarving {
+		p.starving += change
+	}
 }
 
 // beginRead reports false if c has been closed. A message that trickles in does not make it any less idle.
@@ -112,8 +127,8 @@ func (p *pool) beginRead(c *conn) bool {
 		return !c.account.gone
 	}
 	// Clients that always have a next question would else keep all others out.
-	mustGiveWay := c.account.answered && p.waiting > 0 && p.readers.Len() == 0 && p.used+plainCost > p.budget
-	if mustGiveWay {
+	nobodyGetsIdle := p.readers.Len() == 0 || p.starving > 0
+	if c.account.answered && p.waiting > 0 && p.used+p.wanted > p.budget && nobodyGetsIdle {
 		p.evict(c, idle)
 		return false
 	}

@@ -181,6 +181,25 @@ func TestBusyClientGivesWayAfterItsAnswer(t *testing.T) {
 	next.expectReply()
 }
 
+func TestBusyClientGivesWayBesideOneThatIsNeverIdleForLong(t *testing.T) {
+	r := newRig(t, 2*plainCost)
+	busy := r.dial().send("held.")
+	<-r.held
+	chatty := r.dial()
+	r.awaitIdle(1)
+	next := r.dial().send("a.")
+	r.await("the next to starve", func(p *pool) bool {
+		// The chatty one has only just asked, however long this takes.
+		p.enqueue(p.readers.Front().Value.(*conn), &p.readers)
+		r.pass(idleAfter / 2)
+		return p.starving == 1
+	})
+	r.release()
+	busy.expectReply().expectClosed()
+	next.expectReply()
+	chatty.send("a.").expectReply()
+}
+
 func TestClaimedLengthCounts(t *testing.T) {
 	r := newRig(t, 6*plainCost)
 	first := r.dial().sendBytes(0xff).sendBytes(0xff, 1)
