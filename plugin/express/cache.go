@@ -2,6 +2,7 @@ package express
 
 import (
 	"context"
+	"slices"
 	"strings"
 
 	"github.com/coredns/coredns/core/dnsserver"
@@ -79,7 +80,7 @@ func hitKind(reply *dns.Msg) string {
 
 // endsInDenial reports whether a reply has only the CNAMEs that lead to a name without the type (RFC 2308, section 2.2).
 func endsInDenial(reply *dns.Msg) bool {
-	hasSOA := len(reply.Ns) > 0 && reply.Ns[0].Header().Rrtype == dns.TypeSOA
+	hasSOA := slices.ContainsFunc(reply.Ns, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeSOA })
 	return hasSOA && len(reply.Answer) > 0 && reply.Answer[len(reply.Answer)-1].Header().Rrtype != reply.Question[0].Qtype
 }
 

@@ -9,7 +9,8 @@ import (
 )
 
 const (
-	leastWorkers, mostWorkers = 256, 4096
+	// mostWorkers is above seqforward's default, so that a source whose outside names wait has workers left for cluster names.
+	leastWorkers, mostWorkers = 256, 6144
 	// Nearly all busy workers wait for upstreams, at about 20 KiB each. So with their reserve they take
 	// about a quarter of Go's memory limit. That is more places than seqforward has by default.
 	memoryPerWorker = 96 << 10

@@ -32,7 +32,7 @@ func TestSetup(t *testing.T) {
 }
 
 func TestWorkersFitTheMemoryLimit(t *testing.T) {
-	for limit, want := range map[int64]int{8 << 20: 256, 136 << 20: 1450, math.MaxInt64: 4096} {
+	for limit, want := range map[int64]int{8 << 20: 256, 136 << 20: 1450, math.MaxInt64: 6144} {
 		if got := maxWorkersFor(limit, 0); got != want {
 			t.Errorf("%d workers in %d bytes, want %d", got, limit, want)
 		}
@@ -40,7 +40,7 @@ func TestWorkersFitTheMemoryLimit(t *testing.T) {
 }
 
 func TestWorkersRunOutBeforeStockForwardDoes(t *testing.T) {
-	for limit, want := range map[string]int{"1000": 800, "1003": 802, "100000": 4096, "50": 4096, "0": 4096} {
+	for limit, want := range map[string]int{"1000": 800, "1003": 802, "100000": 6144, "50": 6144, "0": 6144} {
 		found := surveyText(t, ".:53 {\nexpress\n}\nstub.test:53 {\nforward . x {\nmax_concurrent "+limit+"\n}\n}")
 		if got := maxWorkersFor(math.MaxInt64, found.ports[53].forwardLimit); got != want {
 			t.Errorf("%d workers beside max_concurrent %s, want %d", got, limit, want)
