@@ -15,6 +15,7 @@ import (
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
+	"k8s.io/client-go/util/retry"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
 	"github.com/fleetdns/fleetdns/plugin/internal/errtext"
@@ -89,10 +90,15 @@ func (e *Elector) Release() {
 	ctx, cancel := context.WithTimeout(context.Background(), releaseTimeout)
 	defer cancel()
 	lock := e.newLock()
-	if record, _, err := lock.Get(ctx); err == nil && record.HolderIdentity == identity() {
+	// A renewal that was cancelled may still land between the two requests. After any other failure the Lease expires.
+	_ = retry.RetryOnConflict(retry.DefaultRetry, func() error {
+		record, _, err := lock.Get(ctx)
+		if err != nil || record.HolderIdentity != identity() {
+			return err
+		}
 		record.HolderIdentity, record.LeaseDurationSeconds = "", 1
-		_ = lock.Update(ctx, *record) // otherwise it expires
-	}
+		return lock.Update(ctx, *record)
+	})
 }
 
 // Await returns a context that lasts as long as this replica leads, once it does. It fails only when ctx ends.
