@@ -131,6 +131,8 @@ var packets = []struct {
 	{"bare REFUSED", replyWith(0, noQuestion, rcode(dns.RcodeRefused)), "REFUSED 0", "REFUSED 0"},
 	{"bare, with stale counts", replyWith(1, rcode(dns.RcodeServerFailure))[:headerLen], "SERVFAIL 0", "SERVFAIL 0"},
 	{"FORMERR that counts an OPT", cut(replyWith(0, withEDNS(false), rcode(dns.RcodeFormatError)), 11), "FORMERR 0", "FORMERR 0"},
+	{"an answer that counts an OPT", cut(replyWith(2, withEDNS(false)), 11), "NOERROR 2", "NOERROR 2"},
+	{"a large one", cut(replyWith(50, withEDNS(false)), 11), "NOERROR 50 TC", "NOERROR 50"},
 	{"bare NXDOMAIN", replyWith(0, noQuestion, rcode(dns.RcodeNameError)), "", "unusable"},
 	{"data without a question", replyWith(1, noQuestion), "", "unusable"},
 	{"TC", replyWith(2, func(m *dns.Msg) { m.Truncated = true }), "NOERROR 2 TC", "NOERROR 2 TC"},
@@ -223,6 +225,7 @@ func TestFit(t *testing.T) {
 		"a denial":           {dns.Msg{Ns: append(many(40, server), soa...)}, "0 1 0"},
 		"a referral":         {dns.Msg{Ns: many(13, server), Extra: many(13, glue)}, "0 13 13"},
 		"too long an answer": {dns.Msg{Answer: many(40, address), Ns: many(2, server)}, "40 2 0"},
+		"too long to cache":  {dns.Msg{Answer: many(255, address)}, "29 0 0"},
 	} {
 		reply := c.reply.SetReply(clientQuery())
 		Fit(reply, clientQuery(), dns.MinMsgSize)

@@ -53,8 +53,10 @@ func (q *Query) Accept(packet []byte, framing Framing) (result Result, isRespons
 	reply := new(dns.Msg)
 	err := reply.Unpack(packet)
 	// The library takes a message that ends between two records for a whole one.
-	short := len(reply.Answer) < countAt(packet, answerCountAt) || len(reply.Ns) < countAt(packet, authorityCountAt) ||
-		len(reply.Extra) < countAt(packet, additionalCountAt)
+	short := len(reply.Answer) < countAt(packet, answerCountAt) || len(reply.Ns) < countAt(packet, authorityCountAt)
+	// Some servers echo the query's count of additional records, and leave its OPT record out.
+	mayBeCut := framing != Stream && len(packet) >= dns.MinMsgSize
+	short = short || mayBeCut && len(reply.Extra) < countAt(packet, additionalCountAt)
 
 	switch {
 	case framing != Stream && packet[2]&truncatedBit != 0:
@@ -67,7 +69,7 @@ func (q *Query) Accept(packet []byte, framing Framing) (result Result, isRespons
 		reply.Extra = slices.DeleteFunc(reply.Extra, func(rr dns.RR) bool { return rr.Header().Rrtype != dns.TypeOPT })
 	case err == nil && !short && framing != CutDatagram:
 	case err == nil && len(packet) == q.questionEnd() && !Resolves(reply):
-		// It is an error that echoes the query's header, with the count of an OPT record that it leaves out.
+		// It is an error that echoes the query's header, counts and all.
 	case framing == CutDatagram, framing == Datagram && (err == nil || q.endsInsideARecord(packet)):
 		q.markTruncated(reply, packet, bare)
 	default:

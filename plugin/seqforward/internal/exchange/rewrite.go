@@ -63,6 +63,10 @@ func changeTTLs(reply *dns.Msg, change func(uint32) uint32) {
 	}
 }
 
+// maxCachedForUDP is the largest reply that a client which cannot take it may leave in the cache, for its retry over TCP.
+// The cache bounds only the number of its replies, and does not store a truncated one.
+const maxCachedForUDP = 4096
+
 // Fit drops the records that a client can do without, if that makes the reply fit in size bytes.
 // The server would drop them too, but with TC, which they do not call for (RFC 2181, section 9).
 func Fit(reply, client *dns.Msg, size int) {
@@ -82,8 +86,10 @@ func Fit(reply, client *dns.Msg, size int) {
 		// What else is in that section is a denial, or the proof of one.
 		trimmed.Ns = slices.DeleteFunc(slices.Clone(reply.Ns), isNameServer)
 	}
-	if trimmed.Len() <= size {
+	if length := trimmed.Len(); length <= size {
 		reply.Ns, reply.Extra = trimmed.Ns, trimmed.Extra
+	} else if length > maxCachedForUDP {
+		reply.Truncate(size)
 	}
 }
 

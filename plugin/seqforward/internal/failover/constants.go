@@ -116,4 +116,6 @@ const (
 	maxTrials = 256
 	// maxParents bounds memory, and leaves room for names that were answered after all trials are used up.
 	maxParents = 2 * maxTrials
+	// maxOwnDomains is more than a server that answers only its own zones usually has.
+	maxOwnDomains = 16
 )

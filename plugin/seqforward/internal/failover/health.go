@@ -73,6 +73,8 @@ type health struct {
 	demotedFor netip.Addr
 	// parents says, of each name without its first label, whether the upstream answers such names.
 	parents map[string]bool
+	// ownDomains are the first few in which it has answered a name.
+	ownDomains []string
 }
 
 // inherited returns a copy for a successor with other settings.
@@ -80,7 +82,7 @@ func (h *health) inherited(settings Settings) health {
 	next := *h
 	next.settings = settings
 	next.evidence.domains, next.evidence.queries = maps.Clone(h.evidence.domains), slices.Clone(h.evidence.queries)
-	next.parents = maps.Clone(h.parents)
+	next.parents, next.ownDomains = maps.Clone(h.parents), slices.Clone(h.ownDomains)
 	if next.survey == surveying {
 		next.survey = surveyed
 	}

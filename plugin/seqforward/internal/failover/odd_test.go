@@ -47,6 +47,14 @@ func TestUnusableReply(t *testing.T) {
 	})
 }
 
+func TestTCPClientGoesPastAnUpstreamThatGarblesTheWholeReply(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, r *rig) {
+		r.fakes[0].set(byTransport(reaction{truncated: true}, reaction{junk: true}))
+		expect(t, "TC from 0", 2*ms, 2*ms, r.ask("a.test."), r.ask("a.test.", overTCP, pinned))
+		expect(t, "NOERROR from 1", 3*ms, 3*ms, r.ask("a.test.", overTCP))
+	})
+}
+
 func TestHungRefetchGetsAnotherConnection(t *testing.T) {
 	scenario(t, 1, func(t *testing.T, r *rig) {
 		for first, most := range map[reaction]time.Duration{{drop: true}: 253 * ms, {reset: true}: 3 * ms} {
@@ -145,6 +153,9 @@ func TestUpstreamKeepsItsOwnZone(t *testing.T) {
 			expect(t, "NOERROR from 0", 11*ms, 11*ms, r.ask("a.corp.test."), r.ask("a.new.corp.test."))
 			expect(t, "NOERROR from 1", ms, 51*ms, r.ask("a.new.test."))
 			expect(t, "NOERROR from 1", ms, ms, r.ask("b.new.test."))
+
+			r.load(maxTrials, 20, "www.other%d.test.")
+			expect(t, "NOERROR from 0", 11*ms, 11*ms, r.ask("a.after-the-trials.corp.test."))
 		})
 	}
 }

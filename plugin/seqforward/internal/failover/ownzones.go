@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"slices"
 	"strings"
 
 	"github.com/miekg/dns"
@@ -43,12 +44,15 @@ func (u *Upstream) claimOn(query *exchange.Query) claim {
 	switch answers, tried := u.parents[parentOf(query)]; {
 	case answers:
 		return provenClaim
-	case !tried && len(u.parents) < maxTrials:
+	case !tried && (len(u.parents) < maxTrials || u.answersIn(domainOf(query.Question.Name))):
 		return untriedClaim
 	default:
 		return noClaim
 	}
 }
+
+// answersIn reports whether the upstream has answered a name in the domain, so that other names there are worth a trial.
+func (h *health) answersIn(domain string) bool { return slices.Contains(h.ownDomains, domain) }
 
 func (h *health) setParent(parent string, answers bool) {
 	if _, known := h.parents[parent]; h.parents == nil || !known && len(h.parents) >= maxParents {
@@ -61,6 +65,9 @@ func (h *health) setParent(parent string, answers bool) {
 func (h *health) learnOwnName(query *exchange.Query, reply *dns.Msg) {
 	if !h.resolvesProbe && reply.Rcode == dns.RcodeSuccess {
 		h.setParent(parentOf(query), true)
+		if domain := domainOf(query.Question.Name); len(h.ownDomains) < maxOwnDomains && !h.answersIn(domain) {
+			h.ownDomains = append(h.ownDomains, domain)
+		}
 	}
 }
 

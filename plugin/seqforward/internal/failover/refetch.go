@@ -13,6 +13,8 @@ type tcpSends struct {
 	sent, ended uint8
 	// hopeless is set by an error that another connection would meet too.
 	hopeless bool
+	// garbled is set by a reply that is unusable.
+	garbled bool
 }
 
 func (t tcpSends) isPending() bool { return t.sent > t.ended }
@@ -82,7 +84,8 @@ func (a *attempt) awaitRefetch(now time.Time) {
 
 func (a *attempt) onTCPError(fault exchange.Fault, now time.Time) {
 	a.tcp.ended = min(a.tcp.ended+1, a.tcp.sent)
-	a.tcp.hopeless = a.tcp.hopeless || fault == exchange.Unreachable || fault == exchange.Unusable
+	a.tcp.garbled = a.tcp.garbled || fault == exchange.Unusable
+	a.tcp.hopeless = a.tcp.hopeless || a.tcp.garbled || fault == exchange.Unreachable
 	switch {
 	case a.tcp.isPending():
 	case a.phase == refetching:
@@ -95,7 +98,8 @@ func (a *attempt) onTCPError(fault exchange.Fault, now time.Time) {
 
 // onRefetchFailed settles for a truncated reply. After an unusable one the question moves on.
 func (a *attempt) onRefetchFailed() {
-	if a.reply != nil {
+	// TC would leave a TCP client nothing to try, and this upstream will not give the whole reply.
+	if isDeadEnd := a.question.TCP && a.tcp.garbled; a.reply != nil && !isDeadEnd {
 		a.phase = answered
 	} else {
 		a.phase = failed

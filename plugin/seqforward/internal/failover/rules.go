@@ -60,8 +60,9 @@ func (a *attempt) mayBeItsOwnName(now time.Time) bool {
 	}
 }
 
+// trialEnds allows for a slow link, as a resend does.
 func (a *attempt) trialEnds() time.Time {
-	return a.askedAt.Add(a.upstream.settings.Silence / trialShare)
+	return a.askedAt.Add(max(a.upstream.settings.Silence/trialShare, a.seen.resend))
 }
 
 func (a *attempt) mayYetAnswer() bool { return a.phase != failed }
@@ -69,7 +70,7 @@ func (a *attempt) mayYetAnswer() bool { return a.phase != failed }
 // reasonForFailover returns "" for an upstream that has come back this instant.
 func (a *attempt) reasonForFailover(s *status, now time.Time) Reason {
 	switch {
-	case a.phase == failed && a.reply != nil:
+	case a.phase == failed && a.reply != nil && a.question.policy.failsOver(a.reply):
 		return ReasonRcode
 	case a.phase == failed, a.metHardError(s) && s.state != Down:
 		return ReasonError

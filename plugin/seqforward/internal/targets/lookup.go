@@ -28,6 +28,12 @@ type Answer struct {
 	TTL   time.Duration
 	// Owner is the name that has the addresses, after any CNAME. It is empty if that is not known.
 	Owner string
+	// LacksIPv4 and LacksIPv6 are set if the lookup failed for that family alone.
+	LacksIPv4, LacksIPv6 bool
+}
+
+func (a Answer) saysNothingOf(addr netip.Addr) bool {
+	return addr.Is4() && a.LacksIPv4 || addr.Is6() && a.LacksIPv6
 }
 
 // LookUp returns at least one address of a fully qualified name in lower case, or an error.
@@ -111,10 +117,11 @@ func addresses(ctx context.Context, name string, ask server) (Answer, error) {
 	if err != nil {
 		return Answer{}, err
 	}
-	answer := Answer{TTL: math.MaxInt64}
+	answer := Answer{TTL: math.MaxInt64, LacksIPv4: isFailure(reply), LacksIPv6: true}
 	answer.add(reply)
-	// A server that fails only for AAAA has still given something to use.
+	// A server that fails for only one family has still given something to use.
 	if more, err := ask(ctx, name, dns.TypeAAAA); err == nil {
+		answer.LacksIPv6 = isFailure(more)
 		answer.add(more)
 	}
 	switch {
@@ -125,6 +132,10 @@ func addresses(ctx context.Context, name string, ask server) (Answer, error) {
 	default:
 		return Answer{}, errNoAddress
 	}
+}
+
+func isFailure(reply *dns.Msg) bool {
+	return reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError
 }
 
 func (a *Answer) add(reply *dns.Msg) {

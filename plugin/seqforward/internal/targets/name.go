@@ -94,7 +94,8 @@ func (n *Name) Refresh(ctx context.Context, lookUp LookUp, self Self) (changed b
 
 	after := before
 	if err == nil {
-		found := inStableOrder(before, answer.Addrs)
+		held := slices.DeleteFunc(slices.Clone(before), func(addr netip.Addr) bool { return !answer.saysNothingOf(addr) })
+		found := inStableOrder(before, append(held, answer.Addrs...))
 		after = slices.DeleteFunc(slices.Clone(found), func(addr netip.Addr) bool { return self.isAt(ctx, n.at(addr), answer.Owner) })
 		if len(after) == 0 {
 			// A Service may be found to be a loop only once this pod is ready, so its address was no good one.
@@ -105,6 +106,8 @@ func (n *Name) Refresh(ctx context.Context, lookUp LookUp, self Self) (changed b
 	n.record(after, err)
 
 	switch {
+	case err == nil && (answer.LacksIPv4 || answer.LacksIPv6):
+		n.retry, next = 0, min(answer.TTL, mostRetry)
 	case err == nil:
 		n.retry, next = 0, min(answer.TTL, mostInterval)
 	case !self.Cluster.Has(n.FQDN()):

@@ -59,6 +59,22 @@ func TestNameFollowsItsAddresses(t *testing.T) {
 	}
 }
 
+func TestAFamilyWhoseLookupFailsKeepsItsAddresses(t *testing.T) {
+	name, self := mustName(t, "ns.test"), Self{Cluster: new(Cluster)}
+	name.Refresh(t.Context(), giving("192.0.2.1 2001:db8::1", time.Hour), self)
+	failsForA := func(_ context.Context, asked string, qtype uint16) (*dns.Msg, error) {
+		if qtype == dns.TypeA {
+			return &dns.Msg{MsgHdr: dns.MsgHdr{Rcode: dns.RcodeServerFailure}}, nil
+		}
+		rr, err := dns.NewRR(asked + " 3600 AAAA 2001:db8::2")
+		return &dns.Msg{Answer: []dns.RR{rr}}, err
+	}
+	_, next := name.Refresh(t.Context(), func(ctx context.Context, asked string) (Answer, error) { return addresses(ctx, asked, failsForA) }, self)
+	if got, want := fmt.Sprint(name.Targets(), next), "[192.0.2.1:53 [2001:db8::2]:53] 30s"; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
 func TestAddressesOfANameAreBounded(t *testing.T) {
 	var many strings.Builder
 	for i := range 200 {

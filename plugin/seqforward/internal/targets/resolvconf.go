@@ -23,6 +23,7 @@ const (
 	dnsPort = 53
 	// These bound what a file that is no resolv.conf at all can cost.
 	maxFileSize = 1 << 20
+	maxBadLines = 1000
 	maxWarnings = 10
 	// maxServers is far above the three that libc reads. Each server has a goroutine and metrics of its own.
 	maxServers = 256
@@ -106,6 +107,9 @@ func (f *ResolvConf) look() version {
 	if len(servers) > maxServers {
 		return version{problem: fmt.Sprintf("%s names more than %d servers, the limit for a resolv.conf", f.Path, maxServers)}
 	}
+	if len(warnings) > maxBadLines {
+		return version{problem: fmt.Sprintf("%s has more than %d lines that cannot be used, the limit for a resolv.conf", f.Path, maxBadLines)}
+	}
 	return version{servers: servers, warnings: warnings}
 }
 
@@ -120,9 +124,13 @@ func (f *ResolvConf) logWarnings() {
 }
 
 // parseResolvConf returns the servers, and warnings that each start with a line number.
-// It stops at the first server past maxServers.
+// It stops once it is past maxServers or maxBadLines.
 func parseResolvConf(text string) (servers []Target, warnings []string) {
-	for i, line := range strings.Split(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text), "\n") {
+	number := 0
+	for line := range strings.Lines(strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)) {
+		if number++; len(servers) > maxServers || len(warnings) > maxBadLines {
+			break
+		}
 		if comment := strings.IndexAny(line, "#;"); comment >= 0 {
 			line = line[:comment]
 		}
@@ -132,16 +140,13 @@ func parseResolvConf(text string) (servers []Target, warnings []string) {
 		}
 		addr, err := parseNameserver(words)
 		if err != nil {
-			warnings = append(warnings, fmt.Sprintf("%d: skipping %.80q: %v", i+1, strings.TrimSpace(line), err))
+			warnings = append(warnings, fmt.Sprintf("%d: skipping %.80q: %v", number, strings.TrimSpace(line), err))
 			continue
 		}
 		if len(words) > 2 {
-			warnings = append(warnings, fmt.Sprintf("%d: ignoring %.80q: a line names one server", i+1, strings.Join(words[2:], " ")))
+			warnings = append(warnings, fmt.Sprintf("%d: ignoring %.80q: a line names one server", number, strings.Join(words[2:], " ")))
 		}
 		servers = append(servers, Target{Scheme: transport.DNS, Addr: netip.AddrPortFrom(addr, dnsPort)})
-		if len(servers) > maxServers {
-			break
-		}
 	}
 	return servers, warnings
 }

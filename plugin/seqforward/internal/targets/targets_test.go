@@ -119,6 +119,16 @@ func TestResolvConfAsPeopleWriteIt(t *testing.T) {
 	}
 }
 
+func TestFileThatIsNoResolvConfIsRefused(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "resolv.conf")
+	if err := os.WriteFile(path, []byte("nameserver 192.0.2.1\n"+strings.Repeat("x\n", 500_000)), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := OpenResolvConf(path); err == nil || !strings.Contains(err.Error(), "more than 1000 lines that cannot be used") {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestResolvConfIsReread(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "resolv.conf")
 	write := func(text string) {

@@ -2,6 +2,7 @@ package transport
 
 import (
 	"context"
+	"errors"
 	"net"
 
 	"github.com/quic-go/quic-go"
@@ -82,7 +83,8 @@ func (s *quicSession) roundTrip(ctx context.Context, request exchange.Request) (
 		result, _ = request.Query.Accept(packet, exchange.Stream)
 	}
 	result.Local = s.conn.LocalAddr()
-	return result, err != nil && s.conn.Context().Err() != nil
+	// The library fails the streams of a closed connection before it ends that context.
+	return result, errors.Is(err, net.ErrClosed) || err != nil && s.conn.Context().Err() != nil
 }
 
 func (s *quicSession) ask(ctx context.Context, query *exchange.Query) ([]byte, error) {
