@@ -18,8 +18,8 @@ const (
 	// headroom is how much garbage may gather between collections. Go would allow as much as is live, which
 	// for a forwarder means collecting many times a second, and for a large index doubles the memory.
 	headroom = 16 << 20
-	// These bound GOGC. The first keeps the work for each byte bounded as the heap grows.
-	leastPercent, mostPercent = 50, 400
+	// mostPercent bounds GOGC for a small heap.
+	mostPercent = 400
 )
 
 // Tune leaves alone what GOGC or GOMEMLIMIT sets. Its error says why there is no memory limit, though there may be a cgroup.
@@ -35,8 +35,10 @@ func Tune() error {
 	return err
 }
 
+// percentFor gives a heap of over 64 MiB half of its further growth as room too, which keeps the work for each byte bounded.
 func percentFor(live uint64) int {
-	return int(min(max(100*headroom/max(live, 1), leastPercent), mostPercent))
+	garbage := headroom + (live-min(live, 4*headroom))/2
+	return int(min(100*garbage/max(live, 1), mostPercent))
 }
 
 // pace sets GOGC from what the last collection found, and does so again after the next.
