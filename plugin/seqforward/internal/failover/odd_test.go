@@ -137,7 +137,7 @@ func startedAs(t *testing.T, first behaviour, test func(*testing.T, *rig)) {
 func TestUpstreamKeepsItsOwnZone(t *testing.T) {
 	for _, outside := range []reaction{{drop: true}, {rcode: dns.RcodeServerFailure}} {
 		ownOnly := func(p packet) reaction {
-			if strings.HasSuffix(p.name, ".corp.test.") {
+			if strings.HasSuffix(p.name, ".corp.test.") && !strings.Contains(p.name, ".public.") {
 				return reaction{delay: 10 * ms}
 			}
 			return outside
@@ -156,6 +156,8 @@ func TestUpstreamKeepsItsOwnZone(t *testing.T) {
 
 			r.load(maxTrials, 20, "www.other%d.test.")
 			expect(t, "NOERROR from 0", 11*ms, 11*ms, r.ask("a.after-the-trials.corp.test."))
+			expect(t, "NOERROR from 1", ms, 51*ms, r.ask("a.public.corp.test."))
+			expect(t, "NOERROR from 1", ms, ms, r.ask("b.public.corp.test."))
 		})
 	}
 }

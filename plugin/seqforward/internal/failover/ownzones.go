@@ -44,14 +44,18 @@ func (u *Upstream) claimOn(query *exchange.Query) claim {
 	switch answers, tried := u.parents[parentOf(query)]; {
 	case answers:
 		return provenClaim
-	case !tried && (len(u.parents) < maxTrials || u.answersIn(domainOf(query.Question.Name))):
+	case !tried && u.hasTrialLeftFor(query):
 		return untriedClaim
 	default:
 		return noClaim
 	}
 }
 
-// answersIn reports whether the upstream has answered a name in the domain, so that other names there are worth a trial.
+// hasTrialLeftFor keeps some trials for the domains in which the upstream has answered a name.
+func (h *health) hasTrialLeftFor(query *exchange.Query) bool {
+	return len(h.parents) < maxTrials || len(h.parents) < maxParents && h.answersIn(domainOf(query.Question.Name))
+}
+
 func (h *health) answersIn(domain string) bool { return slices.Contains(h.ownDomains, domain) }
 
 func (h *health) setParent(parent string, answers bool) {
@@ -86,7 +90,7 @@ func (u *Upstream) onPassedOver(query *exchange.Query, wasAsked bool) {
 	if u.resolvesProbe || query.Opcode != dns.OpcodeQuery {
 		return
 	}
-	if parent := parentOf(query); wasAsked && !u.parents[parent] && len(u.parents) < maxTrials {
+	if parent := parentOf(query); wasAsked && !u.parents[parent] && u.hasTrialLeftFor(query) {
 		u.setParent(parent, false)
 	}
 	if !wasAsked && !u.hasEverReplied() {
