@@ -2,6 +2,7 @@ package clusterrecords
 
 import (
 	"fmt"
+	"strings"
 	"testing"
 
 	"github.com/miekg/dns"
@@ -14,7 +15,7 @@ import (
 func TestExternalNameWithATargetInAnotherBlock(t *testing.T) {
 	t.Parallel()
 	server, manifests := coredns.New(t), ""
-	for _, name := range []string{"failing", "refusing", "elsewhere"} {
+	for _, name := range []string{"failing", "refusing", "elsewhere", "bound"} {
 		manifests += fmt.Sprintf("---\nkind: Service\nmetadata: {name: %s}\nspec: {type: ExternalName, externalName: db.%[1]s.test}\n", name)
 	}
 	server.WriteFile("services.yaml", manifests)
@@ -24,10 +25,12 @@ func TestExternalNameWithATargetInAnotherBlock(t *testing.T) {
 	server.Start(e2e.Binary, e2e.ServerBlock(e2e.ClusterRecords("cluster.local", "manifests services.yaml"))+
 		forwarding("Failing.test:{dns}", dns.RcodeServerFailure)+
 		forwarding("dns://refusing.test.:{dns}", dns.RcodeRefused)+
+		strings.Replace(forwarding("bound.test:{dns}", dns.RcodeServerFailure), "bind 127.0.0.1", "bind 127.0.0.2", 1)+
 		forwarding("elsewhere.test:{dns2}", dns.RcodeServerFailure))
 
 	server.Expect("failing.default.svc.cluster.local A", "SERVFAIL")
 	server.Expect("refusing.default.svc.cluster.local A", "SERVFAIL")
-	// No block on this port forwards that name.
+	// No block on this port and address forwards these names.
 	server.Expect("elsewhere.default.svc.cluster.local A", "db.elsewhere.test.")
+	server.Expect("bound.default.svc.cluster.local A", "db.bound.test.")
 }

@@ -1,7 +1,10 @@
 package cname
 
 import (
+	"slices"
+
 	"github.com/coredns/caddy"
+	"github.com/coredns/caddy/caddyfile"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 	"github.com/miekg/dns"
@@ -18,56 +21,76 @@ type Block struct {
 	zones zoneOwners
 }
 
-// zoneOwners has the index of the server block for each zone of a listener.
-type zoneOwners map[string]int
+// zoneOwners has the indexes of the server blocks for each zone of a listener. With views there are several.
+type zoneOwners map[string][]int
 
-type listener struct{ transport, port string }
+// listener has its address as bind spells it, or "" for all.
+type listener struct{ transport, address, port string }
 
 // BlockOf returns the server block that is being set up, without its Next.
 func BlockOf(c *caddy.Controller) Block {
+	blocks := lifecycle.Blocks(c)
+	if c.ServerBlockIndex >= len(blocks) {
+		return Block{}
+	}
 	server := dnsserver.GetConfig(c)
-	own := listener{server.Transport, server.Port}
-	return Block{index: c.ServerBlockIndex, zones: ownersOf(c)[own]}
+	own := listener{server.Transport, boundTo(blocks[c.ServerBlockIndex])[0], server.Port}
+	all := lifecycle.PerInstance(c, ownersKey{}, func() map[listener]zoneOwners { return ownersIn(blocks) })
+	return Block{index: c.ServerBlockIndex, zones: all[own]}
 }
 
 type ownersKey struct{}
 
-func ownersOf(c *caddy.Controller) map[listener]zoneOwners {
-	return lifecycle.PerInstance(c, ownersKey{}, func() map[listener]zoneOwners {
-		all := map[listener]zoneOwners{}
-		for index, block := range lifecycle.Blocks(c) {
-			for _, key := range block.Keys {
-				at := lifecycle.ParseKey(key)
-				on := listener{at.Transport, at.Port}
+func ownersIn(blocks []lifecycle.Block) map[listener]zoneOwners {
+	all := map[listener]zoneOwners{}
+	for index, block := range blocks {
+		for _, text := range block.Keys {
+			key := lifecycle.ParseKey(text)
+			for _, address := range boundTo(block) {
+				on := listener{key.Transport, address, key.Port}
 				if all[on] == nil {
 					all[on] = zoneOwners{}
 				}
-				for _, zone := range at.Zones {
-					all[on][zone] = index
+				for _, zone := range key.Zones {
+					all[on][zone] = append(all[on][zone], index)
 				}
 			}
 		}
-		return all
-	})
+	}
+	return all
 }
 
-// owner returns the block that CoreDNS gives a name to, which is the one with the longest zone.
-func (z zoneOwners) owner(name string) (index int, found bool) {
-	if z == nil {
-		return 0, true
-	}
-	for _, start := range dns.Split(name) {
-		if index, found = z[name[start:]]; found {
-			return index, true
+// boundTo returns at least one address.
+func boundTo(block lifecycle.Block) (addresses []string) {
+	for d := caddyfile.NewDispenserTokens("", block.Directives["bind"].Tokens); d.Next(); {
+		if d.Val() == "bind" {
+			addresses = append(addresses, d.RemainingArgs()...)
 		}
 	}
-	index, found = z["."]
-	return index, found
+	if len(addresses) == 0 {
+		return []string{""}
+	}
+	return addresses
 }
 
-// isNotServed reports whether a failure means only that nothing here takes the target.
+// of returns the blocks that CoreDNS may give a name to, which are those with the longest zone.
+func (z zoneOwners) of(name string) []int {
+	if z == nil {
+		return []int{0}
+	}
+	for _, start := range dns.Split(name) {
+		if owners, found := z[name[start:]]; found {
+			return owners
+		}
+	}
+	return z["."]
+}
+
+// isNotServed reports whether an rcode is the one that CoreDNS itself gives when nothing takes the target.
 func (b Block) isNotServed(target string, rcode int) bool {
-	owner, hasBlock := b.zones.owner(target)
-	fallsOffTheChain := owner == b.index && b.Next == nil && rcode == dns.RcodeServerFailure
-	return !hasBlock || fallsOffTheChain
+	owners := b.zones.of(target)
+	if len(owners) == 0 {
+		return rcode == dns.RcodeRefused
+	}
+	return slices.Contains(owners, b.index) && b.Next == nil && rcode == dns.RcodeServerFailure
 }

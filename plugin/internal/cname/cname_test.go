@@ -43,13 +43,14 @@ func TestFollow(t *testing.T) {
 		{Block{Next: next}, "alias.local.", "NOERROR CNAME"},
 
 		// Another server block has the target.
-		{Block{zones: zoneOwners{"local.": 0, "test.": 1}}, "servfail.test.", "SERVFAIL"},
-		{Block{zones: zoneOwners{"local.": 0, ".": 1}}, "refused.test.", "SERVFAIL"},
-		{Block{zones: zoneOwners{".": 0, "test.": 1}}, "servfail.test.", "SERVFAIL"},
+		{Block{zones: zoneOwners{"local.": {0}, "test.": {1}}}, "servfail.test.", "SERVFAIL"},
+		{Block{zones: zoneOwners{"local.": {0}, ".": {1}}}, "refused.test.", "SERVFAIL"},
+		{Block{zones: zoneOwners{".": {0}, "test.": {1}}}, "servfail.test.", "SERVFAIL"},
 
 		// No server block has the target's zone, or no plugin follows.
-		{Block{zones: zoneOwners{"local.": 0, "test.": 1}}, "address.example.", "NOERROR CNAME"},
-		{Block{zones: zoneOwners{".": 0}}, "servfail.test.", "NOERROR CNAME"},
+		{Block{zones: zoneOwners{"local.": {0}, "test.": {1}}}, "address.example.", "NOERROR CNAME"},
+		{Block{zones: zoneOwners{".": {0}}}, "servfail.test.", "NOERROR CNAME"},
+		{Block{zones: zoneOwners{".": {0, 1}}}, "servfail.test.", "NOERROR CNAME"},
 	} {
 		config := &dnsserver.Config{Zone: "test."}
 		config.AddPlugin(func(plugin.Handler) plugin.Handler { return next })
