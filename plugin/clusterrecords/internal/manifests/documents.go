@@ -30,7 +30,7 @@ var maskInvalid = runes.Map(func(r rune) rune {
 // read returns the top-level documents of a YAML or JSON file.
 func (p *parser) read(text []byte) (documents []*document, err error) {
 	// Windows PowerShell redirects to UTF-16.
-	if text, _, err = transform.Bytes(unicode.BOMOverride(maskInvalid), text); err != nil {
+	if text, _, err = transform.Bytes(transform.Chain(unicode.BOMOverride(transform.Nop), maskInvalid), text); err != nil {
 		return nil, err
 	}
 	documents, err = p.readEither(text)

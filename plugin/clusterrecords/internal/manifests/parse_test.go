@@ -52,6 +52,7 @@ var spellings = map[string]string{
 	"empty lists":           "kind: List\nitems: []\n---\nkind: List\nitems:\n---\n" + webYAML,
 	"typed list":            `{"kind": "ServiceList", "items": [` + strings.Replace(webJSON, `"apiVersion": "v1", "kind": "Service",`, "", 1) + "]}",
 	"Latin-1":               "# caf\xe9\n" + webYAML,
+	"Latin-1 after a BOM":   "\ufeff# caf\xe9\n" + webYAML,
 	"boolean words":         strings.Replace(webYAML, "name: web", "name: web\n  labels: {ready: no}", 1) + "  publishNotReadyAddresses: Yes\n",
 	"JSON":                  webJSON,
 	"JSON list":             `{"items": [` + webJSON + `], "kind": "List"}`,
