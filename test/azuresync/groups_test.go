@@ -47,8 +47,8 @@ func age(s *site.Site, d time.Duration, clusters ...fleet.Cluster) {
 func TestAzuresyncOutwaitsALaggingListing(t *testing.T) {
 	const lag = 18 * time.Minute
 	s := site.New(t, azure.Options{ListingLag: lag})
-	// A group waits while any Cluster has its name, so no other test may use those that are to go.
-	empty, occupied, locked, reused, late := s.AKS("group-empty"), s.AKS("occupied"), s.AKS("locked"), s.AKS("reused"), s.AKS("group-late")
+	// A group waits while any Cluster has its name, so no other test may use these.
+	empty, occupied, locked, reused, late := s.AKS("group-empty"), s.AKS("group-occupied"), s.AKS("group-locked"), s.AKS("reused"), s.AKS("group-late")
 	all := []fleet.Cluster{empty, occupied, locked, reused, late}
 	s.Start(site.QuickResync)
 	s.AwaitReady(all...)
@@ -68,7 +68,7 @@ func TestAzuresyncOutwaitsALaggingListing(t *testing.T) {
 	s.Azure.PutLock(azure.Lock{Scope: locked.Zone.Group.String(), Name: "keep", Level: azure.CanNotDelete})
 	age(s, 31*time.Minute, empty, occupied, locked)
 	s.Await("the empty group to go", func() bool { return !hasGroup(s, empty) })
-	s.AwaitEvent("mc Warning Kept", "resourceGroups/occupied is kept")
+	s.AwaitEvent("mc Warning Kept", "resourceGroups/group-occupied is kept")
 	s.AwaitEvent("mc Warning Kept", `"keep" (CanNotDelete)`)
 	s.Expect("the occupied group to stay for good", hasGroup(s, occupied) && !isRetired(s, occupied))
 

@@ -54,9 +54,6 @@ func TestAzuresyncHasOneWriter(t *testing.T) {
 	requests, _ := second.Metric("dns_operator_azure_api_request_total")
 	s.Expect("no request from the follower, but the one that made it ready", requests == 1)
 
-	// The release is tried once, and would lose to a renewal that is under way.
-	version := readLease(s).ResourceVersion
-	s.Await("a renewal", func() bool { return readLease(s).ResourceVersion != version })
 	first.Signal(syscall.SIGTERM)
 	first.AwaitExit()
 	s.Expect("the Lease to be released", leaseHolder(s) != holder)

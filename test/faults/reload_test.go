@@ -4,6 +4,7 @@ package faults
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 
@@ -27,6 +28,7 @@ func TestFaultFiftyReloads(t *testing.T) {
 	f, fleetProxy := d.addAzuresync(r, "resync 1h")
 	d.start()
 	d.awaitAzuresync(r)
+	awaitWatchesOfAllKinds(t, fleetProxy)
 
 	holder := func() string {
 		lease := new(coordination.Lease)
@@ -69,6 +71,22 @@ func (d *drill) awaitAzuresync(r *replica) {
 	r.AwaitMetric(e2e.Positive, e2e.LeaderMetric)
 	r.AwaitMetric(e2e.Positive, "coredns_azuresync_cluster_ready")
 	r.Await("api.mc."+fleet.Base+" A", fleet.ManagementAddr)
+}
+
+// awaitWatchesOfAllKinds covers those that no Cluster names, for which readiness does not wait.
+func awaitWatchesOfAllKinds(t *testing.T, proxy *kubeapi.Proxy) {
+	t.Helper()
+	for _, crd := range fleet.SmallCRDs("v1beta2") {
+		isWatch := func(r kubeapi.Request) bool {
+			return r.Resource == crd.Spec.Names.Plural && r.Query.Has("watch") && !r.Lists()
+		}
+		coredns.Eventually(t, func() error {
+			if !slices.ContainsFunc(proxy.Requests(), isWatch) {
+				return fmt.Errorf("%s is not watched", crd.Name)
+			}
+			return nil
+		})
+	}
 }
 
 // reload does so many, of which two in five are broken, while an upstream is down. It calls check after each.

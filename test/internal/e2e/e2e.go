@@ -39,7 +39,10 @@ func MainWithAPI(m *testing.M) {
 	API, err = kubeapi.Start(Cache)
 	exitOn(err)
 	status := m.Run()
-	exitOn(API.Stop())
+	if err := API.Stop(); err != nil {
+		// A server that is slow to stop has been killed by now, which says nothing about the tests.
+		fmt.Fprintln(os.Stderr, err)
+	}
 	os.Exit(status)
 }
 

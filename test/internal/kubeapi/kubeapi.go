@@ -13,11 +13,14 @@ import (
 	"time"
 
 	"github.com/go-logr/logr"
+	"golang.org/x/sync/errgroup"
 	authorization "k8s.io/api/authorization/v1"
 	rbac "k8s.io/api/rbac/v1"
 	extensions "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/rest"
@@ -57,11 +60,14 @@ func Start(cache string, flags ...string) (*Cluster, error) {
 		UseExistingCluster:       new(false), // whatever the environment says
 		CRDs:                     []*extensions.CustomResourceDefinition{serviceImports},
 		ControlPlaneStartTimeout: 2 * time.Minute,
+		ControlPlaneStopTimeout:  time.Minute,
 	}
 	env.ControlPlane.GetAPIServer().Configure().
 		Set("authorization-mode", "RBAC").
 		Set("service-cluster-ip-range", "10.96.0.0/16,fd00:10:96::/108").
 		Set("advertise-address", "127.0.0.1").
+		// Unless told so, the server waits for a minute for its watchers to leave.
+		Set("shutdown-watch-termination-grace-period", "1s").
 		// The reconciler refuses to publish a loopback address.
 		Set("endpoint-reconciler-type", "none")
 	setFlags(env.ControlPlane.GetAPIServer(), flags)
@@ -97,8 +103,34 @@ func (c *Cluster) AdminKubeconfig() []byte { return c.env.KubeConfig }
 
 // Install adds CRDs, and waits until they are served.
 func (c *Cluster) Install(crds ...*extensions.CustomResourceDefinition) error {
-	_, err := envtest.InstallCRDs(c.env.Config, envtest.CRDInstallOptions{CRDs: crds, MaxTime: time.Minute})
-	return err
+	if _, err := envtest.InstallCRDs(c.env.Config, envtest.CRDInstallOptions{CRDs: crds, MaxTime: time.Minute}); err != nil {
+		return err
+	}
+	var kinds []schema.GroupVersionKind
+	for _, crd := range crds {
+		for _, version := range crd.Spec.Versions {
+			if version.Served {
+				kinds = append(kinds, schema.GroupVersionKind{Group: crd.Spec.Group, Version: version.Name, Kind: crd.Spec.Names.Kind})
+			}
+		}
+	}
+	var filling errgroup.Group
+	for _, kind := range kinds {
+		filling.Go(func() error { return c.awaitCache(kind) })
+	}
+	return filling.Wait()
+}
+
+// awaitCache has the API server fill its cache of a kind, which it does only on demand.
+// Until then it may refuse a watch, and so make the code under test list a second time.
+func (c *Cluster) awaitCache(kind schema.GroupVersionKind) (err error) {
+	list := new(unstructured.UnstructuredList)
+	list.SetGroupVersionKind(kind)
+	timedOut := wait.PollUntilContextTimeout(context.Background(), 10*time.Millisecond, time.Minute, true, func(ctx context.Context) (bool, error) {
+		err = c.List(ctx, list, &client.ListOptions{Raw: &meta.ListOptions{ResourceVersion: "0"}})
+		return err == nil, nil
+	})
+	return errors.Join(timedOut, err)
 }
 
 // Permit allows verbs on resources of an API group.
