@@ -4,7 +4,6 @@ package faults
 
 import (
 	"fmt"
-	"net"
 	"sync"
 	"testing"
 	"time"
@@ -39,11 +38,7 @@ func (d *drill) flood(r *replica) {
 	for _, server := range d.flooded {
 		server.Set(upstream.Silent)
 	}
-	// The flood has a source of its own, since express sheds by source.
-	conn, err := (&net.Dialer{LocalAddr: &net.UDPAddr{IP: net.IPv4(127, 0, 0, 2)}}).Dial("udp", r.Addr)
-	if err != nil {
-		d.t.Fatal(err)
-	}
+	conn := d.dialAsHeavySource(r, "127.0.0.2")
 	var reading sync.WaitGroup
 	defer reading.Wait()
 	defer conn.Close()

@@ -134,7 +134,8 @@ func (d *drill) sendMutatedQueries(r *replica, seed uint64) {
 		originals = append(originals, d.packed(query), d.packed(coredns.Query(question)))
 	}
 
-	conn := d.dial("udp", r)
+	// Many of these leave the cluster's zones, and wait for upstreams that another fault may have silenced.
+	conn := d.dialAsHeavySource(r, "127.0.0.3")
 	var reading sync.WaitGroup
 	defer reading.Wait()
 	defer conn.Close()
