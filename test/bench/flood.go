@@ -139,7 +139,7 @@ func (o *quietOutcome) ask(server, from string, q question) {
 
 // send returns how many packets it has sent.
 func (f flood) send(server string, d time.Duration) (sent int, err error) {
-	conn, err := (&net.Dialer{LocalAddr: &net.UDPAddr{IP: net.ParseIP(flooderAddr)}}).Dial("udp", server)
+	conn, err := coredns.Client{Addr: server, From: flooderAddr}.Dial()
 	if err != nil {
 		return 0, err
 	}

@@ -19,7 +19,7 @@ import (
 // dial returns a connected socket, which takes a reply only from the address that it asked.
 func dial(t *testing.T, client coredns.Client) *dns.Conn {
 	t.Helper()
-	conn, err := (&net.Dialer{LocalAddr: &net.UDPAddr{IP: net.ParseIP(client.From)}}).Dial("udp", client.Addr)
+	conn, err := client.Dial()
 	if err != nil {
 		t.Fatal(err)
 	}

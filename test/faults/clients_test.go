@@ -56,7 +56,7 @@ func (d *drill) crowdWithIdleClients(r *replica) {
 		}
 	}()
 	for i := 0; i < 3*fit && !d.t.Failed(); i++ {
-		conn := d.dial("tcp", r)
+		conn := d.dial(coredns.Client{Addr: r.Addr, TCP: true})
 		_ = conn.(*net.TCPConn).SetLinger(0) // else a soak would leave all ports in TIME-WAIT
 		crowd = append(crowd, conn)
 		_, _ = conn.Write(openings[i%len(openings)]) // the server may have hung up already

@@ -5,7 +5,6 @@ package faults
 import (
 	"errors"
 	"fmt"
-	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -162,16 +161,6 @@ func (d *drill) askSteadily(r *replica, over <-chan struct{}) {
 		case <-time.After(10 * time.Millisecond):
 		}
 	}
-}
-
-// dialAsHeavySource is for a fault that fills the server with questions. express sheds by source,
-// so from the steady questions' address they would cost those their places too.
-func (d *drill) dialAsHeavySource(r *replica, source string) net.Conn {
-	conn, err := (&net.Dialer{LocalAddr: &net.UDPAddr{IP: net.ParseIP(source)}}).Dial("udp", r.Addr)
-	if err != nil {
-		d.t.Fatal(err)
-	}
-	return conn
 }
 
 // unique returns a label that has not been used.

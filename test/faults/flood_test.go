@@ -38,7 +38,11 @@ func (d *drill) flood(r *replica) {
 	for _, server := range d.flooded {
 		server.Set(upstream.Silent)
 	}
-	conn := d.dialAsHeavySource(r, "127.0.0.2")
+	// The flood has a source of its own, since express sheds by source.
+	conn, err := coredns.Client{Addr: r.Addr, From: "127.0.0.2"}.Dial()
+	if err != nil {
+		d.t.Fatal(err)
+	}
 	var reading sync.WaitGroup
 	defer reading.Wait()
 	defer conn.Close()

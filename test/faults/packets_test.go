@@ -75,8 +75,8 @@ func (d *drill) packed(query *dns.Msg) []byte {
 	return packet
 }
 
-func (d *drill) dial(network string, r *replica) net.Conn {
-	conn, err := net.Dial(network, r.Addr)
+func (d *drill) dial(client coredns.Client) net.Conn {
+	conn, err := client.Dial()
 	if err != nil {
 		d.t.Fatal(err)
 	}
@@ -86,7 +86,7 @@ func (d *drill) dial(network string, r *replica) net.Conn {
 
 // sendBadQueries sends those that have one right rcode, to each plugin.
 func (d *drill) sendBadQueries(r *replica) {
-	conn := &dns.Conn{Conn: d.dial("udp", r)}
+	conn := &dns.Conn{Conn: d.dial(r.Client)}
 	defer conn.Close()
 	for _, name := range []string{d.ns.FQDN("web"), d.ns.FQDN("a.flood.test"), "a.steady.test"} {
 		// The packet ends with an OPT record of 11 bytes.
@@ -134,8 +134,9 @@ func (d *drill) sendMutatedQueries(r *replica, seed uint64) {
 		originals = append(originals, d.packed(query), d.packed(coredns.Query(question)))
 	}
 
-	// Many of these leave the cluster's zones, and wait for upstreams that another fault may have silenced.
-	conn := d.dialAsHeavySource(r, "127.0.0.3")
+	// Many of these wait for upstreams that another fault may have silenced. express then sheds their source,
+	// so it must not be that of the steady questions.
+	conn := d.dial(coredns.Client{Addr: r.Addr, From: "127.0.0.3"})
 	var reading sync.WaitGroup
 	defer reading.Wait()
 	defer conn.Close()
@@ -195,7 +196,7 @@ func (d *drill) sendBadStreams(r *replica) {
 	for _, sent := range [][]byte{
 		nil, {0}, {0, 0}, {0, 3, 1, 2, 3}, append([]byte{0xff, 0xff}, good...), []byte("GET / HTTP/1.1\r\n\r\n"),
 	} {
-		conn := d.dial("tcp", r)
+		conn := d.dial(coredns.Client{Addr: r.Addr, TCP: true})
 		streams.Go(func() {
 			defer conn.Close()
 			_, _ = conn.Write(sent) // the server may have hung up already

@@ -30,13 +30,25 @@ func Query(question string) *dns.Msg {
 	return new(dns.Msg).SetQuestion(dns.Fqdn(name), dns.StringToType[qtype])
 }
 
+// Dial returns a connected socket, for a caller that writes its own packets.
+func (c Client) Dial() (net.Conn, error) {
+	if c.TCP {
+		return net.Dial("tcp", c.Addr)
+	}
+	return c.udpDialer().Dial("udp", c.Addr)
+}
+
+func (c Client) udpDialer() *net.Dialer {
+	return &net.Dialer{LocalAddr: &net.UDPAddr{IP: net.ParseIP(c.From)}}
+}
+
 // Try sends a message once, and returns the reply.
 func (c Client) Try(query *dns.Msg) (*dns.Msg, error) {
 	client := dns.Client{Timeout: 10 * time.Second}
 	if c.TCP {
 		client.Net = "tcp"
 	} else if c.From != "" {
-		client.Dialer = &net.Dialer{LocalAddr: &net.UDPAddr{IP: net.ParseIP(c.From)}}
+		client.Dialer = c.udpDialer()
 	}
 	reply, _, err := client.Exchange(query, c.Addr)
 	return reply, err
