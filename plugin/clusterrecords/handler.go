@@ -40,7 +40,7 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 			return write(w, markIfStale(m, r, view))
 		}
 		if h.fallsThrough(&name) {
-			return h.passOn(ctx, w, r, &name)
+			return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
 		}
 	}
 

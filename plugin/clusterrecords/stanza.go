@@ -20,7 +20,6 @@ type stanza struct {
 	block    cname.Block
 	// hostSearch is this server's own search path, which autopath takes for the nodes'.
 	hostSearch []string
-	twin       cacheTwin
 
 	plan *snapshotPlan
 
@@ -75,7 +74,6 @@ func (s *stanza) confirmed() bool {
 
 // start holds the stanza's store.
 func (s *stanza) start() (stop func()) {
-	s.twin.start(s.audience.server.Handlers())
 	s.own.store.firstStart.Do(func() {
 		// A predecessor's index is at least as fresh as the file.
 		if _, found := s.predecessor(); !found {

@@ -5,6 +5,7 @@ import (
 	"net/netip"
 	"slices"
 
+	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/plugin/pkg/nonwriter"
 	"github.com/miekg/dns"
 
@@ -27,11 +28,11 @@ func (h *handler) serveUnsynced(ctx context.Context, w dns.ResponseWriter, r *dn
 	switch {
 	case !h.fallsThrough(name):
 	case name.Shape == answer.ShapeInvalid: // no data could make it ours
-		return h.passOn(ctx, w, r, name)
+		return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
 	case name.Shape == answer.ShapeReverse && !likelyInCluster(name.Addr):
 		// Pods can have public addresses too, so only a positive answer is passed on.
 		held := nonwriter.New(w)
-		if _, err := h.passOn(ctx, held, r, name); err == nil && held.Msg != nil && len(held.Msg.Answer) > 0 {
+		if _, err := plugin.NextOrFailure(pluginName, h.next, ctx, held, r); err == nil && held.Msg != nil && len(held.Msg.Answer) > 0 {
 			return write(w, held.Msg)
 		}
 	}

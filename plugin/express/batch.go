@@ -48,6 +48,9 @@ func (l *listener) Serve(packets []lanes.Packet, replies *lanes.Replies) {
 	for i, kept := range reused[:len(packets)] {
 		if kept != nil {
 			kept.series.count(len(packets[i].Data), kept.replySize, took)
+			if kept.basis.CountHit != nil {
+				kept.basis.CountHit()
+			}
 		}
 	}
 }

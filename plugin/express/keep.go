@@ -16,8 +16,6 @@ import (
 type keptReply struct {
 	template wire.Template
 	basis    inquiry.Basis
-	// keptAt and expiresAt are set for a reply of the cache.
-	keptAt, expiresAt instant
 	// replySize is what the prometheus plugin measures, which is before compression and the OPT record.
 	replySize int
 	series    *series
@@ -33,13 +31,18 @@ var processStart = time.Now()
 
 func now() instant { return instant(time.Since(processStart)) }
 
+func instantOf(t time.Time) instant { return instant(t.Sub(processStart)) }
+
 // isCurrent reports whether the chain would give this reply now.
 func (k *keptReply) isCurrent(now instant) bool {
-	return k.basis.Holds() && (k.expiresAt == 0 || now < k.expiresAt)
+	return k.basis.Holds() && (k.basis.Until.IsZero() || now < instantOf(k.basis.Until))
 }
 
 func (k *keptReply) appendTo(dst, query []byte, now instant) []byte {
-	v := wire.Variation{Age: uint32(time.Duration(now-k.keptAt) / time.Second)}
+	var v wire.Variation
+	if !k.basis.Since.IsZero() {
+		v.Age = uint32(max(time.Duration(now-instantOf(k.basis.Since)), 0) / time.Second)
+	}
 	if k.template.HasSerial() {
 		v.Serial = k.basis.Serial()
 	}
@@ -48,48 +51,23 @@ func (k *keptReply) appendTo(dst, query []byte, now instant) []byte {
 
 // serveAndKeep runs the chain for a question that repeats, and keeps the reply if it is known what that rests on.
 func (h *handler) serveAndKeep(ctx context.Context, w dns.ResponseWriter, q *request) (int, error) {
-	question, began := q.query.Question[0], now()
-	// The cache would give its copy next time, whatever the plugins behind it said.
-	isCached := h.cache.covers(question.Name)
-	if !isCached {
-		q.inquiry.AskForBasis(question)
-	}
+	q.inquiry.AskForBasis(q.query.Question[0])
 	seen := &replyObserver{ResponseWriter: w}
 	status, err := plugin.NextOrFailure(pluginName, h.next, ctx, seen, &q.query)
 	if err != nil || seen.count != 1 || q.candidate.reply == nil {
 		return status, err
 	}
 
-	kept, known := keptReply{replySize: seen.size}, false
-	if isCached {
-		known = h.cache.gave(q) && kept.learnCached(q, h.findings.shuffled, began)
-	} else {
-		known = kept.learnStated(q, h.findings.shuffled)
+	basis, stated := q.inquiry.Stated()
+	if !stated {
+		return status, nil
 	}
-	if known {
-		kept.series = q.backend.seriesFor(h.stanza, q, seen.reply, isCached)
-		q.backend.replies.Put(q.candidate.key, kept, keptReplySize+kept.template.Size())
+	rules := wire.Rules{Shuffled: h.findings.shuffled, Cached: !basis.Since.IsZero(), SerialMoves: basis.Serial != nil}
+	if template, ok := wire.NewTemplate(q.candidate.reply, rules); ok {
+		kept := keptReply{template: template, basis: basis, replySize: seen.size, series: q.backend.seriesFor(h.stanza, q, seen.reply)}
+		q.backend.replies.Put(q.candidate.key, kept, keptReplySize+template.Size())
 	}
 	return status, nil
-}
-
-// learnStated keeps a reply for as long as the data that its plugin has named stays the same.
-func (k *keptReply) learnStated(q *request, shuffled bool) (ok bool) {
-	if k.basis, ok = q.inquiry.Stated(); ok {
-		k.template, _, ok = wire.NewTemplate(q.candidate.reply, wire.Rules{Shuffled: shuffled, SerialMoves: k.basis.Serial != nil})
-	}
-	return ok
-}
-
-// learnCached keeps a reply until just before the cache's copy expires. Its TTL may have been
-// up to a second too high, since the cache rounds, so the last second is left to the cache.
-func (k *keptReply) learnCached(q *request, shuffled bool, began instant) (ok bool) {
-	var ttl uint32
-	if k.template, ttl, ok = wire.NewTemplate(q.candidate.reply, wire.Rules{Shuffled: shuffled, Cached: true}); !ok || ttl <= 1 {
-		return false
-	}
-	k.keptAt, k.expiresAt = began, began+instant(time.Duration(ttl-1)*time.Second)
-	return true
 }
 
 // replyObserver sees a reply as the prometheus plugin does, which is next in the chain.

@@ -2,7 +2,6 @@ package express
 
 import (
 	"context"
-	"sync/atomic"
 
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/miekg/dns"
@@ -32,8 +31,6 @@ type request struct {
 type candidate struct {
 	key   string
 	reply []byte
-	// passedCache may be set by the cache's refresh in the background.
-	passedCache atomic.Bool
 }
 
 func newRequest(l *listener, b *backend, peer lanes.Peer, key string) *request {

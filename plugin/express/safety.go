@@ -6,17 +6,17 @@ import (
 	"github.com/coredns/caddy/caddyfile"
 )
 
-// A reply is reused only if clusterrecords or the cache gave it. So a directive is safe unless it can change such
+// A reply is reused only if clusterrecords or seqforward gave it. So a directive is safe unless it can change such
 // a reply by the client or the time, can answer a common question ahead of those two, or must see each question.
 var safeDirectives = []string{
 	// These do not touch questions.
 	"bind", "debug", "health", "multisocket", "pprof", "ready", "reload", "root", "timeouts",
 	// These act alike on equal questions, and keep no record of them.
 	"any", "bufsize", "cancel", "chaos", "errors", "header", "k8s_external", "loop", "metadata", "minimal", "nsid", "shed", "transfer",
-	// These come after clusterrecords and the cache.
-	"auto", "azuresync", "file", "forward", "grpc", "kubernetes", "secondary", "seqforward", "whoami",
+	// These come after clusterrecords. Of a reply that they give, no plugin states a basis.
+	"auto", "azuresync", "file", "forward", "grpc", "kubernetes", "secondary", "whoami",
 	// What these do is done again for each reused reply.
-	"cache", "clusterrecords", "loadbalance", "prometheus", pluginName,
+	"cache", "clusterrecords", "loadbalance", "prometheus", "seqforward", pluginName,
 }
 
 // obstacles are the common directives that rule reuse out, each with its reason.
@@ -49,31 +49,6 @@ func whyNoReuse(directive string, tokens []caddyfile.Token) string {
 	return obstacles[directive]
 }
 
-// whyNoCacheReuse is whyNoReuse for the replies of the cache alone, whose TTLs must count down to its expiry.
-func whyNoCacheReuse(tokens []caddyfile.Token) string {
-	switch {
-	case hasWord(tokens, "prefetch"):
-		return "counts questions for prefetch"
-	case hasWord(tokens, "keepttl"):
-		return "hides the age of its replies with keepttl"
-	case setsStaleTTL(tokens):
-		return "gives stale replies a TTL"
-	}
-	return ""
-}
-
 func hasWord(tokens []caddyfile.Token, word string) bool {
 	return slices.ContainsFunc(tokens, func(token caddyfile.Token) bool { return token.Text == word })
-}
-
-// setsStaleTTL reports whether serve_stale has more than a duration and a mode. With only those,
-// a stale reply has a TTL of 0, and so is not kept.
-func setsStaleTTL(tokens []caddyfile.Token) bool {
-	const harmlessArgs = 2
-	for d := caddyfile.NewDispenserTokens("", tokens); d.Next(); {
-		if d.Val() == "serve_stale" && len(d.RemainingArgs()) > harmlessArgs {
-			return true
-		}
-	}
-	return false
 }

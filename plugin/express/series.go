@@ -59,13 +59,11 @@ func (s *series) count(querySize, replySize int, took time.Duration) {
 
 // seriesKey has few values, since only a few types and two rcodes are reused.
 type seriesKey struct {
-	stanza *stanza
-	zone   string
-	// cacheKind is empty unless the reply is the cache's.
-	cacheKind string
-	qtype     uint16
-	rcode     int
-	ipv6, do  bool
+	stanza   *stanza
+	zone     string
+	qtype    uint16
+	rcode    int
+	ipv6, do bool
 }
 
 // seriesSet has the series of a backend's kept replies.
@@ -74,14 +72,11 @@ type seriesSet struct {
 	byKey map[seriesKey]*series
 }
 
-func (b *backend) seriesFor(block *stanza, q *request, reply *dns.Msg, isCached bool) *series {
+func (b *backend) seriesFor(block *stanza, q *request, reply *dns.Msg) *series {
 	question, opt := q.query.Question[0], q.query.IsEdns0()
 	key := seriesKey{stanza: block, qtype: question.Qtype, rcode: reply.Rcode, ipv6: q.peer.Addr.Addr().Is6(), do: opt != nil && opt.Do()}
 	if block.prometheus != nil {
 		key.zone = block.prometheus.zoneOf(question.Name)
-	}
-	if isCached {
-		key.cacheKind = hitKind(reply)
 	}
 
 	b.series.mu.Lock()
@@ -96,9 +91,6 @@ func (key seriesKey) lookUp(server string) *series {
 	// Nothing is reused on a port that has a view.
 	const view, proto = "", "udp"
 	s := new(series)
-	if key.cacheKind != "" {
-		s.counters = key.stanza.cache.counters(server, key.cacheKind)
-	}
 	if key.stanza.prometheus == nil {
 		return s
 	}

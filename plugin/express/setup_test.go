@@ -67,7 +67,7 @@ func surveyText(t *testing.T, text string) *survey {
 
 func TestWhatRulesReuseOut(t *testing.T) {
 	const view = "view inside {\nexpr true\n}\n"
-	for _, c := range []struct{ lines, otherBlocks, all, cached string }{
+	for _, c := range []struct{ lines, otherBlocks, all string }{
 		{lines: "errors\nhealth\nready\nprometheus\nclusterrecords\nseqforward . x\ncache 30 {\ndisable success cluster.local\n}\nloop\nreload\nloadbalance"},
 		{lines: "log", all: "log (Corefile:3) must see each question"},
 		{lines: "acl", all: "acl (Corefile:3)"},
@@ -80,20 +80,14 @@ func TestWhatRulesReuseOut(t *testing.T) {
 		{lines: "loadbalance round_robin"},
 		{lines: "loadbalance weighted file", all: "loadbalance (Corefile:3) does more than shuffle"},
 		{lines: "loadbalance {\nprefer 10.0.0.0/8\n}", all: "does more than shuffle"},
-		{lines: "cache {\nprefetch 10\n}", cached: "cache (Corefile:3) counts questions for prefetch"},
-		{lines: "cache {\nkeepttl\n}", cached: "keepttl"},
-		{lines: "cache {\nserve_stale 1h verify\nsuccess 1 2 3\n}"},
-		{lines: "cache {\nserve_stale 1h immediate 30s\n}", cached: "gives stale replies a TTL"},
 		{otherBlocks: "stub.test {\nlog\n}"},
 		{otherBlocks: "dns://stub.test:053 {\n" + view + "}", all: "view (Corefile:6)"},
 		{otherBlocks: "stub.test {\n" + view + "}", all: "view (Corefile:6)"},
 		{otherBlocks: ".:54 {\n" + view + "}\ntls://.:53 {\n" + view + "}"},
 	} {
 		found := surveyText(t, ".:53 {\nexpress\n"+c.lines+"\n}\n"+c.otherBlocks).about(0)
-		for _, pair := range [][2]string{{found.noReuse, c.all}, {found.noCacheReuse, c.cached}} {
-			if got, want := pair[0], pair[1]; (got == "") != (want == "") || !strings.Contains(got, want) {
-				t.Errorf("%q beside %q: got %q, want %q", c.lines, c.otherBlocks, got, want)
-			}
+		if (found.noReuse == "") != (c.all == "") || !strings.Contains(found.noReuse, c.all) {
+			t.Errorf("%q beside %q: got %q, want %q", c.lines, c.otherBlocks, found.noReuse, c.all)
 		}
 	}
 }

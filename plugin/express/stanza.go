@@ -15,8 +15,7 @@ type stanza struct {
 	config   *dnsserver.Config
 	findings blockFindings
 
-	// These are set at the start. Each is nil if the block does not have that plugin.
-	cache      *cacheView
+	// prometheus is set at the start, and is nil if the block does not have that plugin.
 	prometheus *prometheusView
 }
 
@@ -30,16 +29,10 @@ var describers lifecycle.Registry[struct{}, sourceDescriber]
 
 // start looks at the block's other plugins, whose handlers exist by now.
 func (s *stanza) start() (stop func()) {
-	switch found := s.findings; {
-	case found.noReuse != "":
-		log.Infof("%s - Replies are not reused, because %s. Batches and fair sharing still work.", s.at, found.noReuse)
-	case found.noCacheReuse != "":
-		log.Infof("%s - Replies of the cache are not reused, because %s. Those of clusterrecords still are.", s.at, found.noCacheReuse)
+	if why := s.findings.noReuse; why != "" {
+		log.Infof("%s - Replies are not reused, because %s. Batches and fair sharing still work.", s.at, why)
 	}
-	if s.findings.noReuse == "" {
-		s.cache = viewCache(s.config, s.findings.noCacheReuse == "")
-		s.prometheus = viewPrometheus(s.config)
-	}
+	s.prometheus = viewPrometheus(s.config)
 
 	for _, h := range s.config.Handlers() {
 		if describer, found := h.(sourceDescriber); found {

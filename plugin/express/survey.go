@@ -37,9 +37,9 @@ type portFindings struct {
 
 // blockFindings are about one block that has express.
 type blockFindings struct {
-	// noReuse and noCacheReuse give the reason, or are empty.
-	noReuse, noCacheReuse string
-	shuffled              bool
+	// noReuse gives the reason, or is empty.
+	noReuse  string
+	shuffled bool
 }
 
 type surveyKey struct{}
@@ -103,9 +103,6 @@ func (s *survey) about(index int) (found blockFindings) {
 		if why := whyNoReuse(name, block.Directives[name].Tokens); why != "" {
 			return blockFindings{noReuse: mention(block, name) + " " + why}
 		}
-	}
-	if why := whyNoCacheReuse(block.Directives["cache"].Tokens); why != "" {
-		found.noCacheReuse = mention(block, "cache") + " " + why
 	}
 	found.shuffled = has(block, "loadbalance")
 	return found

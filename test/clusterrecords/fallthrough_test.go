@@ -14,7 +14,7 @@ func TestPassedOnNamesAreCachedAndClusterNamesAreNot(t *testing.T) {
 	ns, outside := e2e.NewNamespace(t, nil), upstream.Start(t, upstream.Answering(e2e.OutsideAddr))
 	corefile := e2e.ServerBlock("multisocket 2",
 		e2e.ClusterRecords(e2e.UsualZones, "kubeconfig "+e2e.StockUser(t).Kubeconfig, "fallthrough"),
-		"forward . "+outside.Addr, "cache 600 {\nsuccess 1000 600 600\ndenial 1000 600 600\n}")
+		e2e.SeqForward(outside.Addr, "cache"))
 	server := e2e.Start(t, corefile)
 	question := ns.FQDN("web") + " A"
 	expectQueries := func(want int) {
@@ -33,7 +33,7 @@ func TestPassedOnNamesAreCachedAndClusterNamesAreNot(t *testing.T) {
 		t.Errorf("%v cache hits, want 198", hits)
 	}
 
-	// The cache holds the upstream's answer for ten minutes, and must hide neither the Service's arrival nor its end.
+	// The cache holds the upstream's answer, and must hide neither the Service's arrival nor its end.
 	web := ns.Service("web")
 	server.Await(question, web.Spec.ClusterIP)
 	server.Expect(web.Spec.ClusterIP+" PTR", ns.FQDN("web"))

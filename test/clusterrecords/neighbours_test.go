@@ -148,7 +148,7 @@ func TestMetrics(t *testing.T) {
 func TestReverseMissesStayCached(t *testing.T) {
 	t.Parallel()
 	server := e2e.Start(t, e2e.ServerBlock(
-		e2e.ClusterRecords(e2e.UsualZones, "kubeconfig "+e2e.StockUser(t).Kubeconfig, "fallthrough in-addr.arpa ip6.arpa"), "forward . "+e2e.StartUpstream(t), "cache 300"))
+		e2e.ClusterRecords(e2e.UsualZones, "kubeconfig "+e2e.StockUser(t).Kubeconfig, "fallthrough in-addr.arpa ip6.arpa"), e2e.SeqForward(e2e.StartUpstream(t), "cache 300")))
 	for range 2 {
 		server.Expect(e2e.OutsideAddr+" PTR", "example.org.")
 		server.Expect("absent.cluster.local A", "NXDOMAIN")

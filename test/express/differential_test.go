@@ -46,7 +46,7 @@ func TestNoClientCanTell(t *testing.T) {
 		lines := []string{
 			"express", []string{"loadbalance", "", "loadbalance\nbufsize 1232\nmetadata", "minimal"}[version%4],
 			e2e.ClusterRecords(e2e.UsualZones, append(options, kubeconfig, fmt.Sprint("ttl ", 900+version), "fallthrough in-addr.arpa ip6.arpa")...),
-			"cache {\nservfail 0\n}", e2e.SeqForward(upstream),
+			e2e.SeqForward(upstream),
 		}
 		// The second block shares the index, and shows when a change has arrived without moving the first one's metrics.
 		return e2e.ServerBlock(lines...) + ".:{dns2} {\nbind 127.0.0.1\n" + e2e.ClusterRecords("cluster.local", kubeconfig) + "\n}\n"

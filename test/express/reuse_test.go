@@ -61,7 +61,7 @@ func TestCachedRepliesAgeAndEndWithTheCachesCopy(t *testing.T) {
 		}
 	}
 	resolver := upstream.Start(t, answering(1000, e2e.FirstSays))
-	server := start(t, e2e.ServerBlock("express", "cache", e2e.SeqForward(resolver.Addr)))
+	server := start(t, e2e.ServerBlock("express", e2e.SeqForward(resolver.Addr, "cache")))
 	awaitReuse(t, server, server.Client, "long.test A", e2e.FirstSays)
 	ttl := func() uint32 { return server.Ask("long.test A").Answer[0].Header().Ttl }
 	first := ttl()
@@ -89,7 +89,7 @@ func TestCachedRepliesAgeAndEndWithTheCachesCopy(t *testing.T) {
 
 func TestWhatOnlyAnUpstreamGaveIsNotReused(t *testing.T) {
 	t.Parallel()
-	for _, cache := range []string{"", "cache {\ndisable success test\n}", "cache 30 other.example"} {
+	for _, cache := range []string{"", "cache {\ndisable success test\n}"} {
 		resolver := upstream.Start(t, upstream.Answering(e2e.FirstSays))
 		server := start(t, e2e.ServerBlock("express", cache, "forward . "+resolver.Addr))
 		for range 5 {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"net/netip"
 	"sync/atomic"
+	"time"
 
 	"github.com/miekg/dns"
 )
@@ -58,6 +59,11 @@ type Basis struct {
 	Stamps [3]*atomic.Uint64
 	// Serial returns the present serial of the reply's SOA record, which moves with any change in the zone.
 	Serial func() uint32
+	// Since and Until are set for a reply from a cache. Its TTLs are those of the moment Since,
+	// and lose one with each whole second after it. At Until the reply has expired.
+	Since, Until time.Time
+	// CountHit, if set, moves the metrics that the plugin would move if it gave the reply again.
+	CountHit func()
 }
 
 // Holds reports whether none of the entries has changed since it was read.

@@ -11,49 +11,42 @@ import (
 type Rules struct {
 	// Shuffled is set behind loadbalance, which shuffles each section's addresses, and its MX records.
 	Shuffled bool
-	// Cached is set for a reply of the cache plugin. Its TTLs count down, and its records keep the letter case that they were stored in.
+	// Cached is set for a reply whose TTLs count down.
 	Cached bool
 	// SerialMoves is set if the serial of an SOA record is supplied at each use.
 	SerialMoves bool
 }
 
-// NewTemplate makes a Template of the chain's reply to a query that has a key. It returns the reply's
-// lowest TTL too. It reports false for a reply that it could not reproduce exactly.
-func NewTemplate(reply []byte, rules Rules) (t Template, ttl uint32, ok bool) {
+// NewTemplate makes a Template of the chain's reply to a query that has a key.
+// It reports false for a reply that it could not reproduce exactly.
+func NewTemplate(reply []byte, rules Rules) (t Template, ok bool) {
 	if len(reply) < HeaderLen || len(reply) > MaxReplyLen || !isWholeAnswer(Header(reply)) {
-		return Template{}, 0, false
+		return Template{}, false
 	}
 	l, ok := readLayout(reply)
 	if !ok {
-		return Template{}, 0, false
+		return Template{}, false
 	}
 
 	var e edits
-	if rules.Cached {
-		ok = !borrowsCapitals(reply, l)
-	} else {
-		e.echoes, ok = findEchoes(reply, l)
-	}
-	if !ok {
-		return Template{}, 0, false
+	if e.echoes, ok = findEchoes(reply, l); !ok {
+		return Template{}, false
 	}
 	if rules.Shuffled {
 		if e.runs, ok = findRuns(l); !ok {
-			return Template{}, 0, false
+			return Template{}, false
 		}
 	}
 
 	t = Template{packet: bytes.Clone(reply), nameEnd: l.nameEnd}
-	var ttls []uint32
 	for _, r := range l.records {
 		if r.rrtype == dns.TypeOPT {
 			// Options, such as an upstream's cookie or an extended error, are for one exchange.
 			if hasOptions := r.end > r.data; hasOptions {
-				return Template{}, 0, false
+				return Template{}, false
 			}
 			continue
 		}
-		ttls = append(ttls, be.Uint32(reply[r.ttlAt():]))
 		if rules.Cached {
 			e.ttls = append(e.ttls, r.ttlAt())
 		}
@@ -61,13 +54,10 @@ func NewTemplate(reply []byte, rules Rules) (t Template, ttl uint32, ok bool) {
 			t.serialAt = r.end - soaNumbersLen
 		}
 	}
-	if len(ttls) == 0 {
-		return Template{}, 0, false
-	}
 	if len(e.echoes)+len(e.ttls)+len(e.runs) > 0 {
 		t.edits = &e
 	}
-	return t, slices.Min(ttls), true
+	return t, true
 }
 
 // isWholeAnswer leaves out failures, and truncated replies, whose choice of records differs each time.
@@ -97,11 +87,6 @@ func findEchoes(reply []byte, l layout) (echoes []echo, ok bool) {
 		}
 	}
 	return echoes, true
-}
-
-// borrowsCapitals reports whether a compression pointer leads to capitals in the question, which the next client may spell otherwise.
-func borrowsCapitals(reply []byte, l layout) bool {
-	return slices.ContainsFunc(l.pointerTargets, func(target uint16) bool { return target < l.nameEnd && hasCapital(reply[target:l.nameEnd]) })
 }
 
 // findRuns finds the sets that loadbalance shuffles, which it has also put side by side.

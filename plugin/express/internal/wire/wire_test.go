@@ -144,9 +144,9 @@ func TestATemplateGivesTheChainsBytesInAnyLetterCase(t *testing.T) {
 				asked, want := pack(t, q), reply(t, q, compress, records...)
 				key, _ := AppendKey(nil, asked)
 				if templates[string(key)] == nil {
-					template, ttl, ok := NewTemplate(want, Rules{})
-					if !ok || ttl != 5 {
-						t.Fatalf("no template, or a TTL of %d, for\n%s", ttl, unpack(t, want))
+					template, ok := NewTemplate(want, Rules{})
+					if !ok {
+						t.Fatalf("no template for\n%s", unpack(t, want))
 					}
 					templates[string(key)] = &template
 				}
@@ -160,21 +160,10 @@ func TestATemplateGivesTheChainsBytesInAnyLetterCase(t *testing.T) {
 
 func TestTTLsAndTheSerialMove(t *testing.T) {
 	q := query("web.test.")
-	template, _, _ := NewTemplate(reply(t, q, true, "$ 30 CNAME x.%", "% 30 SOA ns.% admin.% 7 1 2 3 4"), Rules{Cached: true, SerialMoves: true})
+	template, _ := NewTemplate(reply(t, q, true, "$ 30 CNAME x.%", "% 30 SOA ns.% admin.% 7 1 2 3 4"), Rules{Cached: true, SerialMoves: true})
 	got := template.Append(nil, pack(t, q), Variation{Age: 12, Serial: 99})
 	if want := reply(t, q, true, "$ 18 CNAME x.%", "% 18 SOA ns.% admin.% 99 1 2 3 4"); !bytes.Equal(got, want) {
 		t.Errorf("got\n%s", unpack(t, got))
-	}
-}
-
-func TestCachedRecordsKeepTheirOwnLetterCase(t *testing.T) {
-	first, second := query("Web.test."), query("wEB.test.")
-	template, _, _ := NewTemplate(reply(t, first, false, "$ 30 A 10.0.0.1"), Rules{Cached: true})
-	if got := template.Append(nil, pack(t, second), Variation{}); !bytes.Equal(got, reply(t, second, false, "Web.test. 30 A 10.0.0.1")) {
-		t.Errorf("got\n%s", unpack(t, got))
-	}
-	if _, _, ok := NewTemplate(reply(t, first, true, "$ 30 A 10.0.0.1"), Rules{Cached: true}); ok {
-		t.Error("a record that points at the question's capitals is kept")
 	}
 }
 
@@ -185,7 +174,7 @@ func TestEachOrderOfAddressesIsAsLikely(t *testing.T) {
 		"+a.% 5 A 10.0.0.1", "+long-one.% 5 AAAA fd00::1", "+c.% 5 A 10.0.0.3",
 	}
 	for _, compress := range []bool{false, true} {
-		template, _, ok := NewTemplate(reply(t, q, compress, records...), Rules{Shuffled: true})
+		template, ok := NewTemplate(reply(t, q, compress, records...), Rules{Shuffled: true})
 		if !ok {
 			t.Fatal("no template")
 		}
@@ -215,13 +204,12 @@ func TestRepliesThatAreNotKept(t *testing.T) {
 		"a truncated one":           edited(func(m *dns.Msg) { m.Truncated = true }),
 		"a failure":                 edited(func(m *dns.Msg) { m.Rcode = dns.RcodeServerFailure }),
 		"one with an EDNS option":   edited(withOptions(cookie("0123456789abcdef"))),
-		"one with no TTL":           reply(t, q, false),
 		"one of an unknown type":    reply(t, q, true, "$ 5 DNAME other.test."),
 		"an ambiguous echo":         reply(t, query("Web.Web."), false, "$ 5 A 10.0.0.1"),
 		"a pointer into a shuffled": reply(t, q, true, "$ 5 MX 1 a.mail.test.", "$ 5 MX 1 b.mail.test."),
 		"a huge one":                reply(t, q, false, slices.Repeat([]string{"$ 5 A 10.0.0.1"}, 200)...),
 	} {
-		if _, _, ok := NewTemplate(packet, Rules{Shuffled: true}); ok {
+		if _, ok := NewTemplate(packet, Rules{Shuffled: true}); ok {
 			t.Errorf("%s is kept", what)
 		}
 	}
@@ -229,7 +217,7 @@ func TestRepliesThatAreNotKept(t *testing.T) {
 
 func TestReuseAllocatesNothing(t *testing.T) {
 	q := query("Web.test.", withOptions(cookie("0123456789abcdef")))
-	template, _, _ := NewTemplate(reply(t, q, false, sampleReplies[3]...), Rules{Shuffled: true, Cached: true})
+	template, _ := NewTemplate(reply(t, q, false, sampleReplies[3]...), Rules{Shuffled: true, Cached: true})
 	asked, buffer := pack(t, q), make([]byte, 0, 2*MaxReplyLen)
 	if count := testing.AllocsPerRun(100, func() {
 		AppendKey(buffer, asked)
@@ -265,14 +253,14 @@ func FuzzTemplate(f *testing.F) {
 		f.Add(reply(f, query("web.shop.test."), false, records...))
 	}
 	f.Fuzz(func(t *testing.T, packet []byte) {
-		template, _, ok := NewTemplate(packet, Rules{Cached: true})
+		template, ok := NewTemplate(packet, Rules{Cached: true})
 		if !ok {
 			return
 		}
 		if got := template.Append(nil, packet, Variation{}); !bytes.Equal(got, packet) {
 			t.Fatalf("got %x", got)
 		}
-		if template, _, ok = NewTemplate(packet, Rules{Shuffled: true, SerialMoves: true}); ok {
+		if template, ok = NewTemplate(packet, Rules{Shuffled: true, SerialMoves: true}); ok {
 			if got := template.Append(nil, packet, Variation{}); len(got) != len(packet) {
 				t.Fatalf("shuffled, got %x", got)
 			}
