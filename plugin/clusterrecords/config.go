@@ -9,6 +9,7 @@ import (
 	"github.com/coredns/coredns/plugin"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/slim"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/snapshot"
 	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
@@ -42,7 +43,7 @@ type config struct {
 func parse(c *caddy.Controller) (*config, error) {
 	c.Next()
 	cfg := &config{
-		answers:        answer.Options{TTL: defaultTTL},
+		answers:        answer.Options{TTL: defaultTTL, Loaded: index.Time(time.Now().UnixNano()), Serials: new(answer.Serials)},
 		startupTimeout: defaultStartupTimeout,
 		root:           dnsserver.GetConfig(c).Root,
 		at:             corefile.Places{pluginName: corefile.Here(c)},

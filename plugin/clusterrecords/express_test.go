@@ -72,7 +72,7 @@ func TestAReplyStaysRightWhileItsBasisHolds(t *testing.T) {
 	for _, name := range []string{
 		"x.a@", "y.b@", "e.x.a@", "10-0-0-1.x.a@", "_http._tcp.x.a@", "_tcp.x.a@", "east.pin._zone.x.a@", "a@", "svc.cluster.local.",
 		"x.a.svc.cluster.local.b@", "example.org.a@", "x.a.svc.clusterset.local.", "10-0-0-1.a.pod.cluster.local.", "a.pod.cluster.local.",
-		"1.0.0.10.in-addr.arpa.", "2.0.0.10.in-addr.arpa.", "nonsense.cluster.local.",
+		"1.0.0.10.in-addr.arpa.", "2.0.0.10.in-addr.arpa.", "0.10.in-addr.arpa.", "nonsense.cluster.local.",
 	} {
 		questions = append(questions, name+" A", name+" SRV", name+" PTR")
 	}

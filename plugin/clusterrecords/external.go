@@ -37,12 +37,11 @@ func (h *handler) ExternalServices(zone string, headless bool) ([]msg.Service, m
 	return view.ExternalTransfer(zone, headless)
 }
 
-// ExternalSerial returns the zones' serial. Before the first sync, when a transfer
-// cannot be refused and would be empty, it is 0, so that no secondary asks for one.
+// ExternalSerial returns the zones' serial. Before the first sync it is 0, so that no secondary asks for a transfer.
 func (h *handler) ExternalSerial(string) uint32 {
 	view, synced := h.viewFor(new(answer.Name))
 	if !synced {
 		return 0
 	}
-	return max(view.ExternalSerial, view.Serial)
+	return view.ExternalSerial()
 }

@@ -73,6 +73,31 @@ func TestHeadlessServices(t *testing.T) {
 	})
 }
 
+func TestPartOfAnAddressExistsIfThereAreNamesBelowIt(t *testing.T) {
+	// The fixture has no IPv6 endpoint outside the network of its cluster IPs.
+	big := "manifests " + writeFile(t, "big.json", strings.ReplaceAll(headlessManifest("db", 1, "IPv6"), "fd00::", "2001:db8::"))
+	for option, cases := range map[string]table{
+		"": {
+			"2.1.244.10.in-addr.arpa.x.in-addr.arpa. A": nxdomain, "1.1.1.244.10.in-addr.arpa. A": nxdomain, "096.10.in-addr.arpa. A": nxdomain,
+			"97.10.in-addr.arpa. A": nxdomain, "0.245.10.in-addr.arpa. A": nxdomain, "11.in-addr.arpa. A": nxdomain,
+			"0.ip6.arpa. A": nxdomain, "f.f.ip6.arpa. A": nxdomain, "9.b.d.0.1.0.0.2.ip6.arpa. A": nxdomain,
+		},
+		"fallthrough":      {"96.10.in-addr.arpa. NS": nodata, "8.8.in-addr.arpa. NS": passedOn},
+		"noendpoints":      {"244.10.in-addr.arpa. A": nxdomain, "96.10.in-addr.arpa. A": nodata},
+		"namespaces other": {"1.244.10.in-addr.arpa. A": nxdomain, "0.244.10.in-addr.arpa. A": nodata, "d.f.ip6.arpa. A": nxdomain},
+	} {
+		newTestServer(t, allZones, fixture, big, option).check(t, cases)
+	}
+
+	s := newTestServer(t, allZones, fixture, big)
+	for _, addr := range []string{"10.96.0.20", "10.244.1.1", "fd00::20", "2001:db8::"} {
+		name := reverse(addr)
+		for _, at := range dns.Split(name)[1 : dns.CountLabel(name)-1] {
+			s.check(t, table{name[at:] + " PTR": nodata, strings.ToUpper(name[at:]) + " A": nodata})
+		}
+	}
+}
+
 func TestReverse(t *testing.T) {
 	db0 := reverse("10.244.1.1")
 	newTestServer(t, allZones, fixture).check(t, table{
@@ -83,7 +108,6 @@ func TestReverse(t *testing.T) {
 		reverse("10.244.1.9") + " PTR": nxdomain,
 		reverse("10.244.9.9") + " PTR": nxdomain,
 		reverse("10.245.0.1") + " PTR": nxdomain, // in a slice with no service-name label
-		"1.244.10.in-addr.arpa. PTR":   nxdomain,
 		"in-addr.arpa. PTR":            nodata,
 	})
 

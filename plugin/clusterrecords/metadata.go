@@ -30,7 +30,7 @@ func (h *handler) Metadata(ctx context.Context, state request.Request) context.C
 		return ctx
 	}
 	switch name.Shape {
-	case answer.ShapeInvalid, answer.ShapeVersion, answer.ShapeNameServer, answer.ShapeReverse:
+	case answer.ShapeInvalid, answer.ShapeVersion, answer.ShapeNameServer, answer.ShapeReverse, answer.ShapeNetwork:
 		// Stock says this of every name that is outside svc and pod, served or not.
 		set("parse-error", "invalid query name")
 		return ctx

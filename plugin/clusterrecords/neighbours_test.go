@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
+	"time"
 
 	"github.com/coredns/coredns/plugin/autopath"
 	"github.com/coredns/coredns/plugin/cache"
@@ -16,6 +18,8 @@ import (
 	"github.com/coredns/coredns/plugin/transfer"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 )
 
 // The neighbours find the plugin by these interfaces, and pass over it in silence if one is not met.
@@ -116,7 +120,7 @@ func TestTransfer(t *testing.T) {
 	if got := s.transferred(t, "cluster.local.", serial-1); len(got) != len(whole) {
 		t.Errorf("an old secondary got %d records, want %d", len(got), len(whole))
 	}
-	s.cfg.answers.Serial = serial + 1 // as after a reload that keeps the index
+	s.cfg.answers.Loaded = index.Time(time.Unix(int64(serial)+1, 0).UnixNano()) // as after a reload that keeps the index
 	if got := s.transferred(t, "cluster.local.", serial); len(got) != len(whole) || s.ExternalSerial("") != serial+1 {
 		t.Errorf("after a reload a secondary got %d records, want %d", len(got), len(whole))
 	}
@@ -164,4 +168,53 @@ func TestExternalAddress(t *testing.T) {
 	s.cfg.answers.OwnAddrs = []netip.Addr{netip.MustParseAddr("10.244.0.5")}
 	expectLines(t, "behind a load balancer", texts(s.ExternalAddress(request.Request{Zone: "example.org."}, false)),
 		[]string{"web.shop.example.org. 5 A 192.0.2.80"})
+}
+
+func TestEachChangeThatASecondarySeesHasItsOwnSerial(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, changes := newTestServer(t, allZones, fixture), 0
+		change := func() {
+			changes++
+			time.Sleep(time.Microsecond)
+			s.own.store.index.Update(func(d *index.Draft) {
+				d.Put(index.Services, &index.Service{Key: index.Key{Namespace: "shop", Name: fmt.Sprint("s", changes)}, Headless: true})
+			})
+		}
+		for what, serial := range map[string]func() uint32{
+			"SOA":          func() uint32 { return s.ask("cluster.local. SOA").Answer[0].(*dns.SOA).Serial },
+			"transfer":     func() uint32 { return s.transferred(t, "cluster.local.", 0)[0].(*dns.SOA).Serial },
+			"k8s_external": func() uint32 { return s.ExternalSerial("") },
+		} {
+			time.Sleep(time.Hour)
+			for range 1000 {
+				change()
+			}
+			first := serial()
+			if now := uint32(time.Now().Unix()); first != now || serial() != first {
+				t.Errorf("%s: after changes that nobody saw the serial is %d, want the time, %d", what, first, now)
+			}
+			for i := range uint32(100) {
+				change()
+				if got, want := serial(), first+min(i+1, 30); got != want {
+					t.Fatalf("%s: after change %d within a second the serial is %d, want %d", what, i+1, got, want)
+				}
+			}
+			time.Sleep(time.Second)
+			if got := serial(); got != first+31 || serial() != got {
+				t.Errorf("%s: the changes at the limit are announced as %d, want %d", what, got, first+31)
+			}
+		}
+	})
+}
+
+func TestExternalReverseNamesExistForEveryType(t *testing.T) {
+	s := newTestServer(t, allZones, fixture)
+	for question, want := range map[string]int{
+		"80.2.0.192.in-addr.arpa. A": dns.RcodeSuccess, "2.0.192.in-addr.arpa. PTR": dns.RcodeSuccess, "192.in-addr.arpa. NS": dns.RcodeSuccess,
+		"81.2.0.192.in-addr.arpa. A": dns.RcodeNameError, "3.0.192.in-addr.arpa. PTR": dns.RcodeNameError,
+	} {
+		if values, rcode := s.External(stateOf(question), false); rcode != want || len(values) > 0 {
+			t.Errorf("%s: got %s, %v", question, dns.RcodeToString[rcode], values)
+		}
+	}
 }

@@ -4,7 +4,6 @@ package clusterrecords
 import (
 	"errors"
 	"slices"
-	"time"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
@@ -65,9 +64,6 @@ func newStanzaFrom(c *caddy.Controller) (*stanza, error) {
 	if err != nil {
 		return nil, err
 	}
-	// The options shape the zones too, so a reload must move the serials even if the index stays.
-	cfg.answers.Serial = uint32(time.Now().Unix())
-
 	s := newStanza(cfg, prepared, plan, newAudience(c))
 	s.block = cname.BlockOf(c)
 	if _, found := lifecycle.Sibling(c, "ready"); found {

@@ -74,14 +74,19 @@ func (s *stanza) confirmed() bool {
 
 // start holds the stanza's store.
 func (s *stanza) start() (stop func()) {
+	s.guardExternalTransfers()
+	predecessor, found := s.predecessor()
+	if found {
+		s.cfg.answers.Serials = predecessor.cfg.answers.Serials
+	}
 	s.own.store.firstStart.Do(func() {
 		// A predecessor's index is at least as fresh as the file.
-		if _, found := s.predecessor(); !found {
+		if !found {
 			s.own.store.restore(s.plan)
 		}
 	})
 	releaseOwn := s.own.store.hold(s.own.needs)
-	releaseStandIn := s.takeStandIn()
+	releaseStandIn := s.takeStandIn(predecessor)
 	unregister := stanzas.Add(s, s.forwardZones()...)
 	stopWaiting := lifecycle.Go(func(ctx context.Context) {
 		defer close(s.settled)
@@ -129,12 +134,8 @@ func (s *stanza) zone() string { return s.cfg.answers.PrimaryZone().Name }
 
 // takeStandIn acts if s has no data yet and takes over from a stanza that has.
 // It makes that data current, and holds it until release is called.
-func (s *stanza) takeStandIn() (release func()) {
-	if _, synced := s.view(); synced {
-		return func() {}
-	}
-	predecessor, found := s.predecessor()
-	if !found {
+func (s *stanza) takeStandIn(predecessor *stanza) (release func()) {
+	if _, synced := s.view(); synced || predecessor == nil {
 		return func() {}
 	}
 	borrowed := s.own.borrow(predecessor.current.Load())

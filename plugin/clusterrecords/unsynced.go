@@ -29,7 +29,7 @@ func (h *handler) serveUnsynced(ctx context.Context, w dns.ResponseWriter, r *dn
 	case !h.fallsThrough(name):
 	case name.Shape == answer.ShapeInvalid: // no data could make it ours
 		return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
-	case name.Shape == answer.ShapeReverse && !likelyInCluster(name.Addr):
+	case name.Prefix.IsValid() && !likelyInCluster(name.Prefix.Addr()):
 		// Pods can have public addresses too, so only a positive answer is passed on.
 		held := nonwriter.New(w)
 		if _, err := plugin.NextOrFailure(pluginName, h.next, ctx, held, r); err == nil && held.Msg != nil && len(held.Msg.Answer) > 0 {

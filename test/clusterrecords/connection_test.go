@@ -28,6 +28,27 @@ func TestEndpointWithTLS(t *testing.T) {
 	untrusting.Expect(ns.FQDN("web")+" A", "SERVFAIL")
 }
 
+func TestReloadTakesUpTheCAFileOfAKubeconfig(t *testing.T) {
+	t.Parallel()
+	ns, user := e2e.NewNamespace(t, nil), e2e.StockUser(t)
+	web := ns.Service("web")
+
+	dns := coredns.New(t)
+	dns.WriteFile("cert.pem", string(user.Config.CertData))
+	dns.WriteFile("key.pem", string(user.Config.KeyData))
+	dns.WriteFile("ca.pem", string(user.Config.CertData)) // it has not signed the API server's
+	dns.WriteFile("kubeconfig", `{current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}],
+users: [{name: a, user: {client-certificate: cert.pem, client-key: key.pem}}],
+clusters: [{name: a, cluster: {certificate-authority: ca.pem, server: "`+user.Config.Host+`"}}]}`)
+	corefile := e2e.ServerBlock(e2e.ClusterRecords(e2e.UsualZones, "kubeconfig kubeconfig", "startup_timeout 0"))
+	dns.Start(e2e.Binary, corefile)
+	dns.AwaitLog("unknown authority", 1)
+
+	dns.WriteFile("ca.pem", string(user.Config.CAData))
+	dns.Reload(corefile)
+	dns.Await(ns.FQDN("web")+" A", web.Spec.ClusterIP)
+}
+
 func TestBeforeTheFirstSync(t *testing.T) {
 	t.Parallel()
 	ns, api := e2e.NewNamespace(t, nil), e2e.StockUser(t).NewProxy(t)

@@ -115,7 +115,8 @@ func (c *comparison) compareQuestions() {
 	for name, defined := range names {
 		reply := c.askStock(name, dns.TypeA)
 		exists[name] = reply.Authoritative && reply.Rcode == dns.RcodeSuccess || strings.HasPrefix(name, "dns-version.")
-		if defined && exists[name] && len(reply.Answer)+len(c.askStock(name, dns.TypeAAAA).Answer) > 0 {
+		hasPointer := strings.HasSuffix(name, ".arpa.") && slices.ContainsFunc(c.stockTargets(name, dns.TypePTR), func(target string) bool { return !c.isHidden(target) })
+		if hasPointer || defined && exists[name] && len(reply.Answer)+len(c.askStock(name, dns.TypeAAAA).Answer) > 0 {
 			for _, at := range dns.Split(name)[1:] {
 				hasRecordsBelow[name[at:]] = true
 			}
@@ -155,6 +156,9 @@ func (c *comparison) compareExternal() {
 		c.world.eachQuestion(name, c.askStock(name, dns.TypeA).Rcode == dns.RcodeSuccess, func(query *dns.Msg, _ bool) {
 			if !strings.Contains(name, fqdnService) {
 				ours, stock := exchange(c.ours, query, true), exchange(c.stock, query, true)
+				if strings.HasSuffix(name, ".arpa.") && len(c.stockTargets(name, dns.TypePTR)) > 0 {
+					stock.Rcode = dns.RcodeSuccess // stock denies such a name for all other types
+				}
 				c.report("same from k8s_external", summary(ours) == summary(stock), ours, stock)
 			}
 		})

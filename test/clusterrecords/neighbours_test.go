@@ -114,6 +114,40 @@ func TestAutopathAndMetadata(t *testing.T) {
 	})
 }
 
+func TestSecondariesOfK8sExternalMissNothing(t *testing.T) {
+	t.Parallel()
+	ns, api := e2e.NewNamespace(t, nil), e2e.StockUser(t).NewProxy(t)
+	release := api.Hold()
+	corefile := e2e.ServerBlock(e2e.ClusterRecords(e2e.UsualZones, "endpoint "+api.URL, "startup_timeout 0", "namespaces "+ns.Name),
+		"k8s_external ext.test", "transfer {\nto *\n}")
+	server := e2e.Start(t, corefile)
+	transfer := func(serial uint32) *dns.Msg {
+		return exchange(server.Client, new(dns.Msg).SetIxfr("ext.test.", serial, "ns.", "admin."), true)
+	}
+	if reply := transfer(0); reply.Rcode != dns.RcodeServerFailure {
+		t.Fatalf("before the first sync a secondary gets\n%s", reply)
+	}
+
+	release()
+	var serial uint32
+	for i := range 5 {
+		name, addr := fmt.Sprint("lb", i), fmt.Sprint("198.51.100.", i)
+		ns.Service(name, func(s *core.Service) { s.Spec.ExternalIPs = []string{addr} })
+		server.Await(name+"."+ns.Name+".ext.test A", addr)
+		if i == 4 {
+			server.Reload(corefile)
+		}
+		reply := transfer(serial)
+		if !strings.Contains(reply.String(), addr) || reply.Answer[0].(*dns.SOA).Serial <= serial {
+			t.Fatalf("a secondary with the serial %d gets\n%s", serial, reply)
+		}
+		serial = reply.Answer[0].(*dns.SOA).Serial
+	}
+	if reply := transfer(serial + 1000); len(reply.Answer) < 2 {
+		t.Errorf("a secondary with another replica's serial gets\n%s", reply)
+	}
+}
+
 func TestMetrics(t *testing.T) {
 	t.Parallel()
 	only := map[string]string{"test": "metrics"}

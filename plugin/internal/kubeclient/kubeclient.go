@@ -3,17 +3,25 @@ package kubeclient
 
 import (
 	"cmp"
+	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"runtime"
+	"strings"
 
 	"github.com/coredns/caddy"
+	clog "github.com/coredns/coredns/plugin/pkg/log"
+	"github.com/go-logr/logr/funcr"
+	"k8s.io/apimachinery/pkg/labels"
+	utilnet "k8s.io/apimachinery/pkg/util/net"
 	_ "k8s.io/client-go/plugin/pkg/client/auth/oidc" // for kubeconfigs that name this provider
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 )
 
 // Options say how to reach an API server: by Kubeconfig if that is set, else by Endpoint,
@@ -43,6 +51,11 @@ func (o Options) Config() (*rest.Config, error) {
 		return nil, err
 	}
 	config.UserAgent = fmt.Sprintf("%s/%s (%s/%s) fleetdns", caddy.AppName, caddy.AppVersion, runtime.GOOS, runtime.GOARCH)
+	// client-go shares a transport among configurations that name the same files, with what it once
+	// read from them. It never shares one that has a proxy function, so that gets what they hold now.
+	if config.Proxy == nil {
+		config.Proxy = utilnet.NewProxierWithNoProxyCIDR(http.ProxyFromEnvironment)
+	}
 	return config, nil
 }
 
@@ -73,8 +86,8 @@ func (o Options) load() (*rest.Config, error) {
 	}
 }
 
-// Fingerprint is equal for options that give the same connection. It covers the content
-// of their files, so that a reload takes up an edited kubeconfig, and it reveals none of it.
+// Fingerprint is equal for options that give the same connection. It covers the content of their files, and
+// of those that a kubeconfig names, so that a reload takes up an edit. It reveals none of it.
 func (o Options) Fingerprint() string {
 	switch {
 	case o.Kubeconfig != "":
@@ -82,9 +95,17 @@ func (o Options) Fingerprint() string {
 	case o.Endpoint == "":
 		o = Options{}
 	}
+	// What cannot be read is for Config to report.
+	paths := []string{o.Kubeconfig}
+	if config, err := o.load(); err == nil {
+		paths = append(paths, config.CAFile, config.CertFile, config.KeyFile)
+		// A pod's token changes every hour, and client-go follows that.
+		if o.Kubeconfig != "" {
+			paths = append(paths, config.BearerTokenFile)
+		}
+	}
 	text := fmt.Appendf(nil, "%q", o)
-	for _, path := range []string{o.Kubeconfig, o.CertFile, o.KeyFile, o.CAFile} {
-		// A file that cannot be read is for Config to report.
+	for _, path := range paths {
 		content, _ := os.ReadFile(path)
 		text = fmt.Appendf(text, "%q", content)
 	}
@@ -101,4 +122,20 @@ func (o Options) Namespace() string {
 		}
 	}
 	return "default"
+}
+
+// Quiet returns a context in which client-go logs only at CoreDNS's debug level.
+// The plugins report failures themselves, once and in plain words.
+func Quiet(ctx context.Context, log clog.P) context.Context {
+	return klog.NewContext(ctx, funcr.New(func(_, line string) { log.Debug(line) }, funcr.Options{}))
+}
+
+// ParseSelector reads a label selector that a Corefile has split into words.
+func ParseSelector(words []string) (labels.Selector, error) {
+	text := strings.Join(words, " ")
+	selector, err := labels.Parse(text)
+	if err != nil {
+		return nil, fmt.Errorf("%q is not a label selector such as \"tier in (web, db),team=a\": %w", text, err)
+	}
+	return selector, nil
 }

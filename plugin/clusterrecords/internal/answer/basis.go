@@ -13,12 +13,12 @@ func (v View) Reads(name *Name, node *Node, q *dns.Question) (stamps [3]*index.S
 		return stamps, false
 	}
 	switch name.Shape {
-	case ShapeApex, ShapeNameServer:
+	case ShapeApex, ShapeNameServer, ShapeNetwork:
 		return stamps, false
 	case ShapeInvalid, ShapeTree, ShapeVersion:
 		return stamps, true
 	case ShapeReverse:
-		return [3]*index.Stamp{v.Stamps.AnyNamespace(), v.Stamps.Addr(name.Addr)}, true
+		return [3]*index.Stamp{v.Stamps.AnyNamespace(), v.Stamps.Addr(name.Prefix.Addr())}, true
 	}
 
 	stamps[0] = v.Stamps.Namespace(name.Namespace)
@@ -36,6 +36,3 @@ func (v View) Reads(name *Name, node *Node, q *dns.Question) (stamps [3]*index.S
 	}
 	return stamps, true
 }
-
-// SerialOf returns the serial of a zone's SOA record.
-func (v View) SerialOf(zone *Zone) uint32 { return max(v.table(zone).Serial, v.Serial) }

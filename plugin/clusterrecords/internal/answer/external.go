@@ -23,8 +23,8 @@ const (
 // External returns the values for a lower-case name in one of k8s_external's zones, and the rcode.
 // With headless set, a Service that has no external address offers its endpoints.
 func (v View) External(qname, zone string, qtype uint16, headless bool) ([]msg.Service, int) {
-	if addr := parseReverse(qname); addr.IsValid() && qtype == dns.TypePTR {
-		return v.externalPointers(addr)
+	if prefix := parseReverse(qname); prefix.IsValid() {
+		return v.externalPointers(prefix, qtype)
 	}
 
 	var name Name
@@ -64,12 +64,16 @@ func (v View) External(qname, zone string, qtype uint16, headless bool) ([]msg.S
 	}
 }
 
-func (v View) externalPointers(addr netip.Addr) ([]msg.Service, int) {
+func (v View) externalPointers(prefix netip.Prefix, qtype uint16) ([]msg.Service, int) {
 	var values []msg.Service
-	for _, service := range v.AppendByExternalIP(nil, addr) {
-		if v.exposed(service.Namespace) {
-			values = append(values, msg.Service{Host: service.Name + "." + service.Namespace, TTL: v.TTL})
+	for service := range v.ByExternalIPIn(prefix) {
+		if !v.exposed(service.Namespace) {
+			continue
 		}
+		if !prefix.IsSingleIP() || qtype != dns.TypePTR {
+			return nil, dns.RcodeSuccess
+		}
+		values = append(values, msg.Service{Host: service.Name + "." + service.Namespace, TTL: v.TTL})
 	}
 	if len(values) == 0 {
 		return nil, dns.RcodeNameError

@@ -52,8 +52,10 @@ func (v View) Find(name *Name) Node {
 		return Node{exists: true}
 	case ShapeApex, ShapeReverse:
 		// The apex of a /32 zone is an address too.
-		pointers := v.pointers(name.Addr)
+		pointers := v.pointers(name.Prefix)
 		return Node{exists: name.Shape == ShapeApex || len(pointers) > 0, pointers: pointers}
+	case ShapeNetwork:
+		return Node{exists: v.hasPointersIn(name.Prefix)}
 	case ShapeNamespace:
 		return Node{exists: v.exposed(name.Namespace) && (name.Tree == treeServices || v.Pods != PodsDisabled)}
 	default:
@@ -174,4 +176,39 @@ func (v View) hasNamesBelow(table *index.Table, entry *index.Entry, name *Name) 
 		return slices.ContainsFunc(entry.Ports, named)
 	}
 	return anySlice(func(s *index.Slice) bool { return slices.ContainsFunc(s.Ports, named) })
+}
+
+// findPod ignores any labels before the address, as stock does.
+func (v View) findPod(name *Name) Node {
+	if v.Pods == PodsDisabled || !v.exposed(name.Namespace) {
+		return Node{}
+	}
+	addr, text := parseDashed(name.Service)
+	if !addr.IsValid() {
+		return Node{}
+	}
+	if v.Pods == PodsInsecure {
+		return Node{exists: true, pod: addr, podCount: 1}
+	}
+
+	if addr.String() != text {
+		return Node{}
+	}
+	count := 0
+	for _, pod := range v.AppendPods(nil, addr) {
+		if pod.Namespace == name.Namespace {
+			count++
+		}
+	}
+	return Node{exists: count > 0, pod: addr, podCount: count}
+}
+
+// PodAt returns the pod that has an address, or nil.
+func (v View) PodAt(addr netip.Addr) *index.Pod {
+	pods := v.AppendPods(nil, addr)
+	if len(pods) == 0 {
+		return nil
+	}
+	// A pod on its way out may still list an address that has been given to a new one.
+	return pods[max(0, slices.IndexFunc(pods, func(p *index.Pod) bool { return !p.Terminating }))]
 }

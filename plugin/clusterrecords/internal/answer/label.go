@@ -2,10 +2,7 @@ package answer
 
 import (
 	"net/netip"
-	"strconv"
 	"strings"
-
-	"github.com/coredns/coredns/plugin/pkg/dnsutil"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 )
@@ -92,32 +89,4 @@ func parseDashed(label string) (addr netip.Addr, text string) {
 func parseEndpointLabel(label string) (netip.Addr, bool) {
 	addr, _ := parseDashed(label)
 	return addr, addr.IsValid() && string(appendDashed(make([]byte, 0, maxLabelLen), addr)) == label
-}
-
-// parseReverse returns the address that a lower-case name stands for (RFC 1035, section 3.5;
-// RFC 3596, section 2.5), or the zero Addr.
-func parseReverse(name string) netip.Addr {
-	if octets, found := strings.CutSuffix(name, dnsutil.IP4arpa); found {
-		backwards, err := netip.ParseAddr(octets)
-		if err != nil || !backwards.Is4() {
-			return netip.Addr{}
-		}
-		b := backwards.As4()
-		return netip.AddrFrom4([4]byte{b[3], b[2], b[1], b[0]})
-	}
-
-	const nibbleCount = 32
-	nibbles, found := strings.CutSuffix(name, dnsutil.IP6arpa)
-	if !found || len(nibbles) != 2*nibbleCount-1 {
-		return netip.Addr{}
-	}
-	var b [16]byte
-	for i := range nibbleCount {
-		nibble, err := strconv.ParseUint(nibbles[2*i:2*i+1], 16, 4)
-		if err != nil || name[2*i+1] != '.' {
-			return netip.Addr{}
-		}
-		b[15-i/2] |= byte(nibble) << (4 * (i % 2))
-	}
-	return netip.AddrFrom16(b).Unmap()
 }

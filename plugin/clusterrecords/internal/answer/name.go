@@ -22,6 +22,7 @@ const (
 	ShapeVersion          // dns-version
 	ShapeNameServer       // ns.dns
 	ShapeReverse          // an address, reversed
+	ShapeNetwork          // the start of an address, reversed
 	ShapeNamespace        // NAMESPACE.svc
 	ShapeService          // [_PORT._PROTOCOL.]SERVICE.NAMESPACE.svc
 	ShapeEndpoint         // ENDPOINT.[CLUSTER.]SERVICE.NAMESPACE.svc
@@ -52,8 +53,8 @@ type Name struct {
 	// Port and Protocol have lost their underscore. Empty matches any.
 	Port, Protocol string
 	TopologyZone   string
-	// Addr is the address that a reverse name stands for.
-	Addr netip.Addr
+	// Prefix is the addresses that a reverse name stands for.
+	Prefix netip.Prefix
 
 	asked  string // the name in the client's letter case, which answers echo
 	lower  string
@@ -100,7 +101,7 @@ func (n *Name) countMatching(ports []index.Port) (count int) {
 func (n *Name) parse(zonal bool) Shape {
 	reverse := dnsutil.IsReverse(n.lower) > 0
 	if reverse {
-		n.Addr = parseReverse(n.lower)
+		n.Prefix = parseReverse(n.lower)
 	}
 	if n.lower == n.Zone.Name {
 		return ShapeApex
@@ -115,8 +116,10 @@ func (n *Name) parse(zonal bool) Shape {
 	case nameServerPrefix:
 		return ShapeNameServer
 	}
-	if n.Addr.IsValid() {
+	if n.Prefix.IsSingleIP() {
 		return ShapeReverse
+	} else if n.Prefix.IsValid() {
+		return ShapeNetwork
 	}
 
 	rest, n.Tree = cutLastLabel(rest)

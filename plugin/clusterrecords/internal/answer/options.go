@@ -33,10 +33,11 @@ type Options struct {
 	Namespaces map[string]struct{}
 	// OwnAddrs are this server's addresses, by which it finds its own Service for NS records.
 	OwnAddrs []netip.Addr
-	// Serial is the least SOA serial.
-	Serial uint32
-	TTL    uint32
-	Pods   PodMode
+	// Loaded counts as a change to every zone, since the options shape them too.
+	Loaded  index.Time
+	Serials *Serials
+	TTL     uint32
+	Pods    PodMode
 
 	EndpointPodNames   bool
 	NoEndpoints        bool

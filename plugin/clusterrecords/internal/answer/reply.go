@@ -2,6 +2,7 @@ package answer
 
 import (
 	"net/netip"
+	"slices"
 
 	"github.com/miekg/dns"
 )
@@ -97,7 +98,7 @@ func (v View) addRecords(m *dns.Msg, name *Name, node *Node, room space) {
 		hdr.Ttl = schemaVersionTTL
 		m.Answer = append(m.Answer, &dns.TXT{Hdr: hdr, Txt: []string{schemaVersion}})
 	case qtype == dns.TypeSOA && name.Shape == ShapeApex:
-		m.Answer = append(m.Answer, v.soa(name.Zone, name.asked))
+		m.Answer = append(m.Answer, v.SOA(name.Zone, name.asked))
 	case qtype == dns.TypeNS && name.Shape == ShapeApex:
 		v.addNS(m, name.asked, room)
 	}
@@ -111,4 +112,29 @@ func header(owner string, rrtype uint16, ttl uint32) dns.RR_Header {
 type host struct {
 	name string
 	addr netip.Addr
+}
+
+// set finds duplicates. Most answers are small enough for it to allocate nothing.
+type set[T comparable] struct {
+	few  [16]T
+	used int
+	rest map[T]struct{}
+}
+
+// add reports whether value is new.
+func (s *set[T]) add(value T) bool {
+	if slices.Contains(s.few[:s.used], value) {
+		return false
+	}
+	if s.used < len(s.few) {
+		s.few[s.used] = value
+		s.used++
+		return true
+	}
+	if s.rest == nil {
+		s.rest = map[T]struct{}{}
+	}
+	before := len(s.rest)
+	s.rest[value] = struct{}{}
+	return len(s.rest) > before
 }

@@ -4,17 +4,73 @@ import (
 	"iter"
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/coredns/coredns/plugin/pkg/dnsutil"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 )
 
+// parseReverse returns the addresses that a lower-case name stands for (RFC 1035, section 3.5;
+// RFC 3596, section 2.5), or the zero Prefix.
+func parseReverse(name string) netip.Prefix {
+	labels, isIPv4 := strings.CutSuffix(name, dnsutil.IP4arpa)
+	base, labelBits, addrBits := 10, 8, 32
+	if !isIPv4 {
+		labels, base, labelBits, addrBits = strings.TrimSuffix(name, dnsutil.IP6arpa), 16, 4, 128
+	}
+	var bytes [16]byte
+	bits := (strings.Count(labels, ".") + 1) * labelBits
+	at := bits
+	for label := range strings.SplitSeq(labels, ".") {
+		value, err := strconv.ParseUint(label, base, labelBits)
+		if err != nil || bits > addrBits || len(label) > 1 && label[0] == '0' {
+			return netip.Prefix{}
+		}
+		at -= labelBits
+		bytes[at/8] |= byte(value) << (8 - labelBits - at%8)
+	}
+	addr, _ := netip.AddrFromSlice(bytes[:addrBits/8])
+	if bits == addrBits {
+		addr = addr.Unmap()
+		bits = addr.BitLen()
+	}
+	return netip.PrefixFrom(addr, bits)
+}
+
+// hasPointersIn reports whether a network's name is an empty non-terminal. NXDOMAIN would
+// deny the names below it (RFC 8020), and stop a resolver that minimises its questions.
+func (v View) hasPointersIn(prefix netip.Prefix) bool {
+	// This bounds the cost of a question. To take a name for existing denies nothing.
+	budget := 1000
+	shown := func(service index.Key) bool {
+		budget--
+		return budget < 0 || v.exposed(service.Namespace) && v.Local.Service(service) != nil
+	}
+	for service := range v.ByClusterIPIn(prefix) {
+		if shown(service.Key) {
+			return true
+		}
+	}
+	if v.NoEndpoints {
+		return false
+	}
+	for slice := range v.Local.SlicesIn(prefix) {
+		if shown(slice.ServiceKey()) {
+			return true
+		}
+	}
+	return false
+}
+
 // pointers returns the PTR targets of an address: its Service if it is a cluster IP,
 // otherwise its name in each Service that selects it, host names first.
-func (v View) pointers(addr netip.Addr) []string {
-	if !addr.IsValid() {
+func (v View) pointers(prefix netip.Prefix) []string {
+	if !prefix.IsSingleIP() {
 		return nil
 	}
-	zone := v.PrimaryZone().Name
+	addr, zone := prefix.Addr(), v.PrimaryZone().Name
 	for _, service := range v.AppendByClusterIP(nil, addr) {
 		if v.exposed(service.Namespace) {
 			return []string{serviceName(service.Key, zone)}

@@ -10,9 +10,6 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
-// SOA returns the zone's SOA record.
-func (v View) SOA(zone *Zone) *dns.SOA { return v.soa(zone, zone.Name) }
-
 // Transfer yields a zone's records, but for its SOA, one Service at a time.
 func (v View) Transfer(zone *Zone) iter.Seq[[]dns.RR] {
 	return func(yield func([]dns.RR) bool) {
@@ -98,7 +95,7 @@ func (v View) pointerRecords(zone *Zone, entry *index.Entry, done *set[netip.Add
 		if err != nil || !zones.Contains(zone.Name, owner) || !done.add(addr) {
 			return
 		}
-		for _, target := range v.pointers(addr) {
+		for _, target := range v.pointers(netip.PrefixFrom(addr, addr.BitLen())) {
 			records = append(records, &dns.PTR{Hdr: header(owner, dns.TypePTR, v.TTL), Ptr: target})
 		}
 	}

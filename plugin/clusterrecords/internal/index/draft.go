@@ -68,7 +68,7 @@ func (d *Draft) Replace(kind Kind, objects []Object) {
 	if !d.next.Synced(KindsOf(kind)) {
 		d.next.synced |= KindsOf(kind)
 		d.changed = true
-		moveSerials(&d.next.Table(kind).Serial, &d.next.ExternalSerial)
+		touch(&d.next.Table(kind).Changed, &d.next.ExternalChanged)
 	}
 }
 
@@ -103,7 +103,7 @@ func (d *Draft) swap(kind Kind, key Key, id sliceID, before, after Object) {
 		} else {
 			s.namespaces.Delete(keyedBy(key, struct{}{}))
 		}
-		moveSerials(&s.Imported.Serial, &s.ExternalSerial)
+		touch(&s.Imported.Changed, &s.ExternalChanged)
 	case Services:
 		d.swapService(key, as[*Service](before), as[*Service](after))
 	case Imports:
@@ -111,7 +111,7 @@ func (d *Draft) swap(kind Kind, key Key, id sliceID, before, after Object) {
 	case Slices, ImportSlices:
 		table.swapSlice(id, as[*Slice](before), as[*Slice](after))
 		if kind == Slices && (d.ofHeadless(as[*Slice](before)) || d.ofHeadless(as[*Slice](after))) {
-			moveSerials(&s.ExternalSerial)
+			touch(&s.ExternalChanged)
 		}
 	case Pods:
 		if pod := as[*Pod](before); pod != nil {
@@ -123,7 +123,7 @@ func (d *Draft) swap(kind Kind, key Key, id sliceID, before, after Object) {
 	}
 	// Pod names are in no zone transfer, so their churn need not wake a secondary.
 	if kind != Pods {
-		moveSerials(&table.Serial)
+		touch(&table.Changed)
 	}
 	s.counts[kind] = len(d.objects[kind])
 	d.changed = true
@@ -142,7 +142,7 @@ func (d *Draft) swapService(key Key, before, after *Service) {
 	}
 	for _, service := range []*Service{before, after} {
 		if service != nil && (service.Headless || len(service.External) > 0) {
-			moveSerials(&s.ExternalSerial)
+			touch(&s.ExternalChanged)
 		}
 	}
 }
@@ -155,11 +155,17 @@ func (d *Draft) ofHeadless(slice *Slice) bool {
 	return entry != nil && entry.Headless
 }
 
-// moveSerials sets SOA serials to the present. They never go back, even if the clock does.
-func moveSerials(serials ...*uint32) {
-	now := uint32(time.Now().Unix())
-	for _, serial := range serials {
-		*serial = max(*serial, now)
+// Time is when something last changed, in Unix nanoseconds. No two changes to one thing have the same.
+type Time int64
+
+// Second returns the Unix second.
+func (t Time) Second() uint32 { return uint32(t / Time(time.Second)) }
+
+// touch sets times to the present. They never go back, even if the clock does.
+func touch(times ...*Time) {
+	now := Time(time.Now().UnixNano())
+	for _, t := range times {
+		*t = max(*t+1, now)
 	}
 }
 

@@ -8,6 +8,7 @@ import (
 	"context"
 	"sync"
 	"sync/atomic"
+	"time"
 )
 
 // Index is the current Snapshot and the means to make the next.
@@ -78,4 +79,49 @@ func (x *Index) WaitSynced(ctx context.Context, kinds Kinds) bool {
 			return false
 		}
 	}
+}
+
+// Restore fills a new Index with data that was saved earlier, and was current at asOf. If load fails, it changes nothing.
+//
+// That data stays published until each of the kinds has been replaced or forgotten, and then all updates show at once.
+// The draft shares with it whatever has not changed, so the Index is not held twice meanwhile.
+func (x *Index) Restore(kinds Kinds, asOf time.Time, load func(put func(Kind, Object)) error) error {
+	draft := newDraft()
+	for kind := range kinds.All() {
+		draft.Replace(kind, nil)
+	}
+	draft.next.Local.loading, draft.next.Imported.loading = true, true
+	if err := load(draft.Put); err != nil {
+		return err
+	}
+	draft.next.Local.finishLoading()
+	draft.next.Imported.finishLoading()
+	draft.unconfirmed = kinds
+
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	draft.next.Generation = x.draft.next.Generation
+	x.draft = draft
+	x.draft.next.AsOf = asOf
+	x.publish()
+	x.draft.next.AsOf = time.Time{}
+	return nil
+}
+
+// Unconfirmed returns the kinds that have not been replaced since Restore.
+func (x *Index) Unconfirmed() Kinds {
+	x.mu.Lock()
+	defer x.mu.Unlock()
+	return x.draft.unconfirmed
+}
+
+// DropRestored forgets the kinds that have not been replaced since Restore, and reports whether there were any.
+func (x *Index) DropRestored() (dropped bool) {
+	x.Update(func(d *Draft) {
+		for kind := range d.unconfirmed.All() {
+			d.Forget(kind)
+			dropped = true
+		}
+	})
+	return dropped
 }

@@ -88,7 +88,7 @@ func describe(s *Snapshot) string {
 		for _, service := range s.AppendByClusterIP(nil, addr) {
 			fmt.Fprintf(&b, "cluster IP %v %#v\n", addr, service.Ports)
 		}
-		for _, service := range s.AppendByExternalIP(nil, addr) {
+		for service := range s.ByExternalIPIn(netip.PrefixFrom(addr, addr.BitLen())) {
 			fmt.Fprintln(&b, "external", addr, service.Key, service.Ports)
 		}
 		for _, pod := range s.AppendPods(nil, addr) {
@@ -96,7 +96,7 @@ func describe(s *Snapshot) string {
 		}
 	}
 	for _, table := range []*Table{&s.Local, &s.Imported} {
-		fmt.Fprintln(&b, table.entries.Len(), table.postings.Len(), table.slices.Len())
+		fmt.Fprintln(&b, table.entries.Len(), table.addrs.tree.Len(), table.names.tree.Len(), table.slices.Len())
 		for _, addr := range someAddrs {
 			fmt.Fprintln(&b, addr, endpointsOf(table.AppendAt(nil, Key{}, addr)...))
 		}
@@ -261,7 +261,7 @@ func TestSerials(t *testing.T) {
 			time.Sleep(time.Second) // virtual time
 			x.Update(func(d *Draft) { d.Put(kind, object) })
 			s, now := x.Snapshot(), uint32(time.Now().Unix())
-			got := fmt.Sprint(s.Local.Serial == now, s.Imported.Serial == now, s.ExternalSerial == now)
+			got := fmt.Sprint(s.Local.Changed.Second() == now, s.Imported.Changed.Second() == now, s.ExternalChanged.Second() == now)
 			if got != want {
 				t.Errorf("%s %s: local, imported and external serial moved: %s, want %s", kind, object.ObjectKey(), got, want)
 			}

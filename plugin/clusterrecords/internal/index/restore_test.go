@@ -65,7 +65,7 @@ func TestRestoredEndpointsAreFoundAndCanBeRemoved(t *testing.T) {
 		}
 	}
 	x.Update(func(d *Draft) { d.Replace(Slices, nil) })
-	if left := x.Snapshot().Local.postings.Len(); left > 0 {
+	if left := x.Snapshot().Local.addrs.tree.Len() + x.Snapshot().Local.names.tree.Len(); left > 0 {
 		t.Errorf("%d postings outlive their slices", left)
 	}
 }

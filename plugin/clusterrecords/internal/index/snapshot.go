@@ -1,6 +1,7 @@
 package index
 
 import (
+	"iter"
 	"net/netip"
 	"time"
 
@@ -10,8 +11,8 @@ import (
 // Snapshot is the cluster at one moment. It never changes, so it is read without locks.
 type Snapshot struct {
 	Local, Imported Table
-	// ExternalSerial is the Unix second of the last change to what k8s_external serves.
-	ExternalSerial uint32
+	// ExternalChanged is the last change to what k8s_external serves.
+	ExternalChanged Time
 	// Generation counts the Snapshots of an Index.
 	Generation uint64
 	Stamps     *Stamps
@@ -75,10 +76,42 @@ func (s *Snapshot) AppendByClusterIP(dst []*Service, addr netip.Addr) []*Service
 	return s.clusterIPs.append(dst, addr)
 }
 
-// AppendByExternalIP appends to dst the Services with the external address, in order of their keys.
-func (s *Snapshot) AppendByExternalIP(dst []*Service, addr netip.Addr) []*Service {
-	return s.externalIPs.append(dst, addr)
-}
-
 // AppendPods appends to dst the pods with the address, in order of their keys.
 func (s *Snapshot) AppendPods(dst []*Pod, addr netip.Addr) []*Pod { return s.pods.append(dst, addr) }
+
+// ByClusterIPIn yields the Service of each cluster IP in a masked prefix.
+func (s *Snapshot) ByClusterIPIn(prefix netip.Prefix) iter.Seq[*Service] {
+	return s.clusterIPs.in(prefix)
+}
+
+// ByExternalIPIn yields the Service of each external address in a masked prefix.
+func (s *Snapshot) ByExternalIPIn(prefix netip.Prefix) iter.Seq[*Service] {
+	return s.externalIPs.in(prefix)
+}
+
+// Restored reports whether the data comes from Restore, and so may be out of date.
+func (s *Snapshot) Restored() bool { return !s.AsOf.IsZero() }
+
+// Confirmed reports whether each of the kinds has been listed in full by a source.
+func (s *Snapshot) Confirmed(kinds Kinds) bool { return s.Synced(kinds) && !s.Restored() }
+
+// Objects yields the objects of a kind, in no set order.
+func (s *Snapshot) Objects(kind Kind) iter.Seq[Object] {
+	return func(yield func(Object) bool) {
+		switch kind {
+		case Namespaces:
+			s.namespaces.Scan(func(item keyed[struct{}]) bool { return yield(&Namespace{item.key}) })
+		case Services, Imports:
+			s.Table(kind).entries.Scan(func(item keyed[*Entry]) bool {
+				return item.value.Service == nil || yield(item.value.Service)
+			})
+		case Slices, ImportSlices:
+			s.Table(kind).slices.Scan(func(item numberedSlice) bool { return yield(item.slice) })
+		case Pods:
+			s.pods.tree.Scan(func(item holder[*Pod]) bool {
+				isRepeat := item.addr != item.object.Addrs[0]
+				return isRepeat || yield(item.object)
+			})
+		}
+	}
+}

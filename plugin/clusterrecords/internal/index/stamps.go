@@ -1,6 +1,7 @@
 package index
 
 import (
+	"hash/maphash"
 	"net/netip"
 	"sync/atomic"
 )
@@ -34,7 +35,9 @@ func (s *Stamps) Service(key Key) *Stamp { return &s.names[hashKey(key)%stampSlo
 func (s *Stamps) Slices(key Key) *Stamp { return &s.names[(hashKey(key)+1)%stampSlots] }
 
 // Addr is for the Services, endpoints and pods that have an address.
-func (s *Stamps) Addr(addr netip.Addr) *Stamp { return &s.addrs[addrTerm(addr)%stampSlots] }
+func (s *Stamps) Addr(addr netip.Addr) *Stamp {
+	return &s.addrs[maphash.Comparable(seed, addr.As16())%stampSlots]
+}
 
 // stampChange sets the stamps of all that an object bears on, as it was or as it will be.
 func (d *Draft) stampChange(object Object) {

@@ -1,9 +1,10 @@
 package index
 
 import (
-	"hash/maphash"
+	"iter"
 	"net/netip"
 	"slices"
+	"strings"
 
 	"github.com/tidwall/btree"
 )
@@ -20,21 +21,14 @@ type Entry struct {
 
 // Table holds the Services and slices of this cluster, or the imported ones.
 type Table struct {
-	// Serial is the Unix second of the last change.
-	Serial uint32
+	Changed Time
 
-	entries  *btree.BTreeG[keyed[*Entry]]
-	postings *btree.BTreeG[posting]
-	slices   *btree.BTreeG[numberedSlice]
-}
-
-// posting says that a slice may hold an endpoint with some address or name. It has only
-// hashes and a number, so it needs no pointer and outlasts updates of the slice that keep
-// the endpoint. Readers check the slice, which makes a hash collision harmless.
-type posting struct {
-	term    uint64
-	service uint32
-	slice   sliceID
+	entries *btree.BTreeG[keyed[*Entry]]
+	slices  *btree.BTreeG[numberedSlice]
+	addrs   postings[addrTerm]
+	names   postings[uint32]
+	// loading is set while the postings are left to finishLoading.
+	loading bool
 }
 
 // sliceID stands for a slice's name, through all its updates.
@@ -45,27 +39,17 @@ type numberedSlice struct {
 	slice *Slice
 }
 
-func addrTerm(addr netip.Addr) uint64 { return maphash.Comparable(seed, addr.As16()) }
-func nameTerm(name string) uint64     { return maphash.String(seed, name) }
-
 func newTable() Table {
 	return Table{
 		entries: newKeyedTree[*Entry](),
 		slices:  newTree(func(a, b numberedSlice) bool { return a.id < b.id }),
-		postings: newTree(func(a, b posting) bool {
-			if a.term != b.term {
-				return a.term < b.term
-			}
-			if a.service != b.service {
-				return a.service < b.service
-			}
-			return a.slice < b.slice
-		}),
+		addrs:   newAddrPostings(),
+		names:   newNamePostings(),
 	}
 }
 
 func (t *Table) clone() Table {
-	return Table{Serial: t.Serial, entries: t.entries.Copy(), postings: t.postings.Copy(), slices: t.slices.Copy()}
+	return Table{Changed: t.Changed, entries: t.entries.Copy(), slices: t.slices.Copy(), addrs: t.addrs.clone(), names: t.names.clone()}
 }
 
 // Service returns the named Service, or nil.
@@ -91,33 +75,84 @@ func (t *Table) Services() []*Entry {
 
 // AppendNamed appends to dst a Service's endpoints that have the name.
 func (t *Table) AppendNamed(dst []Run, service Key, name string) []Run {
-	return t.search(dst, nameTerm(name), service, func(s *Slice) Run { return s.named(name) })
+	return t.names.search(dst, t, termOfName(name), service, func(s *Slice) Run { return s.named(name) })
 }
 
 // AppendAt appends to dst a Service's endpoints that have the address.
 // The zero Key stands for any Service, whether it exists or not.
 func (t *Table) AppendAt(dst []Run, service Key, addr netip.Addr) []Run {
-	return t.search(dst, addrTerm(addr), service, func(s *Slice) Run { return s.at(addr) })
+	return t.addrs.search(dst, t, termOfAddr(addr), service, func(s *Slice) Run { return s.at(addr) })
 }
 
-func (t *Table) search(dst []Run, term uint64, service Key, find func(*Slice) Run) []Run {
-	anyService := service == Key{}
-	first := posting{term: term}
-	if !anyService {
-		first.service = uint32(hashKey(service))
+// SlicesIn yields the slice of each endpoint whose address is in a masked prefix.
+func (t *Table) SlicesIn(prefix netip.Prefix) iter.Seq[*Slice] {
+	return func(yield func(*Slice) bool) {
+		t.addrs.tree.Ascend(posting[addrTerm]{term: termOfAddr(prefix.Addr())}, func(item posting[addrTerm]) bool {
+			return prefix.Contains(item.term.addr()) && yield(t.slice(item.slice))
+		})
 	}
-	had := len(dst)
-	t.postings.Ascend(first, func(p posting) bool {
-		if p.term != term || !anyService && p.service != first.service {
-			return false
-		}
-		item, _ := t.slices.Get(numberedSlice{id: p.slice})
-		if run := find(item.slice); run.Len() > 0 && (anyService || item.slice.ServiceKey() == service) {
-			dst = append(dst, run)
-		}
-		return true
+}
+
+func (t *Table) slice(id sliceID) *Slice {
+	item, _ := t.slices.Get(numberedSlice{id: id})
+	return item.slice
+}
+
+// editEntry replaces the entry under key by a changed copy.
+func (t *Table) editEntry(key Key, change func(*Entry)) {
+	entry := new(Entry)
+	item := keyedBy(key, entry)
+	if old, found := t.entries.Get(item); found {
+		*entry = *old.value
+	}
+	change(entry)
+	if entry.Service == nil && len(entry.Slices) == 0 {
+		t.entries.Delete(item)
+	} else {
+		t.entries.Set(item)
+	}
+}
+
+func (t *Table) setService(key Key, service *Service) {
+	t.editEntry(key, func(entry *Entry) { entry.Service = service })
+}
+
+// swapSlice replaces before by after. Either may be nil.
+func (t *Table) swapSlice(id sliceID, before, after *Slice) {
+	if before != nil {
+		t.editEntry(before.ServiceKey(), func(entry *Entry) {
+			at := entry.slicePosition(before.Name)
+			entry.Slices = slices.Concat(entry.Slices[:at], entry.Slices[at+1:])
+			entry.Ready -= len(before.endpoints)
+		})
+	}
+	if after != nil {
+		t.editEntry(after.ServiceKey(), func(entry *Entry) {
+			at := entry.slicePosition(after.Name)
+			entry.Slices = slices.Concat(entry.Slices[:at], []*Slice{after}, entry.Slices[at:])
+			entry.Ready += len(after.endpoints)
+		})
+		t.slices.Set(numberedSlice{id, after})
+	} else {
+		t.slices.Delete(numberedSlice{id: id})
+	}
+
+	if !t.loading {
+		t.addrs.swap(id, before, after)
+		t.names.swap(id, before, after)
+	}
+}
+
+func (t *Table) finishLoading() {
+	all := t.slices.Items()
+	t.addrs.load(all)
+	t.names.load(all)
+	t.loading = false
+}
+
+func (e *Entry) slicePosition(name string) int {
+	at, _ := slices.BinarySearchFunc(e.Slices, name, func(s *Slice, name string) int {
+		return strings.Compare(s.Name, name)
 	})
-	// Postings are in order of hashes and arrival; answers should be alike on every replica.
-	slices.SortFunc(dst[had:], func(a, b Run) int { return a.Slice.compare(b.Slice.Key) })
-	return dst
+	return at
 }

@@ -2,6 +2,7 @@ package index
 
 import (
 	"hash/maphash"
+	"iter"
 	"net/netip"
 
 	"github.com/tidwall/btree"
@@ -87,4 +88,12 @@ func (h holders[T]) append(dst []T, addr netip.Addr) []T {
 		return true
 	})
 	return dst
+}
+
+func (h holders[T]) in(prefix netip.Prefix) iter.Seq[T] {
+	return func(yield func(T) bool) {
+		h.tree.Ascend(holder[T]{addr: prefix.Addr(), start: true}, func(item holder[T]) bool {
+			return prefix.Contains(item.addr) && yield(item.object)
+		})
+	}
 }
