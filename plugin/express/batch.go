@@ -76,6 +76,11 @@ func (l *listener) runChain(b *backend, packet *lanes.Packet, key string, replie
 	l.workers.Go(q)
 }
 
+// Shed implements lanes.Handler.
+func (l *listener) Shed(packet *lanes.Packet) {
+	l.overload.backlogFull(packet.From.Addr.Addr(), packet.Data)
+}
+
 // Overflowed implements lanes.Handler.
 func (l *listener) Overflowed(dropped int, sample []lanes.Packet) {
 	l.overload.queueFull(dropped, sample)

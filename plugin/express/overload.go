@@ -23,16 +23,17 @@ const (
 	reportedSources, reportedNames = 3, 3
 
 	// Shedding must cost less than answering. So after so many in one report, only one in sampleRate is looked at.
-	unsampled, sampleRate = 256, 16
+	unsampled, sampleRate = 256, 64
 )
 
 // overload counts what one listener sheds, and tells the process's overloadLog.
 type overload struct {
-	atWorkers, atForward prometheus.Counter
+	atQueue, atWorkers, atForward prometheus.Counter
 }
 
 func overloadOf(server string) *overload {
-	return &overload{atWorkers: shedCount.WithLabelValues(server, "workers"), atForward: shedCount.WithLabelValues(server, "seqforward")}
+	at := func(resource string) prometheus.Counter { return shedCount.WithLabelValues(server, resource) }
+	return &overload{atQueue: at("queue"), atWorkers: at("workers"), atForward: at("seqforward")}
 }
 
 // ForwardRefused implements inquiry.OverloadReporter.
@@ -44,6 +45,11 @@ func (o *overload) ForwardRefused(source netip.Addr, name string) {
 func (o *overload) workersFull(source netip.Addr, packet []byte) {
 	o.atWorkers.Inc()
 	overloads.addOne(&overloads.unserved, source, func() string { return wire.Name(packet) })
+}
+
+func (o *overload) backlogFull(source netip.Addr, packet []byte) {
+	o.atQueue.Inc()
+	overloads.addOne(&overloads.dropped, source, func() string { return wire.Name(packet) })
 }
 
 // queueFull puts the kernel's drops down to those whose packets did get through the same socket.

@@ -1,9 +1,14 @@
 package tcpclients
 
 import (
+	"bufio"
 	"net"
 	"sync"
+	"time"
 )
+
+// readAhead lets one system call bring a usual question together with its length.
+const readAhead = 512
 
 // listener hands a connection on only once the pool has room for it. Later ones wait in the kernel meanwhile.
 type listener struct {
@@ -24,7 +29,7 @@ func (l *listener) Accept() (net.Conn, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &conn{Conn: bare, clients: l.clients, encrypted: l.encrypted}
+	c := &conn{Conn: bare, input: bufio.NewReaderSize(bare, readAhead), clients: l.clients, encrypted: l.encrypted}
 	if !l.clients.admit(c, l.closed) {
 		_ = bare.Close() // nothing has been read or written
 		return nil, net.ErrClosed
@@ -41,6 +46,7 @@ func (l *listener) Close() error {
 // reads again. So a connection has a question under way whenever it is not being read.
 type conn struct {
 	net.Conn
+	input     *bufio.Reader
 	clients   *pool
 	encrypted bool
 	frames    frames
@@ -58,14 +64,14 @@ func (c *conn) Read(buffer []byte) (int, error) {
 	if !c.clients.beginRead(c) {
 		return 0, net.ErrClosed
 	}
-	n, err := c.Conn.Read(buffer)
+	n, err := c.input.Read(buffer)
 	// The server allocates what a length claims as soon as it has read it, so the room is found first.
 	complete, claimed := true, 0
 	if !c.encrypted {
 		complete = c.frames.advance(buffer[:n])
 		claimed = c.frames.claimed()
 	}
-	if !c.clients.endRead(c, claimed, complete) {
+	if !c.clients.endRead(c, n, claimed, complete) {
 		return 0, net.ErrClosed
 	}
 	return n, err
@@ -80,6 +86,14 @@ func (c *conn) Write(reply []byte) (int, error) {
 func (c *conn) Close() error {
 	c.clients.leave(c)
 	return c.Conn.Close()
+}
+
+// socketState is what the kernel knows of a connection, which on a busy server is ahead of what its goroutine does.
+type socketState struct {
+	// received is in bytes, since the connection began.
+	received  uint64
+	silentFor time.Duration
+	hungUp    bool
 }
 
 // frames follows a stream of DNS messages, each of which starts with its length in two bytes.

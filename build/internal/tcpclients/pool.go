@@ -21,12 +21,10 @@ const (
 	// replyCopies covers a reply's records, its packed form, and the copy of that which is written.
 	replyCopies = 8
 
-	// idleAfter gives a client that has just connected the time to send its question.
-	idleAfter = 100 * time.Millisecond
 	// starvingAfter is longer than a new client waits for one that is idle.
 	starvingAfter = 2 * idleAfter
-	// stalledAfter is how long a client may leave a reply unread, before it counts as not wanting it.
-	stalledAfter = time.Second
+	// answersInARow is how many a client gets that always has its next question there, before it must give way.
+	answersInARow = 16
 	// lookAgainAfter is how often a client that waits for room looks for one that has become idle.
 	lookAgainAfter = 10 * time.Millisecond
 )
@@ -46,20 +44,32 @@ type pool struct {
 	// wanted is the room that the waiting clients need. starving counts those for which nobody has become idle in time.
 	wanted   int64
 	starving int
-	// These hold the connections that wait for their client to send, and to read. The longest wait is first.
-	readers, writers list.List
+	// These hold the connections that wait for their client: to send its first question, to send another, and to read.
+	newcomers, readers, writers queue
+	// These hold the connections whose question the server has in hand. The parked ones do not count against the budget.
+	busy, parked queue
+	// sweptAt is when those were last searched for clients that have hung up.
+	sweptAt time.Time
 	// doomed are closed by unlock, since closing waits for a goroutine that may need the lock.
 	doomed []*conn
 	report report
 }
 
+// queue has connections in the order in which they joined it.
+type queue struct {
+	list.List
+	cost int64
+}
+
 // account is a connection's entry in the pool.
 type account struct {
-	cost int64
-	// queue is the pool's readers or writers, or nil while the server has a question in hand.
-	queue *list.List
+	cost  int64
+	queue *queue
 	place *list.Element
 	since time.Time
+	// read is in bytes, and readBefore is what it was at the last reply.
+	read, readBefore uint64
+	answers          int
 	// answered is set from a reply until the next read.
 	answered, gone bool
 }
@@ -90,7 +100,7 @@ func (p *pool) admit(c *conn, cancel <-chan struct{}) bool {
 	p.mu.Lock()
 	defer p.unlock()
 	began := p.now()
-	for cancelled := false; !p.makeRoom(c.baseCost()); {
+	for cancelled := false; !p.makeRoom(c.baseCost()) && !p.closeOverdue(c.baseCost()); {
 		if cancelled {
 			return false
 		}
@@ -108,6 +118,11 @@ func (p *pool) admit(c *conn, cancel <-chan struct{}) bool {
 	}
 	p.open++
 	p.setCost(c, c.baseCost())
+	p.enqueue(c, &p.newcomers)
+	if isCrowded := 2*p.counted() > p.budget; isCrowded {
+		// Its time in the kernel's queue counts, or a silent crowd would get through that queue only slowly.
+		c.account.since = c.account.since.Add(-inspect(c.Conn).silentFor)
+	}
 	return true
 }
 
@@ -123,12 +138,10 @@ func (p *pool) countWaiting(c *conn, isStarving bool, change int) {
 func (p *pool) beginRead(c *conn) bool {
 	p.mu.Lock()
 	defer p.unlock()
-	if c.account.gone || c.account.queue == &p.readers {
+	if c.account.gone || c.account.queue == &p.readers || c.account.queue == &p.newcomers {
 		return !c.account.gone
 	}
-	// Clients that always have a next question would else keep all others out.
-	nobodyGetsIdle := p.readers.Len() == 0 || p.starving > 0
-	if c.account.answered && p.waiting > 0 && p.used+p.wanted > p.budget && nobodyGetsIdle {
+	if c.account.answered && p.mustGiveWay(c) {
 		p.evict(c, idle)
 		return false
 	}
@@ -138,10 +151,17 @@ func (p *pool) beginRead(c *conn) bool {
 	return true
 }
 
+// mustGiveWay is for a client that has just been answered. Those that soon ask again would else keep all others out.
+func (p *pool) mustGiveWay(c *conn) bool {
+	nobodyGetsIdle := p.readers.Len() == 0 || p.starving > 0
+	return p.waiting > 0 && p.counted()+p.wanted > p.budget && nobodyGetsIdle && (c.account.answers >= answersInARow || !c.hasUnread())
+}
+
 // endRead charges for the message that is being read. It reports false if c has been closed.
-func (p *pool) endRead(c *conn, claimed int, complete bool) bool {
+func (p *pool) endRead(c *conn, size, claimed int, complete bool) bool {
 	p.mu.Lock()
 	defer p.unlock()
+	c.account.read += uint64(size)
 	if cost := c.baseCost() + beyondSmall(claimed); !c.account.gone && cost > c.account.cost {
 		if !p.makeRoom(cost - c.account.cost) {
 			p.evict(c, noRoom)
@@ -149,7 +169,7 @@ func (p *pool) endRead(c *conn, claimed int, complete bool) bool {
 		p.setCost(c, cost)
 	}
 	if complete {
-		p.dequeue(c)
+		p.enqueue(c, &p.busy)
 	}
 	return !c.account.gone
 }
@@ -161,7 +181,8 @@ func (p *pool) beginWrite(c *conn, size int) {
 	if c.account.gone {
 		return
 	}
-	c.account.answered = true
+	c.account.answered, c.account.readBefore = true, c.account.read
+	c.account.answers++
 	p.enqueue(c, &p.writers)
 	p.setCost(c, max(c.account.cost, plainCost+replyCopies*beyondSmall(size)))
 	p.makeRoom(0)
@@ -170,7 +191,7 @@ func (p *pool) beginWrite(c *conn, size int) {
 func (p *pool) endWrite(c *conn) {
 	p.mu.Lock()
 	defer p.unlock()
-	p.dequeue(c)
+	p.enqueue(c, &p.busy)
 }
 
 func (p *pool) leave(c *conn) {
@@ -180,30 +201,6 @@ func (p *pool) leave(c *conn) {
 }
 
 func beyondSmall(size int) int64 { return int64(max(size-smallMessage, 0)) }
-
-// makeRoom closes connections until more bytes fit, and reports whether they do. It and all below need the lock held.
-func (p *pool) makeRoom(more int64) bool {
-	for p.used+more > p.budget {
-		if c := p.longestIn(&p.readers, idleAfter); c != nil {
-			p.evict(c, idle)
-		} else if c := p.longestIn(&p.writers, stalledAfter); c != nil {
-			p.evict(c, notReading)
-		} else {
-			return false
-		}
-	}
-	return true
-}
-
-// longestIn returns the first of a queue if it has waited for at least so long, or else nil.
-func (p *pool) longestIn(queue *list.List, least time.Duration) *conn {
-	if first := queue.Front(); first != nil {
-		if c := first.Value.(*conn); p.now().Sub(c.account.since) >= least {
-			return c
-		}
-	}
-	return nil
-}
 
 func (p *pool) evict(c *conn, why reason) {
 	if p.remove(c) {
@@ -228,21 +225,30 @@ func (p *pool) remove(c *conn) bool {
 	return true
 }
 
+func (p *pool) counted() int64 { return p.used - p.parked.cost }
+
 func (p *pool) setCost(c *conn, cost int64) {
-	if !c.account.gone {
-		p.used += cost - c.account.cost
-		c.account.cost = cost
+	if c.account.gone {
+		return
+	}
+	p.used += cost - c.account.cost
+	if c.account.queue != nil {
+		c.account.queue.cost += cost - c.account.cost
+	}
+	c.account.cost = cost
+}
+
+func (p *pool) enqueue(c *conn, to *queue) {
+	if p.dequeue(c); !c.account.gone {
+		c.account.queue, c.account.place, c.account.since = to, to.PushBack(c), p.now()
+		to.cost += c.account.cost
 	}
 }
 
-func (p *pool) enqueue(c *conn, queue *list.List) {
-	p.dequeue(c)
-	c.account.queue, c.account.place, c.account.since = queue, queue.PushBack(c), p.now()
-}
-
 func (p *pool) dequeue(c *conn) {
-	if c.account.queue != nil {
-		c.account.queue.Remove(c.account.place)
+	if from := c.account.queue; from != nil {
+		from.Remove(c.account.place)
+		from.cost -= c.account.cost
 		c.account.queue, c.account.place = nil, nil
 	}
 }

@@ -62,7 +62,9 @@ func newRig(t *testing.T, budget int64) *rig {
 	t.Cleanup(func() {
 		r.release()
 		_ = server.Shutdown()
-		r.await("an empty pool", func(p *pool) bool { return p.used == 0 && p.open == 0 && p.readers.Len()+p.writers.Len() == 0 })
+		r.await("an empty pool", func(p *pool) bool {
+			return p.used == 0 && p.open == 0 && p.readers.Len()+p.busy.Len()+p.parked.Len() == 0 && p.parked.cost == 0
+		})
 	})
 	return r
 }
@@ -84,7 +86,7 @@ func (r *rig) await(what string, holds func(*pool) bool) {
 
 func (r *rig) awaitIdle(count int) {
 	r.t.Helper()
-	r.await("idle connections", func(p *pool) bool { return p.readers.Len() == count })
+	r.await("idle connections", func(p *pool) bool { return p.newcomers.Len()+p.readers.Len() == count })
 }
 
 type client struct {
@@ -143,11 +145,12 @@ func TestLongestIdleIsClosedAndNoQuestionIsLost(t *testing.T) {
 		idlers = append(idlers, r.dial())
 		r.awaitIdle(i + 1)
 	}
-	// A question makes the first the newest. A part of one does nothing for the second.
-	idlers[0].send("a.").expectReply()
-	r.awaitIdle(3)
+	// A part of a question does nothing for the second. A whole one makes the first the newest.
 	idlers[1].sendBytes(0, 40, 1)
-	r.pass(idleAfter)
+	r.await("the part", func(p *pool) bool { return p.newcomers.Front().Next().Value.(*conn).account.read == 3 })
+	r.pass(silentAfter)
+	idlers[0].send("a.").expectReply()
+	r.dial().send("a.").expectReply() // the busy one is parked for this
 
 	for _, longestIdle := range idlers[1:] {
 		r.dial().send("a.").expectReply()
@@ -164,8 +167,12 @@ func TestNewClientIsNotClosedBeforeItCanAsk(t *testing.T) {
 	r.awaitIdle(1)
 	second := r.dial().send("a.")
 	r.await("the second to wait", func(p *pool) bool { return p.waiting == 1 })
-	first.send("a.").expectReply()
 	r.pass(idleAfter)
+	first.send("a.").expectReply()
+	r.await("the second to get in", func(p *pool) bool {
+		r.pass(idleAfter)
+		return p.report.closed == 1
+	})
 	second.expectReply()
 }
 
@@ -173,7 +180,6 @@ func TestBusyClientGivesWayAfterItsAnswer(t *testing.T) {
 	r := newRig(t, plainCost)
 	busy := r.dial().send("held.")
 	<-r.held
-	r.pass(time.Hour)
 	next := r.dial().send("a.")
 	r.await("the next to wait", func(p *pool) bool { return p.waiting == 1 })
 	r.release()
@@ -185,12 +191,13 @@ func TestBusyClientGivesWayBesideOneThatIsNeverIdleForLong(t *testing.T) {
 	r := newRig(t, 2*plainCost)
 	busy := r.dial().send("held.")
 	<-r.held
-	chatty := r.dial()
+	chatty := r.dial().send("a.").expectReply()
 	r.awaitIdle(1)
 	next := r.dial().send("a.")
 	r.await("the next to starve", func(p *pool) bool {
-		// The chatty one has only just asked, however long this takes.
+		// Both have only just asked, however long this takes.
 		p.enqueue(p.readers.Front().Value.(*conn), &p.readers)
+		p.enqueue(p.busy.Front().Value.(*conn), &p.busy)
 		r.pass(idleAfter / 2)
 		return p.starving == 1
 	})
@@ -205,7 +212,8 @@ func TestClaimedLengthCounts(t *testing.T) {
 	first := r.dial().sendBytes(0xff).sendBytes(0xff, 1)
 	r.await("the claim", func(p *pool) bool { return p.used == plainCost+dns.MaxMsgSize-smallMessage })
 	r.dial().sendBytes(0xff, 0xff).expectClosed() // there is no room, and no one is idle yet
-	r.pass(idleAfter)
+	r.await("all of it", func(p *pool) bool { return p.newcomers.Front().Value.(*conn).account.read == 3 })
+	r.pass(silentAfter)
 	second := r.dial().sendBytes(0xff, 0xff)
 	first.expectClosed()
 
@@ -227,17 +235,43 @@ func TestClientThatDoesNotReadIsClosedAfterTheIdle(t *testing.T) {
 		r.pass(stalledAfter)
 		return stalled
 	})
-	r.dial().send("held.")
-	<-r.held
+	r.dial().send("a.").expectReply()
 	idler.expectClosed()
 
-	next := r.dial().send("a.")
-	r.await("a second closing", func(p *pool) bool {
-		r.pass(stalledAfter)
-		return p.report.closed >= 2
-	})
-	next.expectReply()
+	r.dial().send("a.").expectReply()
 	deaf.expectClosed()
+}
+
+// hold fills the one place and both parking places.
+func (r *rig) hold() (held []client) {
+	for range 1 + parkedBudgets {
+		held = append(held, r.dial().send("held."))
+		<-r.held
+		r.pass(parkAfter)
+	}
+	return held
+}
+
+func TestWaitingQuestionsKeepNobodyOutAndAreAnswered(t *testing.T) {
+	r := newRig(t, 2*plainCost)
+	held := r.hold()
+	r.dial().send("a.").expectReply()
+	r.release()
+	for _, c := range held {
+		c.expectReply()
+	}
+}
+
+func TestOnlyAnOverdueQuestionIsClosedWhenParkingIsFull(t *testing.T) {
+	r := newRig(t, plainCost)
+	held := r.hold()
+	next := r.dial().send("a.")
+	r.await("the next to wait", func(p *pool) bool { return p.waiting == 1 && p.report.closed == 0 })
+	r.pass(overdueAfter)
+	next.expectReply()
+	held[0].expectClosed()
+	r.release()
+	held[1].expectReply()
 }
 
 func TestWarningsAreSpaced(t *testing.T) {

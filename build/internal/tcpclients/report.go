@@ -21,6 +21,8 @@ const (
 	idle       reason = "idle"
 	notReading reason = "not_reading"
 	noRoom     reason = "no_room"
+	hungUp     reason = "hung_up"
+	overdue    reason = "overdue"
 )
 
 var closedCount = promauto.NewCounterVec(prometheus.CounterOpts{
@@ -37,10 +39,10 @@ func registerGauges(p *pool) {
 		})
 	}
 	gauge("open", "Open connections of TCP and TLS clients.", func() int64 { return int64(p.open) })
-	gauge("used_bytes", "The memory that is counted for TCP and TLS clients.", func() int64 { return p.used })
+	gauge("used_bytes", "The memory that is counted for TCP and TLS clients.", p.counted)
 	gauge("limit_bytes", "The memory that TCP and TLS clients may hold.", func() int64 { return p.budget })
 	// So that the first closing shows as an increase.
-	for _, why := range []reason{idle, notReading, noRoom} {
+	for _, why := range []reason{idle, notReading, noRoom, hungUp, overdue} {
 		closedCount.WithLabelValues(string(why))
 	}
 }

@@ -4,6 +4,7 @@ package fair
 import (
 	"net/netip"
 	"sync"
+	"time"
 )
 
 // leastReserve lets a few quiet sources in together, even where the limit is small.
@@ -12,8 +13,8 @@ const leastReserve = 16
 // Places gives a place to anyone while fewer than the limit are taken, so one source may use them all.
 //
 // A question that is under way cannot be thrown out. So beyond the limit there is a reserve, of a quarter
-// as many again, which a source may enter only while it holds fewer places than are left there. The source
-// that holds the most therefore gets no more, and the places that it gives back go to the others first.
+// as many again, for the sources that hold less than an equal share. Those that hold the most get no
+// more, and even a crowd of them leaves half of the reserve to the sources that hold nothing.
 //
 // The zero Places is ready for use.
 type Places struct {
@@ -27,7 +28,7 @@ func (p *Places) Take(source netip.Addr, limit int) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	held := p.held[source]
-	if p.taken >= limit && !mayUseReserve(held, p.taken, limit) {
+	if p.taken >= limit && !p.mayUseReserve(held, limit) {
 		return false
 	}
 	if p.held == nil {
@@ -38,10 +39,10 @@ func (p *Places) Take(source netip.Addr, limit int) bool {
 	return true
 }
 
-func mayUseReserve(held, taken, limit int) bool {
-	left := Most(limit) - taken
-	holdsUnderHalf := 2*held < limit
-	return held < left && holdsUnderHalf
+func (p *Places) mayUseReserve(held, limit int) bool {
+	// One more source is counted, so that a single one does not have everything as its share.
+	share := (limit + Most(limit)) / 2 / (len(p.held) + 1)
+	return held < Most(limit)-p.taken && held < min(max(share, 1), (limit+1)/2)
 }
 
 // Most returns the limit together with its reserve.
@@ -59,5 +60,22 @@ func (p *Places) Release(source netip.Addr) {
 		p.held[source] = held - 1
 	} else {
 		delete(p.held, source)
+	}
+}
+
+// Gate lets a few large replies be built or written at a time, in the order in which they were asked for.
+type Gate chan struct{}
+
+// gateHold is far longer than a reply takes, unless its client does not read. That one must not hold up the others.
+const gateHold = 50 * time.Millisecond
+
+// Enter waits for a place, which is free again when leave is called or after gateHold.
+func (g Gate) Enter() (leave func()) {
+	g <- struct{}{}
+	timer := time.AfterFunc(gateHold, func() { <-g })
+	return func() {
+		if timer.Stop() {
+			<-g
+		}
 	}
 }

@@ -4,6 +4,8 @@ import (
 	"math/rand/v2"
 	"net/netip"
 	"testing"
+	"testing/synctest"
+	"time"
 )
 
 func source(n int) netip.Addr { return netip.AddrFrom4([4]byte{10, 0, byte(n >> 8), byte(n)}) }
@@ -85,4 +87,32 @@ func TestManyLightSourcesKeepTheBound(t *testing.T) {
 	if taken != Most(limit) {
 		t.Errorf("%d places are taken, want %d", taken, Most(limit))
 	}
+}
+
+func TestACrowdLeavesHalfOfTheReserve(t *testing.T) {
+	const limit = 1000
+	for _, crowd := range []int{100, 330, 400, 1000} {
+		var p Places
+		for n := range 20 * limit {
+			p.Take(source(n%crowd), limit)
+		}
+		for quiet := range (Most(limit) - limit) / 2 {
+			if !p.Take(source(5000+quiet), limit) {
+				t.Fatalf("beside %d sources, only %d others get a place", crowd, quiet)
+			}
+		}
+	}
+}
+
+func TestOneThatStaysHoldsTheGateOnlyForAWhile(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		gate, began := make(Gate, 1), time.Now()
+		gate.Enter()()
+		leaveLate := gate.Enter()
+		leave := gate.Enter()
+		if leaveLate(); time.Since(began) != gateHold || len(gate) != 1 {
+			t.Errorf("after %s, %d places are taken", time.Since(began), len(gate))
+		}
+		leave()
+	})
 }

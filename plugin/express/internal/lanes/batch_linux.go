@@ -40,20 +40,20 @@ type inbox struct {
 	described int
 }
 
-// receive returns the packets that are waiting, and does not block. The lane is behind if its last batch was full.
-func (in *inbox) receive(fd int, l *lane, behind bool) []Packet {
+// receive returns the packets that are waiting, and does not block. again is set if the lane has not rested since its last batch.
+func (in *inbox) receive(fd int, l *lane, again bool) []Packet {
 	for i := range BatchSize - in.described {
 		in.describe(i, in.buffers[i][:], sockaddrLen, packetInfoLen)
 	}
 	in.described = BatchSize
 
 	receive := mmsg.Receive
-	if behind {
+	if again {
 		receive = mmsg.ReceiveAndWakeMonitor
 	}
 	count, errno := receive(uintptr(fd), in.headers[:], unix.MSG_TRUNC)
 	if errno != 0 {
-		return nil // the queue is empty, or the kernel is short of memory until the next packet
+		return in.packets[:0] // the queue is empty, or the kernel is short of memory until the next packet
 	}
 
 	in.described -= count

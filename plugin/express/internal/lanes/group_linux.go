@@ -25,6 +25,9 @@ func Open(address string, handler Handler, warn func(error)) (*Group, error) {
 	if err := mmsg.Check(); err != nil {
 		return nil, err
 	}
+	if isIgnored(new(routes).attach) {
+		return nil, errIgnored
+	}
 	g := &Group{steering: newSteering(warn)}
 	// The first lane tries what the kernel may lack, while closing it again can lose next to nothing.
 	for i := range laneCount {

@@ -11,8 +11,8 @@ import (
 	"github.com/coredns/coredns/plugin/pkg/reuseport"
 )
 
-// receiveBuffer is asked for, and the kernel grants no more than its net.core.rmem_max. A full queue
-// counts against the container's memory twice over, so all lanes together stay within 8 MiB.
+// receiveBuffer is asked for, unless the node's default is larger. The kernel grants twice as much, but no more than
+// twice its net.core.rmem_max. Full queues count against the container's memory, 8 MiB for all lanes together.
 const receiveBuffer = 256 << 10
 
 // lane is one socket.
@@ -31,6 +31,8 @@ type lane struct {
 	inbox   inbox
 	replies outbox
 	backlog backlog
+	// reported is how many of the socket's drops the Handler has heard of.
+	reported uint64
 
 	// busy is set while packets come more than one at a time.
 	busy    atomic.Bool
@@ -57,10 +59,10 @@ func (l *lane) configure() (err error) {
 	if l.raw, err = l.conn.SyscallConn(); err != nil {
 		return err
 	}
-	if err := l.conn.SetReadBuffer(receiveBuffer); err != nil {
-		return err
-	}
 	return l.control(func(fd int) error {
+		if err := growReceiveBuffer(fd); err != nil {
+			return err
+		}
 		local, scope, err := localAddress(fd)
 		if err != nil {
 			return err
@@ -100,14 +102,20 @@ func (l *lane) read() {
 	})
 }
 
-// serveQueue serves batches until the queue is empty.
+// serveQueue serves batches until the socket and the backlog are empty.
 func (l *lane) serveQueue(fd int) {
-	for behind := false; ; behind = true {
-		packets := l.inbox.receive(fd, l, behind)
-		full := len(packets) == BatchSize
-		l.backlog.observe(l, packets, full)
+	for again := false; ; again = true {
+		packets, full, behind := l.receive(fd, again)
+		if behind || !l.backlog.isEmpty() {
+			l.hold(packets)
+			for read := 0; behind && full && read < backlogLimit; read += BatchSize {
+				packets, full, behind = l.receive(fd, true)
+				l.hold(packets)
+			}
+			packets = l.backlog.take(packets[:0])
+		}
 		l.serve(packets)
-		if !full {
+		if !full && l.backlog.isEmpty() {
 			return
 		}
 		// The other lanes get their turn before this one's next batch.
@@ -115,20 +123,47 @@ func (l *lane) serveQueue(fd int) {
 	}
 }
 
+// receive returns a batch without its probes. If that was not full, the socket is empty.
+func (l *lane) receive(fd int, again bool) (queries []Packet, full, behind bool) {
+	packets, weight := l.inbox.receive(fd, l, again), 0
+	queries, full = packets[:0], len(packets) == BatchSize
+	for i := range packets {
+		if packet := &packets[i]; len(packet.Data) == probeLen {
+			l.steering.noteProbe(l, packet.Data)
+		} else {
+			queries, weight = append(queries, *packet), weight+packet.weight()
+		}
+	}
+	if weight < BatchSize && !full {
+		return queries, false, false
+	}
+
+	drops, filling := l.usage()
+	if drops > l.reported && len(queries) > 0 {
+		l.handler.Overflowed(int(drops-l.reported), queries)
+		l.reported = drops
+	}
+	return queries, full, filling || weight >= 2*heavyWeight
+}
+
+func (l *lane) hold(packets []Packet) {
+	for i := range packets {
+		kept, heavy := l.backlog.add(packets[i])
+		if heavy {
+			l.steering.noteHeavy(packets[i].From.Addr.Addr())
+		}
+		if !kept {
+			l.handler.Shed(&packets[i])
+		}
+	}
+}
+
 func (l *lane) serve(packets []Packet) {
 	if busy := len(packets) > 1; busy != l.busy.Load() {
 		l.busy.Store(busy)
 	}
-	queries := packets[:0]
-	for _, packet := range packets {
-		if len(packet.Data) == probeLen {
-			l.steering.noteProbe(l, packet.Data)
-		} else {
-			queries = append(queries, packet)
-		}
-	}
-	if len(queries) > 0 {
-		l.handler.Serve(queries, &l.replies.Replies)
+	if len(packets) > 0 {
+		l.handler.Serve(packets, &l.replies.Replies)
 		l.replies.send(l)
 	}
 }

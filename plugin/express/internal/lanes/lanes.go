@@ -1,9 +1,10 @@
 // Package lanes reads a UDP address in batches, through several sockets that keep its sources apart.
 //
 // A socket's queue holds a few hundred packets, and when it is full the kernel drops whatever comes next.
-// So sources must be separated before that queue. The lanes join the SO_REUSEPORT group of CoreDNS's own
-// socket, and a classic BPF program, which needs no privilege, picks a lane by each packet's source.
-// Most sources share a lane by a hash. One that makes a lane fall behind is isolated in a lane of its own.
+// So a lane that falls behind reads ahead, and sheds by source. That cannot help while the process is held up,
+// or if packets come faster than they can be read, so the heavy sources are then moved to other sockets too.
+// The lanes join the SO_REUSEPORT group of CoreDNS's own socket, and a classic BPF program, which needs
+// no privilege, picks a lane by a hash of each packet's source.
 //
 // Whatever still reaches CoreDNS's socket is answered there as usual.
 package lanes
@@ -15,17 +16,18 @@ const (
 	BatchSize = 32
 
 	// sharedLanes sets the part of the sources that a new flood can harm in the moment before it is isolated.
-	// More would make the batches smaller.
-	sharedLanes = 8
-	// isolationLanes are for heavy sources. If there are more such sources, they share these among themselves.
-	isolationLanes = 8
-	laneCount      = sharedLanes + isolationLanes
+	// More would make the batches smaller. Each has a twin, for those of its sources that are heavy.
+	laneBits    = 3
+	sharedLanes = 1 << laneBits
+	laneCount   = 2 * sharedLanes
 )
 
 // Handler is called by several lanes at once. A packet's Data is valid only during the call.
 type Handler interface {
 	// Serve answers a batch. It adds to replies at once, or calls a Peer's Send later.
 	Serve(packets []Packet, replies *Replies)
+	// Shed is told of a packet whose source had too many waiting.
+	Shed(packet *Packet)
 	// Overflowed says that the kernel has dropped so many packets of a lane. The sample is of those that got through.
 	Overflowed(dropped int, sample []Packet)
 }

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -39,6 +40,8 @@ func (e *echo) Serve(packets []Packet, replies *Replies) {
 		replies.Commit(packet.From)
 	}
 }
+
+func (*echo) Shed(*Packet) {}
 
 func (e *echo) Overflowed(dropped int, _ []Packet) { e.dropped.Add(int64(dropped)) }
 
@@ -147,7 +150,7 @@ func eventually(t *testing.T, what string, holds func() bool) {
 
 // hashedLane is where the program sends a source that is not isolated, once all lanes have been found.
 func hashedLane(source string) int {
-	return int(fingerprint(netip.MustParseAddr(source)) * mixer >> 16 % sharedLanes)
+	return int(fingerprint(netip.MustParseAddr(source)) >> laneShift)
 }
 
 // awaitSteering waits until 32 sources, on new ports, are all in their lanes. Each packet meanwhile must be answered.
@@ -306,31 +309,53 @@ func TestOpenFailsOnAnAddressThatIsNotShared(t *testing.T) {
 	}
 }
 
-func TestIsolationIsSpreadBoundedAndEnds(t *testing.T) {
-	all, start := isolation{}, time.Now()
-	for source := range uint32(2 * maxIsolated) {
-		if isNew := all.add(source, start); isNew != (source < maxIsolated) {
-			t.Fatalf("source %d: %v", source, isNew)
-		}
-		if source < isolationLanes && all[source].lane != int(source) {
-			t.Errorf("source %d shares lane %d", source, all[source].lane)
-		}
-	}
-
+func TestIsolationIsBoundedAndEnds(t *testing.T) {
 	address, _ := unusedAddress(t, "127.0.0.1")
 	l, err := openLane(address, nil, nil)
 	if err != nil {
 		t.Fatal(err)
 	}
 	defer l.conn.Close()
-	full := &steering{lanes: []*lane{l}, isolation: all}
-	if err := full.attach(); err != nil || full.isolatedCount.Load() != maxIsolated {
-		t.Errorf("the largest program: %v", err)
+	s, start := newSteering(nil), time.Now()
+	s.lanes, s.positions = []*lane{l}, [laneCount]position{}
+	expect := func(want int32) {
+		t.Helper()
+		if err := s.attach(); err != nil || s.isolatedCount.Load() != want {
+			t.Errorf("%d sources are isolated, want %d: %v", s.isolatedCount.Load(), want, err)
+		}
 	}
 
-	all.add(7, start.Add(isolationLasts))
-	if !all.expire(start.Add(isolationLasts+time.Second)) || len(all) != 1 {
-		t.Errorf("%d sources are left, want the one that stayed heavy", len(all))
+	for n := range 2 * sharedLanes * maxIsolated {
+		s.prolong(packetFrom(n).From.Addr.Addr(), start)
+	}
+	expect(sharedLanes * maxIsolated)
+	s.prolong(packetFrom(7).From.Addr.Addr(), start.Add(isolationLasts))
+	s.expire(start.Add(isolationLasts + time.Second))
+	expect(1)
+}
+
+func TestAKernelThatIgnoresTheProgramIsNoticed(t *testing.T) {
+	eventually(t, "the notice", func() bool { return isIgnored(func(syscall.RawConn) error { return nil }) })
+	if isIgnored(new(routes).attach) {
+		t.Error("this kernel seems to ignore the program")
+	}
+}
+
+func TestTheReceiveBufferOnlyGrows(t *testing.T) {
+	for _, usual := range []int{receiveBuffer / 8, 4 * receiveBuffer} {
+		fd, err := unix.Socket(unix.AF_INET, unix.SOCK_DGRAM, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		defer unix.Close(fd)
+		// This stands for the node's default. The kernel may grant less.
+		setErr := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, usual)
+		before, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
+		growErr := growReceiveBuffer(fd)
+		after, _ := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF)
+		if setErr != nil || growErr != nil || after < before || (after > before) != (usual < receiveBuffer) {
+			t.Errorf("a buffer of %d bytes has become %d: %v, %v", before, after, setErr, growErr)
+		}
 	}
 }
 

@@ -78,9 +78,7 @@ func (s *steering) locate(ctx context.Context) (heard bool) {
 func (s *steering) sendProbes(probes *outbox, first position, round uint16) {
 	sender := s.lanes[0]
 	for at := range position(BatchSize) {
-		probes.Buffer = binary.BigEndian.AppendUint32(probes.Buffer, s.probeMark)
-		probes.Buffer = binary.BigEndian.AppendUint32(probes.Buffer, first+at)
-		probes.Buffer = binary.BigEndian.AppendUint16(probes.Buffer, round)
+		probes.Buffer = appendProbe(probes.Buffer, s.probeMark, first+at, round)
 		probes.Commit(sender.self)
 	}
 	probes.send(sender)

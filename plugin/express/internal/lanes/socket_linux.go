@@ -103,27 +103,41 @@ func (p *packetInfo) setSource(source netip.Addr, ipv6 bool) (length int) {
 	return length
 }
 
+func growReceiveBuffer(fd int) error {
+	if granted, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF); err != nil || granted >= 2*receiveBuffer {
+		return err
+	}
+	return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBuffer)
+}
+
 // dropCount widens the kernel's count of a socket's drops, which has 32 bits.
 type dropCount struct {
 	mu    sync.Mutex // guards total
 	total uint64
 }
 
-// drops returns how many packets the kernel has dropped at this socket.
 func (l *lane) drops() uint64 {
+	drops, _ := l.usage()
+	return drops
+}
+
+// usage returns how many packets the kernel has dropped at this socket, and whether over a third of its queue is in use.
+func (l *lane) usage() (drops uint64, filling bool) {
 	l.dropped.mu.Lock()
 	defer l.dropped.mu.Unlock()
-	// A kernel before 4.12 does not say, and the count then stays at 0.
+	// A kernel before 4.12 does not say. The count then stays at 0, and the queue counts as filling.
+	filling = true
 	_ = l.control(func(fd int) error {
 		var info [unix.SK_MEMINFO_VARS]uint32
 		size := uint32(unsafe.Sizeof(info))
-		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
+		_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,
 			uintptr(unsafe.Pointer(&info)), uintptr(unsafe.Pointer(&size)), 0)
 		if errno != 0 {
 			return errno
 		}
 		l.dropped.total += uint64(info[unix.SK_MEMINFO_DROPS] - uint32(l.dropped.total))
+		filling = info[unix.SK_MEMINFO_RMEM_ALLOC] > info[unix.SK_MEMINFO_RCVBUF]/3
 		return nil
 	})
-	return l.dropped.total
+	return l.dropped.total, filling
 }

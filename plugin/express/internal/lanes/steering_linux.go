@@ -3,24 +3,23 @@ package lanes
 import (
 	"context"
 	"errors"
-	"fmt"
+	"maps"
 	"math/rand/v2"
 	"net/netip"
 	"slices"
 	"sync/atomic"
 	"time"
-
-	"golang.org/x/net/bpf"
-	"golang.org/x/sys/unix"
 )
 
 const (
 	// relocateEvery is how long a position can stay wrong after another process has closed a socket on the address.
 	relocateEvery = 5 * time.Second
-	// relocateSooner is for while a lane's position is unknown.
+	// relocateSooner is for when a lane's position is unknown. It doubles for as long as that lasts.
 	relocateSooner = 100 * time.Millisecond
 	// relocateLater is for when no probe arrives at all. Such a round is long, since it tries every position.
 	relocateLater = time.Minute
+	// isolationLasts after a source was last heavy. Its next flood is noticed within milliseconds.
+	isolationLasts = 10 * time.Second
 )
 
 var errNotLocated = errors.New("probes sent to the server's own address do not arrive, so sources are not kept apart; does a firewall drop them?")
@@ -39,19 +38,24 @@ type steering struct {
 
 	// These belong to run.
 	positions [laneCount]position
-	isolation isolation
-	warned    bool
+	// isolated has, for each shared lane, until when some fingerprints go to its twin.
+	isolated   [sharedLanes]map[uint32]time.Time
+	retryAfter time.Duration
+	warned     bool
 	// byKernel leaves the choice of a socket to the kernel while no lane's position is known.
 	byKernel bool
 }
 
 func newSteering(warn func(error)) *steering {
 	s := &steering{
-		warn: warn, probeMark: rand.Uint32(), isolation: isolation{},
-		heavy: make(chan netip.Addr, maxIsolated), relocate: make(chan struct{}, 1),
+		warn: warn, probeMark: rand.Uint32(), retryAfter: relocateSooner,
+		heavy: make(chan netip.Addr, sharedLanes*maxIsolated), relocate: make(chan struct{}, 1),
 	}
 	for i := range s.positions {
 		s.positions[i] = nowhere
+	}
+	for i := range s.isolated {
+		s.isolated[i] = map[uint32]time.Time{}
 	}
 	return s
 }
@@ -91,18 +95,36 @@ func (s *steering) run(ctx context.Context) {
 // isolate takes the source and all others that are waiting, so that the kernel compiles one program for them.
 func (s *steering) isolate(source netip.Addr) {
 	now := time.Now()
-	changed := s.isolation.add(fingerprint(source), now)
+	changed := s.prolong(source, now)
 	for range len(s.heavy) {
-		changed = s.isolation.add(fingerprint(<-s.heavy), now) || changed
+		changed = s.prolong(<-s.heavy, now) || changed
 	}
 	if changed {
 		s.report(s.attach())
 	}
 }
 
+// prolong reports whether the source is newly isolated.
+func (s *steering) prolong(source netip.Addr, now time.Time) bool {
+	id := fingerprint(source)
+	isolated := s.isolated[id>>laneShift]
+	_, known := isolated[id]
+	if !known && len(isolated) >= maxIsolated {
+		return false
+	}
+	isolated[id] = now.Add(isolationLasts)
+	return !known
+}
+
+func (s *steering) expire(now time.Time) {
+	for _, isolated := range s.isolated {
+		maps.DeleteFunc(isolated, func(_ uint32, until time.Time) bool { return now.After(until) })
+	}
+}
+
 // review finds the lanes again, and returns when to do so next.
 func (s *steering) review(ctx context.Context) time.Duration {
-	s.isolation.expire(time.Now())
+	s.expire(time.Now())
 	// The program belongs to all sockets on the address, so another process may have replaced it.
 	s.report(s.attach())
 	before := s.positions
@@ -115,8 +137,11 @@ func (s *steering) review(ctx context.Context) time.Duration {
 		s.report(errNotLocated)
 		return relocateLater
 	case slices.Contains(s.positions[:], nowhere):
-		return relocateSooner
+		wait := s.retryAfter
+		s.retryAfter = min(2*wait, relocateEvery)
+		return wait
 	}
+	s.retryAfter = relocateSooner
 	return relocateEvery
 }
 
@@ -127,44 +152,33 @@ func (s *steering) report(err error) {
 	}
 }
 
-func (s *steering) routes() routes {
-	r := routes{probeMark: s.probeMark, isolated: map[uint32]position{}}
-	for _, at := range s.positions[:sharedLanes] {
-		if at != nowhere {
-			r.shared = append(r.shared, at)
-		}
-	}
-	if len(r.shared) == 0 && !s.byKernel {
-		// The kernel's hash would spread a flood over all lanes, and no probe would get through.
-		// The first socket on the address, usually CoreDNS's own, takes everything for this moment.
-		r.shared = []position{0}
-	}
-	for source, stay := range s.isolation {
-		if at := s.positions[sharedLanes+stay.lane]; at != nowhere {
-			r.isolated[source] = at
-		}
-	}
-	return r
-}
-
 func (s *steering) attach() error {
-	routes := s.routes()
-	assembled, err := bpf.Assemble(routes.program())
-	if err != nil {
-		return err
+	// The kernel's hash would spread a flood over all lanes, and no probe would get through. So the sources
+	// of a lane that has not been found go to another, or to the first socket on the address, usually CoreDNS's own.
+	spare := position(0)
+	if s.byKernel {
+		spare = nowhere
 	}
-	filter := make([]unix.SockFilter, len(assembled))
-	for i, instruction := range assembled {
-		filter[i] = unix.SockFilter{Code: instruction.Op, Jt: instruction.Jt, Jf: instruction.Jf, K: instruction.K}
+	if found := slices.IndexFunc(s.positions[:sharedLanes], func(at position) bool { return at != nowhere }); found >= 0 {
+		spare = s.positions[found]
 	}
-	err = s.lanes[0].control(func(fd int) error {
-		return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})
-	})
-	if err != nil {
-		return fmt.Errorf("SO_ATTACH_REUSEPORT_CBPF: %w", err)
+
+	r, count := routes{probeMark: s.probeMark}, 0
+	for i := range r.lanes {
+		lane := &r.lanes[i]
+		if lane.shared, lane.twin = s.positions[i], s.positions[sharedLanes+i]; lane.shared == nowhere {
+			lane.shared = spare
+		}
+		if lane.twin != nowhere {
+			lane.isolated = slices.Collect(maps.Keys(s.isolated[i]))
+			count += len(lane.isolated)
+		}
 	}
-	s.isolatedCount.Store(int32(len(routes.isolated)))
-	return nil
+	err := r.attach(s.lanes[0].raw)
+	if err == nil {
+		s.isolatedCount.Store(int32(count))
+	}
+	return err
 }
 
 // detach leaves the choice of a socket to the kernel. It attaches a program that names no position,

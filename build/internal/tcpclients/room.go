@@ -1,0 +1,104 @@
+package tcpclients
+
+import "time"
+
+// This file says who gives way when the pool is full. Its functions need the pool's lock held.
+
+const (
+	// idleAfter gives a client that has been answered the time to ask again.
+	idleAfter = 100 * time.Millisecond
+	// silentAfter gives a new client the time for its question, even if that is lost once or the client's CPU is throttled.
+	silentAfter = 500 * time.Millisecond
+	// stalledAfter is how long a client may leave a reply unread, before it counts as not wanting it.
+	stalledAfter = time.Second
+
+	// parkAfter is longer than an answer takes that needs no upstream. Closing such a connection would free
+	// next to nothing, since its goroutine goes on waiting. So it is parked, and its place goes to another.
+	parkAfter = 100 * time.Millisecond
+	// parkedBudgets is the room for those, in budgets. It is more than seqforward lets wait by default.
+	parkedBudgets = 2
+	// overdueAfter is when the forward plugin of a node-local cache gives up.
+	overdueAfter = 2 * time.Second
+)
+
+// makeRoom takes the least harmful steps until more bytes fit, and reports whether they do.
+func (p *pool) makeRoom(more int64) bool {
+	for p.counted()+more > p.budget {
+		if !p.park() && !p.closeHungUp() && !p.closeIdle(&p.newcomers, silentAfter) && !p.closeIdle(&p.readers, idleAfter) && !p.closeStalled() {
+			return false
+		}
+	}
+	return true
+}
+
+// longestIn returns the first of a queue if it has waited for at least so long, or else nil.
+func (p *pool) longestIn(q *queue, least time.Duration) *conn {
+	if first := q.Front(); first != nil {
+		if c := first.Value.(*conn); p.now().Sub(c.account.since) >= least {
+			return c
+		}
+	}
+	return nil
+}
+
+func (p *pool) park() bool {
+	c := p.longestIn(&p.busy, parkAfter)
+	if c == nil || p.parked.cost >= parkedBudgets*p.budget {
+		return false
+	}
+	p.enqueue(c, &p.parked)
+	// By now the question's length is known, over TLS too.
+	p.setCost(c, min(c.account.cost, plainCost+beyondSmall(int(c.account.read-c.account.readBefore))))
+	return true
+}
+
+// closeHungUp closes the parked connections whose clients have gone. The others notice that themselves.
+func (p *pool) closeHungUp() (closed bool) {
+	if p.now().Sub(p.sweptAt) < parkAfter {
+		return false
+	}
+	p.sweptAt = p.now()
+	for place := p.parked.Front(); place != nil; {
+		c := place.Value.(*conn)
+		if place = place.Next(); inspect(c.Conn).hungUp {
+			p.evict(c, hungUp)
+			closed = true
+		}
+	}
+	return closed
+}
+
+func (p *pool) closeIdle(q *queue, after time.Duration) bool {
+	switch c := p.longestIn(q, after); {
+	case c == nil:
+		return false
+	case c.hasUnread():
+		p.enqueue(c, &p.busy) // the client has asked, and it is the server that is slow
+	default:
+		p.evict(c, idle)
+	}
+	return true
+}
+
+func (c *conn) hasUnread() bool { return inspect(c.Conn).received > c.account.read }
+
+func (p *pool) closeStalled() bool {
+	c := p.longestIn(&p.writers, stalledAfter)
+	if c != nil {
+		p.evict(c, notReading)
+	}
+	return c != nil
+}
+
+// closeOverdue is a new client's last resort, when there are more waiting questions than can be parked.
+func (p *pool) closeOverdue(more int64) (fits bool) {
+	for !fits {
+		c := p.longestIn(&p.parked, overdueAfter)
+		if c == nil || p.longestIn(&p.busy, parkAfter) == nil {
+			return false
+		}
+		p.evict(c, overdue)
+		fits = p.makeRoom(more)
+	}
+	return true
+}
