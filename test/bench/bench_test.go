@@ -69,7 +69,7 @@ func TestDnsperfReportMustBeClean(t *testing.T) {
 
   Response codes:       NOERROR 90000 (100.00%)
 `
-	if answers, err := parseDnsperf(clean, "NOERROR"); answers != 90000 || err != nil {
+	if answers, err := parseDnsperf(clean, 0); answers != 90000 || err != nil {
 		t.Errorf("got %d, %v", answers, err)
 	}
 	for name, report := range map[string]string{
@@ -77,9 +77,10 @@ func TestDnsperfReportMustBeClean(t *testing.T) {
 		"one failed":    strings.Replace(clean, "NOERROR 90000 (100.00%)", "NOERROR 89999 (100.00%), SERVFAIL 1 (0.00%)", 1),
 		"another rcode": strings.Replace(clean, "NOERROR", "REFUSED", 1),
 		"none sent":     strings.ReplaceAll(clean, "90000", "0"),
+		"one denied":    strings.Replace(clean, "NOERROR 90000 (100.00%)", "NOERROR 89999 (100.00%), NXDOMAIN 1 (0.00%)", 1),
 		"no report":     "Error: no such file",
 	} {
-		if _, err := parseDnsperf(report, "NOERROR"); err == nil {
+		if _, err := parseDnsperf(report, 0); err == nil {
 			t.Errorf("%s: no error", name)
 		}
 	}

@@ -25,6 +25,8 @@ type build struct {
 	env                 []string
 	records, forwarder  string
 	express, bothCores  bool
+	// afterConverting, if set, edits what -convert gives.
+	afterConverting func(corefile string) string
 }
 
 func (x build) String() string {
@@ -111,10 +113,13 @@ func program(name string) string {
 	return ""
 }
 
-func checkPrograms(chosen []row) error {
+func checkPrograms(chosen []row, noPeers bool) error {
 	needed := []string{"taskset"}
 	for _, r := range chosen {
 		needed = append(needed, r.programs...)
+	}
+	if noPeers {
+		needed = slices.DeleteFunc(needed, func(name string) bool { return name != "taskset" && name != "dnsperf" })
 	}
 	slices.Sort(needed)
 	missing := slices.DeleteFunc(slices.Compact(needed), func(name string) bool { return program(name) != "" })

@@ -108,20 +108,19 @@ func (b *bench) provideCluster() (stop func() error) {
 const chainHead = "errors\nprometheus 127.0.0.1:{metrics}\nloadbalance"
 
 // kubeadmChain lacks only the forwarder, which no cluster name reaches, and plugins that see no queries.
-// Both plugins wait for their data as long as it takes, so that no start or reload serves SERVFAIL.
 func kubeadmChain(x build, source string) string {
-	return fmt.Sprintf(`%s
-%s cluster.local in-addr.arpa ip6.arpa {
+	return chainHead + "\n" + recordsStanza(x.records, source) + "\ncache 30 {\ndisable success cluster.local\ndisable denial cluster.local\n}"
+}
+
+// recordsStanza waits for its data as long as it takes, so that no start or reload serves SERVFAIL.
+func recordsStanza(plugin, source string) string {
+	return fmt.Sprintf(`%s cluster.local in-addr.arpa ip6.arpa {
 	%s
 	startup_timeout %s
 	pods insecure
 	fallthrough in-addr.arpa ip6.arpa
 	ttl 30
-}
-cache 30 {
-	disable success cluster.local
-	disable denial cluster.local
-}`, chainHead, x.records, source, patience)
+}`, plugin, source, patience)
 }
 
 // serveCluster starts each build on the large cluster, one after the other.

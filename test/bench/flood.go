@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	flooderAddr = "127.0.0.2"
+	// crowdSize is the pods of a large Deployment.
+	crowdSize = 400
 	// quietRate is each quiet client's, in questions a second. Such a question is lost if it is not answered within quietPatience.
 	quietRate     = 50
 	quietPatience = 2 * time.Second
@@ -29,11 +30,12 @@ const (
 	fallbackAddr = "198.51.100.1"
 )
 
-// flood is what one client sends, without waiting for replies.
+// flood is what some clients send, without waiting for replies.
 type flood struct {
 	title, name string
 	// rate is in packets a second. With 0 it is as many as one core can send.
 	rate         int
+	sources      int
 	unanswerable bool
 }
 
@@ -46,14 +48,21 @@ var floods = []flood{
 }
 
 // fairness has two quiet clients ask for cluster and outside names beside each flood, with kubeadm's memory and max_concurrent.
-func (b *bench) fairness(t *scope) (results []result) {
+func (b *bench) fairness(t *scope) []result { return b.beside(t, 1, "one source") }
+
+func (b *bench) crowd(t *scope) []result {
+	return b.beside(t, crowdSize, fmt.Sprint(crowdSize, " sources"))
+}
+
+func (b *bench) beside(t *scope, sources int, who string) (results []result) {
 	c, source := b.connect(t)
 	fast, picky := b.startUpstream(t).Addr, upstream.Start(t, answerAllButVoid("")).Addr
 	second := upstream.Start(t, answerAllButVoid(fallbackAddr)).Addr
-	peak := result{title: "Peak RSS under the floods", unit: "MiB"}
+	peak := result{title: "Peak RSS under the floods from " + who, unit: "MiB"}
 	peaks := map[string]float64{}
 
 	for _, f := range floods {
+		f.sources, f.title = sources, f.title+" from "+who
 		r, first := result{title: "Quiet clients' loss beside " + f.title, unit: "%"}, fast
 		if f.unanswerable {
 			first = picky
@@ -62,8 +71,8 @@ func (b *bench) fairness(t *scope) (results []result) {
 		for _, x := range b.builds() {
 			t.within(func(t *scope) {
 				x.env = append([]string{kubeadmMemory}, x.env...)
-				forward := fmt.Sprintf("%s . %s %s {\npolicy sequential\nmax_concurrent 1000\n}", x.forwarder, first, second)
-				s := b.launchCoreDNS(t, x, kubeadmChain(x, source), forward).awaitWorld(t, c.world)
+				forward := fmt.Sprintf("%s %s {\npolicy sequential\nmax_concurrent 1000\n}", first, second)
+				s := b.launchConverted(t, x, kubeadm.stockLines(t, source, forward)).awaitWorld(t, c.world)
 				got := f.measure(t, s, c.world, 3*b.duration)
 				r.add(x.name, 100*float64(got.lost.Load()+got.fromSecond.Load())/float64(got.asked.Load()))
 				peaks[x.name] = max(peaks[x.name], s.peakRSS(t))
@@ -139,29 +148,33 @@ func (o *quietOutcome) ask(server, from string, q question) {
 
 // send returns how many packets it has sent.
 func (f flood) send(server string, d time.Duration) (sent int, err error) {
-	conn, err := coredns.Client{Addr: server, From: flooderAddr}.Dial()
-	if err != nil {
-		return 0, err
+	writers := make([]*ipv4.PacketConn, f.sources)
+	for i := range writers {
+		conn, err := coredns.Client{Addr: server, From: addrAfter(127, 1, i+1)}.Dial()
+		if err != nil {
+			return 0, err
+		}
+		defer conn.Close()
+		writers[i] = ipv4.NewPacketConn(conn.(*net.UDPConn))
 	}
-	defer conn.Close()
 	packet, err := coredns.Query(f.name + " A").Pack()
 	if err != nil {
 		return 0, err
 	}
 
-	batch := make([]ipv4.Message, 64)
+	batch := make([]ipv4.Message, max(64/f.sources, 8))
 	if f.rate > 0 {
 		batch = batch[:1]
 	}
 	for i := range batch {
 		batch[i].Buffers = [][]byte{bytes.Clone(packet)}
 	}
-	counterAt, writer := bytes.Index(packet, []byte(counter)), ipv4.NewPacketConn(conn.(*net.UDPConn))
-	for start := time.Now(); time.Since(start) < d; {
+	counterAt := bytes.Index(packet, []byte(counter))
+	for turn, start := 0, time.Now(); time.Since(start) < d; turn++ {
 		for i := 0; counterAt >= 0 && i < len(batch); i++ {
 			_ = fmt.Appendf(batch[i].Buffers[0][:counterAt], "%010d", sent+i) // in place
 		}
-		n, err := writer.WriteBatch(batch, 0)
+		n, err := writers[turn%len(writers)].WriteBatch(batch, 0)
 		if err != nil {
 			return sent, err
 		}

@@ -40,7 +40,7 @@ func (b *bench) startUpstream(t *scope) *server {
 	for i := range outsideZones {
 		fmt.Fprintf(&zone, "*.zone-%d A 192.0.2.%[1]d\n", i)
 	}
-	nsd := launchNSD(t, b.machine.loadCore, "example.org.", zone.String(), false)
+	nsd := b.launchUpstream(t, "example.org.", zone.String())
 	return nsd.awaitAnswer(t, outsideQuestion(0))
 }
 

@@ -3,6 +3,7 @@ package main
 import (
 	"context"
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"os"
 	"os/exec"
@@ -22,12 +23,16 @@ const checkInterval = 5 * time.Millisecond
 // endlessRate is how many new questions an endless load has ready for each second.
 const endlessRate = 200_000
 
-// load is a list of questions for dnsperf, which all have the same rcode.
+// load is a list of questions for dnsperf.
 type load struct {
 	name     string
 	count    int
 	question func(int) question
 	file     string
+	// denied is the share of the questions that get NXDOMAIN.
+	denied float64
+	// connections is how many the questions take over TCP, or 0 for UDP.
+	connections int
 	// rate is in questions a second. With 0 the server gets as many as it can answer.
 	rate int
 	// passes ends a turn once each question has been asked so often. With 0 only the time does.
@@ -47,12 +52,17 @@ func newEndlessLoad(t *scope, name string, question func(int) question) load {
 	return load{name: name, question: question, file: filepath.Join(t.TempDir(), "questions"), used: new(0)}
 }
 
-func (l load) write(t *scope, first int) {
+func (l *load) write(t *scope, first int) {
+	denials := 0
 	var text strings.Builder
 	// In the order of their creation, neighbours would share the processor's cache.
 	for _, i := range rand.New(rand.NewPCG(1, 1)).Perm(l.count) {
-		fmt.Fprintln(&text, l.question(first+i).text)
+		q := l.question(first + i)
+		if fmt.Fprintln(&text, q.text); q.rcode == dns.RcodeNameError {
+			denials++
+		}
 	}
+	l.denied = float64(denials) / float64(l.count)
 	t.must(os.WriteFile(l.file, []byte(text.String()), 0o600))
 }
 
@@ -89,9 +99,14 @@ func (l load) apply(t *scope, s *server, d time.Duration) (done turn) {
 		checks <- err
 	}()
 
-	first := l.question(0)
-	args := []string{"-s", "127.0.0.1", "-p", s.port(), "-d", l.file, "-l", fmt.Sprintf("%.3f", d.Seconds()), "-c", "10", "-q", "100", "-b", "1024"}
-	if first.edns {
+	args := []string{"-s", "127.0.0.1", "-p", s.port(), "-d", l.file, "-l", fmt.Sprintf("%.3f", d.Seconds()), "-b", "1024"}
+	if l.connections > 0 {
+		// A node-local cache has one question at a time on each connection.
+		args = append(args, "-m", "tcp", "-c", strconv.Itoa(l.connections), "-q", strconv.Itoa(l.connections))
+	} else {
+		args = append(args, "-c", "10", "-q", "100")
+	}
+	if l.question(0).edns {
 		args = append(args, "-e")
 	}
 	if l.passes > 0 {
@@ -104,7 +119,10 @@ func (l load) apply(t *scope, s *server, d time.Duration) (done turn) {
 	t.must(err)
 	stop()
 	t.must(<-checks)
-	answers, err := parseDnsperf(report, dns.RcodeToString[first.rcode])
+	if s.name == floorName {
+		l.denied = 0
+	}
+	answers, err := parseDnsperf(report, l.denied)
 	if err != nil {
 		t.Fatalf("%s under the load %s: %v", s.name, l.name, err)
 	}
@@ -115,8 +133,8 @@ func (l load) apply(t *scope, s *server, d time.Duration) (done turn) {
 	return done
 }
 
-// parseDnsperf returns the number of answers, provided that every question got one with the rcode.
-func parseDnsperf(report, rcode string) (int, error) {
+// parseDnsperf returns the number of answers, provided that every question got one, and that share of them NXDOMAIN.
+func parseDnsperf(report string, denied float64) (int, error) {
 	sent, err := fieldNumber(report, "Queries sent")
 	if err != nil {
 		return 0, err
@@ -128,8 +146,17 @@ func parseDnsperf(report, rcode string) (int, error) {
 	if completed != sent || sent == 0 {
 		return 0, fmt.Errorf("%.0f of %.0f questions were answered", completed, sent)
 	}
-	if codes := field(report, "Response codes"); codes != fmt.Sprintf("%s %.0f (100.00%%)", rcode, sent) {
-		return 0, fmt.Errorf("got %s, want only %s", codes, rcode)
+	codes, counts := field(report, "Response codes"), map[string]float64{}
+	for part := range strings.SplitSeq(codes, ", ") {
+		var rcode string
+		var count float64
+		_, _ = fmt.Sscan(part, &rcode, &count) // the sum is then wrong
+		counts[rcode] = count
+	}
+	// A turn can end in the middle of the list. The tolerance is five standard deviations, and 0 if all rcodes are alike.
+	tolerance := 5 * math.Sqrt(sent*denied*(1-denied))
+	if counts["NOERROR"]+counts["NXDOMAIN"] != sent || math.Abs(counts["NXDOMAIN"]-denied*sent) > tolerance {
+		return 0, fmt.Errorf("got %s, want %.0f%% NXDOMAIN and the rest NOERROR", codes, 100*denied)
 	}
 	return int(sent), nil
 }

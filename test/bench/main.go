@@ -34,10 +34,14 @@ var rows = []row{
 	{"headless", (*bench).headless, dnsperfAndNSD, true},
 	{"srv", (*bench).srv, dnsperfAndNSD, true},
 	{"nxdomain", (*bench).nxdomain, dnsperfAndNSD, true},
+	{"mix", (*bench).mix, dnsperfAndNSD, true},
+	{"tcp", (*bench).mixOverTCP, dnsperfAndNSD, true},
+	{"shortcut", (*bench).shortcut, dnsperfAndNSD, true},
 	{"unique", (*bench).unique, onlyDnsperf, true},
 	{"calm", (*bench).calm, dnsperfAndNSD, true},
 	{"cores", (*bench).twoCores, onlyDnsperf, true},
 	{"fairness", (*bench).fairness, []string{"nsd"}, true},
+	{"crowd", (*bench).crowd, []string{"nsd"}, true},
 	{"endpoint", (*bench).endpoint, onlyDnsperf, true},
 	{"memory", (*bench).memory, onlyDnsperf, true},
 	{"freshness", (*bench).freshness, onlyDnsperf, true},
@@ -111,7 +115,7 @@ func run(ctx context.Context) (err error) {
 
 // prepare does all that may use both cores, and then confines this process and its children to the load's.
 func (b *bench) prepare(ctx context.Context) (err error) {
-	if err := checkPrograms(b.rows); err != nil {
+	if err := checkPrograms(b.rows, b.noPeers); err != nil {
 		return err
 	}
 	if b.machine, err = inspectMachine(); err != nil {

@@ -9,7 +9,7 @@ import (
 func (b *bench) calm(t *scope) []result {
 	c, servers := b.serveCluster(t)
 	l := c.clusterIPLoad(t)
-	servers = b.withNSD(t, servers, l)
+	servers = b.withPeers(t, servers, l)
 	defer c.keepChanging(t)()
 	for _, s := range servers {
 		l.warmUp(t, s)
@@ -25,10 +25,10 @@ func (b *bench) calm(t *scope) []result {
 			latency.add(s.name, percentile(done.latencies, 99))
 		}
 	}
-	others := func() []comparison {
-		return []comparison{better(plainName, noTarget), better(stockName, noTarget), better(nsdName, noTarget)}
+	others := func(timesNSD float64) []comparison {
+		return []comparison{better(plainName, noTarget), better(stockName, noTarget), better(nsdName, timesNSD), within(floorName, noTarget)}
 	}
-	return []result{cpu.comparing(others()...), latency.comparing(others()...)}
+	return []result{cpu.comparing(others(1)...), latency.comparing(others(noTarget)...)}
 }
 
 // twoCores lets the server use the load's core as well, and gives it as many questions as it answers.

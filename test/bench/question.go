@@ -21,6 +21,8 @@ type question struct {
 	records []string
 }
 
+func (q question) name() string { return strings.Fields(q.text)[0] }
+
 func addressRecord(name, addr string) string { return name + " A " + addr }
 
 func addressQuestion(name string, addrs ...string) question {
@@ -93,8 +95,11 @@ func (s *server) timeAnswer(q question) (time.Duration, error) {
 	if err != nil {
 		return 0, err
 	}
-	if s.name == nsdName {
+	switch s.name {
+	case nsdName:
 		q = q.withGlueOf(reply)
+	case floorName:
+		q.rcode, q.records = dns.RcodeSuccess, nil
 	}
 	if err := q.judge(reply); err != nil {
 		return 0, fmt.Errorf("%s answered wrongly: %w", s.name, err)

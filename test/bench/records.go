@@ -39,10 +39,10 @@ func (b *bench) nxdomain(t *scope) []result {
 
 func (b *bench) againstPeers(t *scope, title string, l load, timesStock float64) []result {
 	c, servers := b.serveCluster(t)
-	servers = b.withNSD(t, servers, l)
+	servers = b.withPeers(t, servers, l)
 	defer c.keepChanging(t)()
 	r := b.cpuPerAnswer(t, title, entrants(servers, l))
-	return []result{r.comparing(better(plainName, noTarget), better(stockName, timesStock), better(nsdName, 1))}
+	return []result{r.comparing(better(plainName, noTarget), better(stockName, timesStock), better(nsdName, 1), within(floorName, 1.1))}
 }
 
 // unique asks for cluster names that never come again, so that express can reuse nothing.

@@ -5,6 +5,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -23,6 +24,10 @@ type server struct {
 // launch runs a command on the cores, such as "0,1", with only the given environment. Its configuration is in the file "conf".
 func launch(t *scope, name, cores, config string, env []string, command ...string) *server {
 	s := &server{Process: coredns.New(t), name: name}
+	return s.run(cores, config, env, command...)
+}
+
+func (s *server) run(cores, config string, env []string, command ...string) *server {
 	s.WriteFile("conf", config)
 	cmd := exec.Command(program("taskset"), append([]string{"--cpu-list", cores}, command...)...)
 	cmd.Dir, cmd.Env = s.Dir, append([]string{}, env...)
@@ -33,23 +38,44 @@ func launch(t *scope, name, cores, config string, env []string, command ...strin
 
 // launchCoreDNS runs a build with one server block around the lines.
 func (b *bench) launchCoreDNS(t *scope, x build, lines ...string) *server {
-	profiled := x.name == oursName && b.profileDir != ""
-	corefile := ".:{dns} {\nbind 127.0.0.1\n" + strings.Join(lines, "\n")
+	return b.runCoreDNS(&server{Process: coredns.New(t), name: x.name}, x, serverBlock(lines...))
+}
+
+func serverBlock(lines ...string) string {
+	return ".:{dns} {\nbind 127.0.0.1\n" + strings.Join(lines, "\n") + "\n}\n"
+}
+
+// launchConverted runs stock with the lines as they are, and our builds with what their -convert makes of them.
+func (b *bench) launchConverted(t *scope, x build, lines string) *server {
+	s, corefile := &server{Process: coredns.New(t), name: x.name}, serverBlock(lines)
+	if x.name != stockName {
+		s.WriteFile("stock", corefile)
+		converted, err := exec.CommandContext(t.ctx, x.path, "-convert", "-conf", filepath.Join(s.Dir, "stock")).Output()
+		t.must(err)
+		// The build says whether it has express.
+		if corefile = expressLine.ReplaceAllString(string(converted), ""); x.afterConverting != nil {
+			corefile = x.afterConverting(corefile)
+		}
+	}
+	return b.runCoreDNS(s, x, corefile)
+}
+
+var expressLine = regexp.MustCompile(`(?m)^\s*express$`)
+
+func (b *bench) runCoreDNS(s *server, x build, corefile string) *server {
+	add := func(line string) { corefile = strings.Replace(corefile, "\nbind ", "\n"+line+"\nbind ", 1) }
 	if x.express {
-		corefile += "\nexpress"
+		add("express")
+	}
+	if x.name == oursName && b.profileDir != "" {
+		add("pprof 127.0.0.1:{health}")
+		s.pprof = "http://" + s.ClientOf("{health}").Addr + "/debug/pprof/"
 	}
 	cores := fmt.Sprint(b.machine.serverCore)
 	if x.bothCores {
 		cores += fmt.Sprint(",", b.machine.loadCore)
 	}
-	if profiled {
-		corefile += "\npprof 127.0.0.1:{health}"
-	}
-	s := launch(t, x.name, cores, corefile+"\n}\n", x.env, x.path, "-conf", "conf")
-	if profiled {
-		s.pprof = "http://" + s.ClientOf("{health}").Addr + "/debug/pprof/"
-	}
-	return s
+	return s.run(cores, corefile, x.env, x.path, "-conf", "conf")
 }
 
 func (s *server) port() string { return s.Addr[strings.LastIndex(s.Addr, ":")+1:] }
