@@ -10,25 +10,37 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
 )
 
-// stateBasis tells express what the reply was built from, if express is there and wants to reuse it.
-func (s *stanza) stateBasis(ctx context.Context, q *dns.Question, view answer.View, name *answer.Name, node *answer.Node) {
+// stateBasis tells express what the plugin has read for a question, if express is there and wants to reuse the reply.
+// It returns the Inquiry to which it has done so, or nil. node is nil while the data is not complete.
+func (s *stanza) stateBasis(ctx context.Context, q *dns.Question, view answer.View, name *answer.Name, node *answer.Node) *inquiry.Inquiry {
 	asked := inquiry.From(ctx)
+	if !asked.WantsBasis(*q) {
+		return nil
+	}
 	// A stand-in is replaced with no change to its index, so nothing would tell express.
 	// A reply from a snapshot file must also lose its extended error when the sync comes.
-	isOwnIndex := view.Options == s.own.options
-	if !asked.WantsBasis(*q) || !isOwnIndex || view.Restored() {
-		return
+	known := node != nil && view.Options == s.own.options && !view.Restored()
+	basis := inquiry.Basis{Generation: view.Generation}
+	if known {
+		basis.Stamps, known = view.Reads(name, node)
 	}
-	stamps, known := view.Reads(name, node, q)
 	if !known {
-		return
+		asked.Withdraw()
+		return nil
 	}
+
 	zone := name.Zone
-	serial := func() uint32 {
+	basis.Serial = func() uint32 {
 		now, _ := s.view()
 		return now.SerialOf(zone)
 	}
-	asked.State(inquiry.Basis{Generation: view.Generation, Stamps: stamps, Serial: serial})
+	if !node.Exists() {
+		for _, stamps := range view.ShortcutReads(name, q) {
+			basis.RestOn(&inquiry.Basis{Generation: view.Generation, Stamps: stamps})
+		}
+	}
+	asked.State(basis)
+	return asked
 }
 
 // DescribeSource names the pod or the Service behind an address for express's log, or returns "".

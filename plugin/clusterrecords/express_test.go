@@ -27,7 +27,7 @@ type statedReply struct {
 func (s testServer) askAsExpress(question string) (reply statedReply) {
 	query, asked := newQuery(strings.ReplaceAll(question, "@", ".svc.cluster.local.")), new(inquiry.Inquiry)
 	query.Id = 0
-	asked.AskForBasis(query.Question[0])
+	asked.AskForBasis(&query.Question[0])
 	ctx := context.WithValue(context.WithValue(context.Background(), dnsserver.Key{}, s.server), inquiry.Key{}, asked)
 	recorder := dnstest.NewRecorder(&test.ResponseWriter{})
 	s.server.ServeDNS(ctx, recorder, query)

@@ -2,12 +2,16 @@ package clusterrecords
 
 import (
 	"context"
+	"slices"
 
 	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
+	"github.com/fleetdns/fleetdns/plugin/internal/fair"
+	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
+	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
 // handler is a stanza's place in one plugin chain.
@@ -32,29 +36,72 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 
 	view, synced := h.viewFor(&name)
 	if !synced {
+		h.stateBasis(ctx, &r.Question[0], view, &name, nil)
 		return h.serveUnsynced(ctx, w, r, &name)
 	}
 	node := view.Find(&name)
+	asked := h.stateBasis(ctx, &r.Question[0], view, &name, &node)
 	if !node.Exists() {
-		if m := h.shortcut(ctx, w, r, view, &name); m != nil {
+		if m := h.shortcut(ctx, w, r, view, &name, asked); m != nil {
 			return write(w, markIfStale(m, r, view))
 		}
 		if h.fallsThrough(&name) {
+			asked.PassOn()
 			return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
 		}
 	}
 
-	h.stateBasis(ctx, &r.Question[0], view, &name, &node)
 	size := replySize(w, r) - staleMarkLen(r, view)
 	if mustQueue(ctx, w, r, &node, size) {
-		largeReplies <- struct{}{}
-		defer func() { <-largeReplies }()
+		defer largeReplies.Enter()()
 	}
 	m := view.Reply(r, &name, &node, size)
 	if target := node.Alias(); target != "" && qtype != dns.TypeCNAME && qtype != dns.TypeANY {
 		h.follow(ctx, request.Request{W: w, Req: r}, m, name.Lower(), target)
 	}
 	return write(w, markIfStale(m, r, view))
+}
+
+// follow completes m, which holds an ExternalName's CNAME.
+func (h *handler) follow(ctx context.Context, state request.Request, m *dns.Msg, name, target string) {
+	block := h.block
+	block.Next = h.next
+	block.Follow(ctx, state, m, name, target)
+	h.dropOwnSignatures(m)
+}
+
+// dropOwnSignatures is for a reply with records from a lookup. If the dnssec plugin
+// signed a cluster name on that way out, it will again on this one.
+func (h *handler) dropOwnSignatures(m *dns.Msg) {
+	m.Answer = slices.DeleteFunc(m.Answer, func(rr dns.RR) bool {
+		return rr.Header().Rrtype == dns.TypeRRSIG && h.forwardZones().Contains(zones.Lower(rr.Header().Name))
+	})
+}
+
+// CacheBypassZones implements cache.ZoneBypasser. Stock cache stands in front of this plugin, and can be bypassed
+// only by whole zones. So it sees no name of ours, not even one that falls through, and can never hide a change.
+func (h *handler) CacheBypassZones() (bypass []string) {
+	for _, zone := range h.cfg.answers.Zones {
+		bypass = append(bypass, zone.Name)
+	}
+	return bypass
+}
+
+func (s *stanza) fallsThrough(name *answer.Name) bool {
+	return s.cfg.fallthroughs.Contains(name.Lower())
+}
+
+// A reply is large if the client offers more than largeSize bytes, and the name has the endpoints to fill them.
+const largeSize, largeEndpoints = 4096, 256
+
+// largeReplies bounds those that are being built. One of 64 KiB takes ten times that in memory, and milliseconds
+// of CPU. Built all at once, a crowd's would fill the memory and hold up every other answer.
+var largeReplies = make(fair.Gate, 2)
+
+// mustQueue leaves out UDP without express, where nothing bounds the questions that wait.
+func mustQueue(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, node *answer.Node, size int) bool {
+	state := request.Request{W: w, Req: r}
+	return size > largeSize && node.Endpoints() > largeEndpoints && (inquiry.From(ctx) != nil || state.Proto() == "tcp")
 }
 
 // markIfStale tells an EDNS client that a reply comes from a snapshot file.

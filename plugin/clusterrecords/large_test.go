@@ -8,13 +8,14 @@ import (
 	"github.com/coredns/coredns/plugin/pkg/dnstest"
 	"github.com/coredns/coredns/plugin/test"
 
+	"github.com/fleetdns/fleetdns/plugin/internal/fair"
 	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
 )
 
-func TestOnlyLargeDatagramsBehindExpressQueue(t *testing.T) {
+func TestLargeRepliesQueueWhereThoseWhoWaitAreBounded(t *testing.T) {
 	const db, web = "db.big.svc.cluster.local. A", "web.shop.svc.cluster.local. A"
 	s := newTestServer(t, allZones, fixture+" "+writeFile(t, "big.json", headlessManifest("db", 1000, "IPv4")))
-	defer func(usual chan struct{}) { largeReplies = usual }(largeReplies)
+	defer func(usual fair.Gate) { largeReplies = usual }(largeReplies)
 
 	for _, c := range []struct {
 		question             string
@@ -23,12 +24,13 @@ func TestOnlyLargeDatagramsBehindExpressQueue(t *testing.T) {
 	}{
 		{question: db, size: 65535, express: true, queues: true},
 		{question: db, size: 4096, express: true},
-		{question: db, size: 65535, express: true, tcp: true},
+		{question: db, size: 65535, express: true, tcp: true, queues: true},
+		{question: db, tcp: true, queues: true},
 		{question: db, size: 65535},
 		{question: web, size: 65535, express: true},
 	} {
 		synctest.Test(t, func(t *testing.T) {
-			largeReplies = make(chan struct{}, 1)
+			largeReplies = make(fair.Gate, 1)
 			largeReplies <- struct{}{}
 			ctx, recorder := t.Context(), dnstest.NewRecorder(&test.ResponseWriter{TCP: c.tcp})
 			if c.express {

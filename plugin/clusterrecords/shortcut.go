@@ -12,6 +12,7 @@ import (
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
 	"github.com/fleetdns/fleetdns/plugin/internal/cname"
+	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
 )
 
 const (
@@ -34,7 +35,7 @@ const (
 var outsideLookups atomic.Int32
 
 // shortcut returns the reply that ends a pod's search at name, which does not exist, or nil.
-func (h *handler) shortcut(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, view answer.View, name *answer.Name) *dns.Msg {
+func (h *handler) shortcut(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, view answer.View, name *answer.Name, asked *inquiry.Inquiry) *dns.Msg {
 	to, found := view.FindShortcut(name, &r.Question[0])
 	// A lookup of our own is no search step, and could go round in circles. Where misses fall
 	// through, another plugin may have this step's name or the next one's.
@@ -47,11 +48,13 @@ func (h *handler) shortcut(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	if to.Outside {
 		lookUp = lookUpOutside
 	}
-	got, outcome := lookUp(ctx, request.Request{W: w, Req: r}, to.Target)
-	shortcutCount.WithLabelValues(metrics.WithServer(ctx), h.zone(), metrics.WithView(ctx), outcome).Inc()
-	if outcome != shortcutAnswered {
+	got, outcome := lookUp(ctx, request.Request{W: w, Req: r}, to.Target, asked)
+	counter := shortcutCount.WithLabelValues(metrics.WithServer(ctx), h.zone(), metrics.WithView(ctx), outcome)
+	if counter.Inc(); outcome != shortcutAnswered {
+		asked.Withdraw()
 		return nil
 	}
+	asked.OnHit(counter.Inc)
 
 	m := view.ShortcutReply(r, to.Target)
 	cname.Append(m, got)
@@ -59,17 +62,20 @@ func (h *handler) shortcut(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	return m
 }
 
-func lookUpInside(ctx context.Context, state request.Request, target string) (got *dns.Msg, outcome string) {
-	got = cname.LookUp(ctx, state, target)
-	if got == nil || got.Rcode != dns.RcodeSuccess {
+func lookUpInside(ctx context.Context, state request.Request, target string, asked *inquiry.Inquiry) (got *dns.Msg, outcome string) {
+	ctx, lookup := asked.ForLookup(ctx, dns.Question{Name: target, Qtype: state.QType(), Qclass: dns.ClassINET})
+	if got = cname.LookUp(ctx, state, target); !succeeded(got) {
 		return nil, shortcutFailed
 	}
+	asked.Continue(lookup)
 	return got, shortcutAnswered
 }
 
+func succeeded(reply *dns.Msg) bool { return reply != nil && reply.Rcode == dns.RcodeSuccess }
+
 // lookUpOutside succeeds only if both address families do. A client asks for both, and if it got
 // NXDOMAIN for A and an empty answer for AAAA, it would end its search with no address.
-func lookUpOutside(ctx context.Context, state request.Request, target string) (got *dns.Msg, outcome string) {
+func lookUpOutside(ctx context.Context, state request.Request, target string, asked *inquiry.Inquiry) (got *dns.Msg, outcome string) {
 	families := [...]uint16{dns.TypeA, dns.TypeAAAA}
 	if outsideLookups.Add(int32(len(families))) > maxOutsideLookups {
 		outsideLookups.Add(-int32(len(families)))
@@ -77,18 +83,19 @@ func lookUpOutside(ctx context.Context, state request.Request, target string) (g
 	}
 
 	type result struct {
-		qtype uint16
-		reply *dns.Msg
+		qtype  uint16
+		reply  *dns.Msg
+		lookup *inquiry.Inquiry
 	}
 	results := make(chan result, len(families))
 	for _, qtype := range families {
 		// A lookup that is late goes on, and fills the cache for the client's last step.
 		// So it shares nothing that plugins write to.
 		ctx, own := metadata.ContextWithMetadata(context.WithoutCancel(ctx)), state.NewWithQuestion(target, qtype)
+		ctx, lookup := asked.ForLookup(ctx, own.Req.Question[0])
 		go func() {
 			defer outsideLookups.Add(-1)
-			reply, _ := lookUpInside(ctx, own, target)
-			results <- result{qtype, reply}
+			results <- result{qtype, cname.LookUp(ctx, own, target), lookup}
 		}()
 	}
 
@@ -99,11 +106,14 @@ func lookUpOutside(ctx context.Context, state request.Request, target string) (g
 		case <-deadline.C:
 			return nil, shortcutTimeout
 		case r := <-results:
-			if r.reply == nil {
+			if !succeeded(r.reply) {
 				return nil, shortcutFailed
 			}
 			if r.qtype == state.QType() {
 				got = r.reply
+				asked.Continue(r.lookup)
+			} else {
+				asked.DependOn(r.lookup)
 			}
 		}
 	}

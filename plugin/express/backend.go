@@ -9,15 +9,16 @@ import (
 	"sync"
 	"time"
 
-	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
+	"github.com/coredns/coredns/plugin/metrics"
+	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/fleetdns/fleetdns/plugin/express/internal/table"
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 )
 
 const (
-	// replyBudget holds about 40,000 usual replies, and leaves a large cluster's index room in kubeadm's 170Mi.
+	// replyBudget holds about 35,000 usual replies, and leaves a large cluster's index room in kubeadm's 170Mi.
 	replyBudget = 16 << 20
 	// shutdownGrace is how long CoreDNS too waits for the questions that are under way.
 	shutdownGrace = 5 * time.Second
@@ -31,7 +32,9 @@ type backend struct {
 	mayAddOpcodes bool
 	// maxWorkers is how many questions one source may have in the chain, and fair.Most of it how many all may.
 	maxWorkers int
-	replies    *table.Table[keptReply]
+	replies    *table.Table[*keptReply]
+	reused     prometheus.Counter
+	overload   *overload
 	series     seriesSet
 	underWay   sync.WaitGroup
 	port       int
@@ -54,7 +57,9 @@ func (b *backend) awaitQuestions() {
 
 // backends are those of one Corefile.
 type backends struct {
-	survey *survey
+	ports map[int]*portSettings
+	// byAddr has the backends under their server's Addr, for the questions that CoreDNS reads.
+	byAddr sync.Map
 
 	// These are guarded by handover.
 	attached map[string]bool
@@ -73,17 +78,6 @@ var handover sync.Mutex
 // corefiles are those that are running, which is two during a reload.
 var corefiles lifecycle.Registry[struct{}, *backends]
 
-type backendsKey struct{}
-
-func backendsOf(c *caddy.Controller, found *survey) *backends {
-	return lifecycle.PerInstance(c, backendsKey{}, func() *backends {
-		all := &backends{survey: found, attached: map[string]bool{}}
-		// This stops before the plugins behind express do, which their last questions still need.
-		lifecycle.Run(c, all.start)
-		return all
-	})
-}
-
 // attach makes a server answer the packets for its address. Under multisocket there are several alike, and the first does.
 func (all *backends) attach(server *dnsserver.Server) {
 	handover.Lock()
@@ -96,7 +90,7 @@ func (all *backends) attach(server *dnsserver.Server) {
 	_, address, _ := strings.Cut(server.Addr, "://")
 	_, portText, _ := net.SplitHostPort(address) // CoreDNS has bound it
 	port, _ := strconv.Atoi(portText)
-	found := all.survey.ports[port]
+	found := all.ports[port]
 	switch {
 	case found == nil || !found.hasExpress:
 		return
@@ -113,15 +107,24 @@ func (all *backends) attach(server *dnsserver.Server) {
 	b := &backend{
 		server: server, port: port, replaced: make(chan struct{}), mayAddOpcodes: found.mayAddOpcodes,
 		maxWorkers: maxWorkersFor(debug.SetMemoryLimit(-1), found.forwardLimit),
-		replies:    table.New[keptReply](replyBudget), series: seriesSet{byKey: map[seriesKey]*series{}},
+		replies:    table.New[*keptReply](replyBudget), reused: reusedCount.WithLabelValues(server.Addr), overload: overloadOf(server.Addr),
+		series: seriesSet{byKey: map[seriesKey]*series{}},
 	}
+	all.byAddr.Store(server.Addr, b)
 	l, release := listeners.Share(server.Addr, newListener(server.Addr, address, b), (*listener).run)
 	l.use(b)
 	all.running = append(all.running, runningBackend{b, release})
 }
 
+// of returns the backend of the server that has a question, or nil.
+func (all *backends) of(ctx context.Context) *backend {
+	found, _ := all.byAddr.Load(metrics.WithServer(ctx))
+	b, _ := found.(*backend)
+	return b
+}
+
 func warnUnused(server, reason string) {
-	log.Warningf("CoreDNS serves %s as usual, without batches, reuse or fair sockets: %s", server, reason)
+	log.Warningf("CoreDNS serves %s as usual, without batches or fair sockets: %s", server, reason)
 }
 
 func (all *backends) start() (stop func()) {
@@ -139,7 +142,7 @@ func (all *backends) awaitSuccessors() {
 	defer cancel()
 	for _, next := range corefiles.All() {
 		for _, b := range all.running {
-			if found := next.survey.ports[b.port]; found != nil && found.hasExpress {
+			if found := next.ports[b.port]; found != nil && found.hasExpress {
 				select {
 				case <-b.replaced:
 				case <-ctx.Done():

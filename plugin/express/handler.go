@@ -2,13 +2,19 @@ package express
 
 import (
 	"context"
+	"net"
 	"net/netip"
+	"time"
 
 	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/plugin/metrics"
+	stock "github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
+	"github.com/fleetdns/fleetdns/plugin/express/internal/wire"
+	"github.com/fleetdns/fleetdns/plugin/internal/fair"
 	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
+	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
 // handler is a stanza's place in one plugin chain. Only a reply that has come through it is reused,
@@ -23,14 +29,138 @@ func (*handler) Name() string { return pluginName }
 
 // ServeDNS implements plugin.Handler.
 func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-	switch q := requestOf(ctx); {
-	case q != nil && q.isCandidate(r) && h.findings.noReuse == "":
-		return h.serveAndKeep(ctx, w, q)
-	case q == nil && inquiry.From(ctx) == nil:
-		// The question came over TCP, or to CoreDNS's own socket. It too gets its fair share of seqforward.
-		from, _ := netip.ParseAddrPort(w.RemoteAddr().String()) // clients without an address share the zero one
-		asked := &inquiry.Inquiry{Source: from.Addr().Unmap(), Overload: overloadOf(metrics.WithServer(ctx))}
-		ctx = context.WithValue(ctx, inquiry.Key{}, asked)
+	switch asked, q := inquiry.From(ctx), requestOf(ctx); {
+	case asked == nil:
+		return h.serveUnbatched(ctx, w, r)
+	case asked.Awaits(r.Question[0]):
+		return h.serveLookup(ctx, w, r)
+	case q != nil && q.key != "" && r == &q.query:
+		return h.serveAndKeep(ctx, w, r, q.backend, q.key)
 	}
 	return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
+}
+
+// serveUnbatched is for a question that CoreDNS has read, over TCP or from its own socket.
+func (h *handler) serveUnbatched(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	var source netip.Addr // clients without an address share the zero one
+	if from, hasAddr := w.RemoteAddr().(interface{ AddrPort() netip.AddrPort }); hasAddr {
+		source = from.AddrPort().Addr().Unmap()
+	}
+	b, key, reused := h.backends.of(ctx), "", false
+	if b != nil && writesToClient(w) {
+		if key, reused = b.reuse(w, r, source); reused {
+			return dns.RcodeSuccess, nil
+		}
+	}
+
+	// This question too gets its fair share of seqforward.
+	ctx = context.WithValue(ctx, inquiry.Key{}, &inquiry.Inquiry{Source: source, Overload: overloadOf(metrics.WithServer(ctx))})
+	if key != "" {
+		return h.serveAndKeep(ctx, w, r, b, key)
+	}
+	return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
+}
+
+// largeWrites bounds the copies of large replies that wait for their clients to read.
+var largeWrites = make(fair.Gate, 4)
+
+// reuse writes a kept reply if there is one. If not, it returns the key to keep the chain's under, or "".
+func (b *backend) reuse(w dns.ResponseWriter, r *dns.Msg, source netip.Addr) (key string, reused bool) {
+	scratch := scratches.Get().(*scratch)
+	defer scratches.Put(scratch)
+	query, err := r.PackBuffer(scratch.query[:])
+	if err != nil {
+		return "", false
+	}
+	_, overTCP := w.RemoteAddr().(*net.TCPAddr)
+	began := now()
+	kept, key := b.find(scratch, query, source, overTCP, began)
+	if kept != nil && kept.template.Size() > maxDatagram {
+		defer largeWrites.Enter()()
+		// The wait may have been long.
+		began = now()
+		kept, key = b.find(scratch, query, source, overTCP, began)
+	}
+	if kept == nil {
+		return key, false
+	}
+	reply := kept.appendTo(scratch.reply[:0], query, began)
+	b.reused.Inc()
+	kept.count(len(query), time.Duration(now()-began))
+	_, _ = w.Write(reply) // the client is gone, and nothing more can be sent
+	return "", true
+}
+
+// serveAndKeep runs the chain for a question that repeats, and keeps the reply if it is known what that rests on.
+func (h *handler) serveAndKeep(ctx context.Context, w dns.ResponseWriter, r *dns.Msg, b *backend, key string) (int, error) {
+	p, status, err := h.follow(ctx, w, r)
+	if p != nil {
+		b.keep(key, p, b.seriesFor(h.stanza, p), h.policy.shuffled)
+	}
+	return status, err
+}
+
+// serveLookup runs the chain for a lookup that another reply may come to rest on. It counts as a question of its own.
+func (h *handler) serveLookup(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
+	querySize := r.Len()
+	p, status, err := h.follow(ctx, w, r)
+	if b := h.backends.of(ctx); p != nil && b != nil {
+		series, replySize := b.seriesFor(h.stanza, p), p.replySize
+		p.basis.OnHit(func() { series.count(querySize, replySize, 0) })
+		inquiry.From(ctx).Approve(p.basis)
+	}
+	return status, err
+}
+
+// passage is a question's way through one server block.
+type passage struct {
+	// asked is what the block got, and seen what the plugins behind rewrite did. Their names are in lower case.
+	asked, seen dns.Question
+	state       stock.Request
+	server      string
+	block       *stanza
+	reply       *dns.Msg
+	// replySize is what the prometheus plugin measures, which is before compression and the OPT record.
+	replySize, replies int
+	// cached is set if seqforward gave the reply, so the question has passed the plugins between clusterrecords and that.
+	cached bool
+	basis  inquiry.Basis
+}
+
+// follow runs the chain. It returns a passage only if every client would get the same reply while its basis holds.
+func (h *handler) follow(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (p *passage, status int, err error) {
+	if h.policy.reusesNothing {
+		status, err = plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
+		return nil, status, err
+	}
+	asked := inquiry.From(ctx)
+	asked.AskForBasis(&r.Question[0])
+	p = &passage{asked: lowered(r.Question[0]), state: stock.Request{W: w, Req: r}, server: metrics.WithServer(ctx), block: h.stanza}
+	status, err = plugin.NextOrFailure(pluginName, h.next, ctx, &replyObserver{w, p}, r)
+
+	var stated bool
+	p.basis, stated = asked.Stated()
+	p.seen, p.cached = lowered(r.Question[0]), asked.IsCached()
+	if err != nil || p.replies != 1 || !stated || !wire.IsCommonType(p.seen.Qtype) || !h.policy.allows(p) {
+		return nil, status, err
+	}
+	return p, status, nil
+}
+
+func lowered(q dns.Question) dns.Question {
+	q.Name = zones.Lower(q.Name)
+	return q
+}
+
+// replyObserver sees a reply as the prometheus plugin does, which is next in the chain.
+type replyObserver struct {
+	dns.ResponseWriter
+	passage *passage
+}
+
+// WriteMsg implements dns.ResponseWriter. The server then fits the reply to the client, in place.
+func (o *replyObserver) WriteMsg(reply *dns.Msg) error {
+	o.passage.reply, o.passage.replySize = reply, reply.Len()
+	o.passage.replies++
+	return o.ResponseWriter.WriteMsg(reply)
 }

@@ -6,19 +6,16 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+
 	"github.com/fleetdns/fleetdns/plugin/express/internal/lanes"
 	"github.com/fleetdns/fleetdns/plugin/express/internal/workers"
 	"github.com/fleetdns/fleetdns/plugin/internal/fair"
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 )
 
-const (
-	// trimEvery is how long a worker stays without a task, at the least.
-	trimEvery = 2 * time.Second
-	// sweepEvery is how long a reply is kept without being asked for, at the least.
-	// It is longer than the TTL after which a client with a cache asks again.
-	sweepEvery = time.Minute
-)
+// trimEvery is how long a worker stays without a task, at the least.
+const trimEvery = 2 * time.Second
 
 // listeners are under the server label of their address. Each outlives a reload that keeps
 // express on that address, so that no queued packet is lost and heavy sources stay isolated.
@@ -30,10 +27,9 @@ type listener struct {
 	// group is nil until the sockets are open, and if they cannot be.
 	group atomic.Pointer[lanes.Group]
 
-	workers  *workers.Pool
-	places   fair.Places
-	overload *overload
-	counters listenerCounters
+	workers *workers.Pool
+	places  fair.Places
+	packets prometheus.Counter
 
 	// mu is held for reading during a batch. So once use has returned, the old backend gets no more questions.
 	mu      sync.RWMutex
@@ -43,7 +39,7 @@ type listener struct {
 func newListener(label, address string, first *backend) *listener {
 	return &listener{
 		label: label, address: address, backend: first,
-		workers: workers.New(), overload: overloadOf(label), counters: countersOf(label),
+		workers: workers.New(), packets: packetCount.WithLabelValues(label),
 	}
 }
 
@@ -75,7 +71,13 @@ func (l *listener) run(ctx context.Context) {
 		return
 	}
 	l.group.Store(group)
-	l.tidyUntilDone(ctx)
+	for trims := time.Tick(trimEvery); ctx.Err() == nil; {
+		select {
+		case <-ctx.Done():
+		case <-trims:
+			l.workers.Trim()
+		}
+	}
 
 	group.Retire()
 	// The last replies need the sockets, but whoever stops this must not wait for slow upstreams.
@@ -89,13 +91,16 @@ func (l *listener) run(ctx context.Context) {
 // open tries again after each reload. It returns nil if ctx ends first.
 func (l *listener) open(ctx context.Context) *lanes.Group {
 	warn := func(err error) { log.Warningf("On %s: %v", l.label, err) }
-	for {
+	for warned := ""; ; {
 		reloaded := l.current().replaced
 		group, err := lanes.Open(l.address, l, warn)
 		if err == nil {
 			return group
 		}
-		warnUnused(l.label, err.Error())
+		if err.Error() != warned {
+			warned = err.Error()
+			warnUnused(l.label, warned)
+		}
 		select {
 		case <-ctx.Done():
 			return nil
@@ -104,16 +109,64 @@ func (l *listener) open(ctx context.Context) *lanes.Group {
 	}
 }
 
-func (l *listener) tidyUntilDone(ctx context.Context) {
-	trims, sweeps := time.Tick(trimEvery), time.Tick(sweepEvery)
-	for {
-		select {
-		case <-ctx.Done():
-			return
-		case <-trims:
-			l.workers.Trim()
-		case <-sweeps:
-			l.current().replies.Sweep()
+// Serve implements lanes.Handler. It answers what it can from kept replies, and gives the rest to workers.
+func (l *listener) Serve(packets []lanes.Packet, replies *lanes.Replies) {
+	l.mu.RLock()
+	defer l.mu.RUnlock()
+	b, began := l.backend, now()
+
+	scratch := scratches.Get().(*scratch)
+	defer scratches.Put(scratch)
+	var reused [lanes.BatchSize]*keptReply
+	count := 0
+	for i := range packets {
+		packet := &packets[i]
+		kept, key := b.find(scratch, packet.Data, packet.From.Addr.Addr(), false, began)
+		if kept == nil {
+			l.runChain(b, packet, key, replies)
+			continue
+		}
+		replies.Buffer = kept.appendTo(replies.Buffer, packet.Data, began)
+		replies.Commit(packet.From)
+		reused[i] = kept
+		count++
+	}
+
+	l.packets.Add(float64(len(packets)))
+	if count == 0 {
+		return
+	}
+	b.reused.Add(float64(count))
+	took := time.Duration(now() - began)
+	for i, kept := range reused[:len(packets)] {
+		if kept != nil {
+			kept.count(len(packets[i].Data), took)
 		}
 	}
+}
+
+// runChain has a worker answer, if the source has a place. With a key, the reply is kept under it if it can be.
+func (l *listener) runChain(b *backend, packet *lanes.Packet, key string, replies *lanes.Replies) {
+	source := packet.From.Addr.Addr()
+	if !l.places.Take(source, b.maxWorkers) {
+		b.overload.workersFull(source, packet.Data)
+		return
+	}
+	q := newRequest(l, b, packet.From, key)
+	if accepted := q.accept(packet.Data, replies); !accepted {
+		l.places.Release(source)
+		return
+	}
+	b.underWay.Add(1)
+	l.workers.Go(q)
+}
+
+// Shed implements lanes.Handler.
+func (l *listener) Shed(packet *lanes.Packet) {
+	l.current().overload.backlogFull(packet.From.Addr.Addr(), packet.Data)
+}
+
+// Overflowed implements lanes.Handler.
+func (l *listener) Overflowed(dropped int, sample []lanes.Packet) {
+	l.current().overload.queueFull(dropped, sample)
 }

@@ -25,12 +25,6 @@ var (
 	keptBytesDesc   = serverDesc("kept_bytes", "The memory that the kept replies take.")
 )
 
-type listenerCounters struct{ packets, reused prometheus.Counter }
-
-func countersOf(server string) listenerCounters {
-	return listenerCounters{packets: packetCount.WithLabelValues(server), reused: reusedCount.WithLabelValues(server)}
-}
-
 func init() { prometheus.MustRegister(listenerCollector{}) }
 
 // listenerCollector reads the running listeners at each scrape, so no series outlives its sockets.
@@ -44,15 +38,15 @@ func (listenerCollector) Describe(descs chan<- *prometheus.Desc) {
 
 func (listenerCollector) Collect(metrics chan<- prometheus.Metric) {
 	for _, l := range listeners.All() {
+		replies, bytes := l.current().replies.Usage()
+		metrics <- prometheus.MustNewConstMetric(keptDesc, prometheus.GaugeValue, float64(replies), l.label)
+		metrics <- prometheus.MustNewConstMetric(keptBytesDesc, prometheus.GaugeValue, float64(bytes), l.label)
 		group := l.group.Load()
 		if group == nil {
 			continue
 		}
 		dropped, isolated := group.Usage()
-		replies, bytes := l.current().replies.Usage()
 		metrics <- prometheus.MustNewConstMetric(kernelDropsDesc, prometheus.CounterValue, float64(dropped), l.label)
 		metrics <- prometheus.MustNewConstMetric(isolatedDesc, prometheus.GaugeValue, float64(isolated), l.label)
-		metrics <- prometheus.MustNewConstMetric(keptDesc, prometheus.GaugeValue, float64(replies), l.label)
-		metrics <- prometheus.MustNewConstMetric(keptBytesDesc, prometheus.GaugeValue, float64(bytes), l.label)
 	}
 }

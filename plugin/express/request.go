@@ -2,12 +2,13 @@ package express
 
 import (
 	"context"
+	"net"
+	"sync"
 
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/express/internal/lanes"
-	"github.com/fleetdns/fleetdns/plugin/express/internal/wire"
 	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
 )
 
@@ -21,27 +22,18 @@ type request struct {
 	remote   remoteAddr
 	query    dns.Msg
 	inquiry  inquiry.Inquiry
-	// candidate is set if the question repeats.
-	candidate *candidate
+	// key is set if the question repeats, and is what to keep the reply under.
+	key string
 	// signature is set if the query has one.
 	signature *signature
 }
 
-// candidate gathers what it takes to keep a reply.
-type candidate struct {
-	key   string
-	reply []byte
-}
-
 func newRequest(l *listener, b *backend, peer lanes.Peer, key string) *request {
 	q := &request{
-		Context: context.Background(), listener: l, backend: b, peer: peer,
-		inquiry: inquiry.Inquiry{Source: peer.Addr.Addr(), Overload: l.overload},
+		Context: context.Background(), listener: l, backend: b, peer: peer, key: key,
+		inquiry: inquiry.Inquiry{Source: peer.Addr.Addr(), Overload: b.overload},
 	}
 	q.setRemoteAddr()
-	if key != "" {
-		q.candidate = &candidate{key: key}
-	}
 	return q
 }
 
@@ -68,59 +60,78 @@ func (q *request) Value(key any) any {
 	return nil
 }
 
-// isCandidate is false for a lookup that a plugin makes on the way.
-func (q *request) isCandidate(r *dns.Msg) bool { return q.candidate != nil && r == &q.query }
-
-// accept unpacks the query. It reports false for a packet that CoreDNS would not show to any plugin,
-// and adds the same reply to replies as CoreDNS would send, if any.
-func (q *request) accept(packet []byte, replies *lanes.Replies) bool {
-	if len(packet) < wire.HeaderLen {
-		return false
-	}
-	switch action := q.backend.screen(wire.Header(packet)); action {
-	case dns.MsgIgnore:
-	case dns.MsgAccept:
-		if err := q.query.Unpack(packet); err == nil {
-			q.signature = verify(&q.query, packet, q.backend.server.TsigSecret)
-			return true
-		}
-		q.reject(dns.RcodeFormatError, replies)
-	default:
-		_ = q.query.Unpack(packet[:wire.HeaderLen]) // a header alone always unpacks
-		if action == dns.MsgRejectNotImplemented {
-			q.reject(dns.RcodeNotImplemented, replies)
-		} else {
-			q.reject(dns.RcodeFormatError, replies)
-		}
-	}
-	return false
-}
-
-// screen judges a packet by its header. If a plugin may have asked for another opcode, the server decides about that.
-func (b *backend) screen(header dns.Header) dns.MsgAcceptAction {
-	action := dns.DefaultMsgAcceptFunc(header)
-	if action == dns.MsgRejectNotImplemented && b.mayAddOpcodes && header.Qdcount == 1 {
-		return dns.MsgAccept
-	}
-	return action
-}
-
-// reject replies with the query's header, and its question if that could be read.
-func (q *request) reject(rcode int, replies *lanes.Replies) {
-	reply := dns.Msg{MsgHdr: q.query.MsgHdr, Question: q.query.Question}
-	reply.Response, reply.Authoritative, reply.Zero, reply.Rcode = true, false, false, rcode
-	if rcode == dns.RcodeFormatError {
-		reply.Opcode = dns.OpcodeQuery
-	}
-	if packed, err := reply.Pack(); err == nil {
-		replies.Buffer = append(replies.Buffer, packed...)
-		replies.Commit(q.peer)
-	}
-}
-
 // Run implements workers.Task.
 func (q *request) Run() {
 	defer q.backend.underWay.Done()
 	defer q.listener.places.Release(q.inquiry.Source)
 	q.backend.server.ServeDNS(q, q, &q.query)
 }
+
+// The methods below make a request the dns.ResponseWriter that the chain expects for UDP.
+
+var packBuffers = sync.Pool{New: func() any { return new([maxDatagram]byte) }}
+
+// WriteMsg implements dns.ResponseWriter.
+func (q *request) WriteMsg(reply *dns.Msg) error {
+	buffer := packBuffers.Get().(*[maxDatagram]byte)
+	defer packBuffers.Put(buffer)
+
+	var packed []byte
+	var err error
+	if reply.IsTsig() != nil {
+		packed, err = q.signature.sign(reply, q.backend.server.TsigSecret)
+	} else {
+		packed, err = reply.PackBuffer(buffer[:])
+	}
+	if err == nil {
+		_, err = q.Write(packed)
+	}
+	return err
+}
+
+// Write implements dns.ResponseWriter. As on the way, a datagram may be lost without notice.
+func (q *request) Write(packed []byte) (int, error) {
+	q.peer.Send(packed)
+	return len(packed), nil
+}
+
+// LocalAddr implements dns.ResponseWriter.
+func (q *request) LocalAddr() net.Addr { return q.peer.LocalAddr() }
+
+// RemoteAddr implements dns.ResponseWriter.
+func (q *request) RemoteAddr() net.Addr { return &q.remote.addr }
+
+// remoteAddr is a net.UDPAddr with room for its IP.
+type remoteAddr struct {
+	addr net.UDPAddr
+	ip   [net.IPv6len]byte
+}
+
+func (q *request) setRemoteAddr() {
+	q.remote.ip = q.peer.Addr.Addr().As16()
+	q.remote.addr = net.UDPAddr{IP: q.remote.ip[:], Port: int(q.peer.Addr.Port())}
+	if q.peer.Addr.Addr().Is4() {
+		q.remote.addr.IP = q.remote.addr.IP.To4()
+	}
+}
+
+// TsigStatus implements dns.ResponseWriter.
+func (q *request) TsigStatus() error {
+	if q.signature == nil {
+		return nil
+	}
+	return q.signature.status
+}
+
+// TsigTimersOnly implements dns.ResponseWriter.
+func (q *request) TsigTimersOnly(timersOnly bool) {
+	if q.signature != nil {
+		q.signature.timersOnly = timersOnly
+	}
+}
+
+// Close implements dns.ResponseWriter. The socket is shared, and stays open.
+func (*request) Close() error { return nil }
+
+// Hijack implements dns.ResponseWriter. There is no connection to take.
+func (*request) Hijack() {}

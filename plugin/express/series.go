@@ -14,6 +14,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 )
 
+// This file moves the metrics of the prometheus plugin as that would. TestNoClientCanTell fails if the plugin changes them.
+
 // prometheusView is what express knows of a block's prometheus plugin.
 type prometheusView struct {
 	stock *metrics.Metrics
@@ -63,6 +65,7 @@ type seriesKey struct {
 	zone     string
 	qtype    uint16
 	rcode    int
+	proto    string
 	ipv6, do bool
 }
 
@@ -72,11 +75,11 @@ type seriesSet struct {
 	byKey map[seriesKey]*series
 }
 
-func (b *backend) seriesFor(block *stanza, q *request, reply *dns.Msg) *series {
-	question, opt := q.query.Question[0], q.query.IsEdns0()
-	key := seriesKey{stanza: block, qtype: question.Qtype, rcode: reply.Rcode, ipv6: q.peer.Addr.Addr().Is6(), do: opt != nil && opt.Do()}
+func (b *backend) seriesFor(block *stanza, p *passage) *series {
+	// The plugin takes the zone before rewrite has acted, and the type after.
+	key := seriesKey{stanza: block, qtype: p.seen.Qtype, rcode: p.reply.Rcode, proto: p.state.Proto(), ipv6: p.state.Family() == 2, do: p.state.Do()}
 	if block.prometheus != nil {
-		key.zone = block.prometheus.zoneOf(question.Name)
+		key.zone = block.prometheus.zoneOf(p.asked.Name)
 	}
 
 	b.series.mu.Lock()
@@ -88,8 +91,8 @@ func (b *backend) seriesFor(block *stanza, q *request, reply *dns.Msg) *series {
 }
 
 func (key seriesKey) lookUp(server string) *series {
-	// Nothing is reused on a port that has a view.
-	const view, proto = "", "udp"
+	// Nothing is reused in a block that has a view.
+	const view = ""
 	s := new(series)
 	if key.stanza.prometheus == nil {
 		return s
@@ -100,13 +103,13 @@ func (key seriesKey) lookUp(server string) *series {
 		family = "2"
 	}
 	s.counters = append(s.counters,
-		vars.RequestCount.WithLabelValues(server, key.zone, view, proto, family, dns.TypeToString[key.qtype]),
+		vars.RequestCount.WithLabelValues(server, key.zone, view, key.proto, family, dns.TypeToString[key.qtype]),
 		vars.ResponseRcode.WithLabelValues(server, key.zone, view, rcode.ToString(key.rcode), key.stanza.prometheus.pluginLabel))
 	if key.do {
 		s.counters = append(s.counters, vars.RequestDo.WithLabelValues(server, key.zone, view))
 	}
 	s.duration = vars.RequestDuration.WithLabelValues(server, key.zone, view)
-	s.querySize = vars.RequestSize.WithLabelValues(server, key.zone, view, proto)
-	s.replySize = vars.ResponseSize.WithLabelValues(server, key.zone, view, proto)
+	s.querySize = vars.RequestSize.WithLabelValues(server, key.zone, view, key.proto)
+	s.replySize = vars.ResponseSize.WithLabelValues(server, key.zone, view, key.proto)
 	return s
 }

@@ -3,6 +3,8 @@
 package express
 
 import (
+	"net/netip"
+
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
@@ -31,21 +33,34 @@ func setup(c *caddy.Controller) error {
 		return nil
 	}
 
-	config, found := dnsserver.GetConfig(c), surveyOf(c)
-	s := &stanza{at: at, config: config, findings: found.about(c.ServerBlockIndex)}
+	blocks := lifecycle.Blocks(c)
+	backends := lifecycle.PerInstance(c, backendsKey{}, func() *backends { return newBackends(c, blocks) })
+	s := &stanza{at: at, config: dnsserver.GetConfig(c), backends: backends, policy: reuseNothing("the Corefile has changed while it was being read")}
+	if c.ServerBlockIndex < len(blocks) {
+		s.policy = policyOf(blocks[c.ServerBlockIndex], backends.ports)
+	}
 	lifecycle.Run(c, s.start)
 	// Each socket gets a chain of its own, so only the link to the next plugin is in the handler.
-	config.AddPlugin(func(next plugin.Handler) plugin.Handler { return &handler{stanza: s, next: next} })
-
-	backends := backendsOf(c, found)
-	hook(config, backends)
-	// A listener has one hook, and the last block to set it wins.
-	for _, block := range found.takeShedBlocks() {
-		other := *c // GetConfig goes by a controller's index, so a copy reaches another block
-		other.ServerBlockIndex = block
-		hook(dnsserver.GetConfig(&other), backends)
-	}
+	s.config.AddPlugin(func(next plugin.Handler) plugin.Handler { return &handler{stanza: s, next: next} })
+	hook(s.config, backends)
 	return nil
+}
+
+type backendsKey struct{}
+
+func newBackends(c *caddy.Controller, blocks []lifecycle.Block) *backends {
+	all := &backends{ports: inspectPorts(blocks), attached: map[string]bool{}}
+	// This stops before the plugins behind express do, which their last questions still need.
+	lifecycle.Run(c, all.start)
+	// A listener has one hook, and the last block to set it wins.
+	for index, block := range blocks {
+		if has(block, "shed") && !has(block, pluginName) {
+			other := *c // GetConfig goes by a controller's index, so a copy reaches another block
+			other.ServerBlockIndex = index
+			hook(dnsserver.GetConfig(&other), all)
+		}
+	}
+	return all
 }
 
 func parse(c *caddy.Controller) (corefile.Place, error) {
@@ -74,4 +89,48 @@ func hook(config *dnsserver.Config, backends *backends) {
 		}
 		return ofShed(server)
 	}
+}
+
+// stanza is one use of the directive in a running Corefile.
+type stanza struct {
+	at       corefile.Place
+	config   *dnsserver.Config
+	backends *backends
+	policy   reusePolicy
+
+	// prometheus is set at the start, and is nil if the block does not have that plugin.
+	prometheus *prometheusView
+}
+
+// sourceDescriber is a plugin that knows who has an address, as clusterrecords does.
+type sourceDescriber interface {
+	DescribeSource(netip.Addr) string
+}
+
+// describers are those of the running stanzas' blocks.
+var describers lifecycle.Registry[struct{}, sourceDescriber]
+
+// start looks at the block's other plugins, whose handlers exist by now.
+func (s *stanza) start() (stop func()) {
+	for _, e := range s.policy.exceptions {
+		log.Infof("%s - %s.", s.at, e)
+	}
+	s.prometheus = viewPrometheus(s.config)
+
+	for _, h := range s.config.Handlers() {
+		if describer, found := h.(sourceDescriber); found {
+			return describers.Add(describer)
+		}
+	}
+	return func() {}
+}
+
+// describe returns what the cluster knows of a source, or "".
+func describe(source netip.Addr) string {
+	for _, describer := range describers.All() {
+		if text := describer.DescribeSource(source); text != "" {
+			return text
+		}
+	}
+	return ""
 }

@@ -88,7 +88,10 @@ func check(name, text string, _ io.Writer) conf.Notes {
 	}
 	files, notes := doc.Parse()
 	for _, f := range files {
-		notes = append(notes, validate.File(f)...)
+		found := validate.File(f)
+		if notes = append(notes, found...); !found.Failed() {
+			notes = append(notes, validate.Reuse(f)...)
+		}
 	}
 	return doc.Locate(notes)
 }

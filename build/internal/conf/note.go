@@ -30,6 +30,7 @@ const (
 	Changed    Kind = "changed"
 	Kept       Kind = "kept"
 	Dropped    Kind = "dropped"
+	Speed      Kind = "speed"
 )
 
 // Note is one line of a report.

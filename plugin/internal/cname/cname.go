@@ -9,6 +9,8 @@ import (
 	"github.com/coredns/coredns/plugin/pkg/upstream"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
 )
 
 // maxHops is how many targets one client query may have looked up.
@@ -45,6 +47,8 @@ func lookUp(ctx context.Context, state request.Request, target string, here *tra
 
 // Follow completes m, which holds the CNAME from name to target. Both names are in lower case.
 //
+// A basis that the caller has stated to express comes to cover the target too.
+//
 // If the target fails, m becomes SERVFAIL: a client would take a bare CNAME to mean that there is no address,
 // and not try again. The CNAME stands alone if this server does not serve the target, so that a resolver can
 // go on elsewhere, and at the end of a chain that loops or is too long.
@@ -57,11 +61,16 @@ func (b Block) Follow(ctx context.Context, state request.Request, m *dns.Msg, na
 		return
 	}
 
+	asked := inquiry.From(ctx)
+	ctx, lookup := asked.ForLookup(ctx, dns.Question{Name: target, Qtype: state.QType(), Qclass: dns.ClassINET})
 	switch found := lookUp(ctx, state, target, here); {
 	case found != nil && (found.Rcode == dns.RcodeSuccess || found.Rcode == dns.RcodeNameError):
 		Append(m, found)
+		asked.Continue(lookup)
 	case found != nil && b.isNotServed(target, found.Rcode):
+		asked.Withdraw()
 	default:
+		asked.Withdraw()
 		m.Rcode, m.Authoritative = dns.RcodeServerFailure, false
 		m.Answer, m.Ns = nil, nil
 	}

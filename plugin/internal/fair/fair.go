@@ -7,14 +7,19 @@ import (
 	"time"
 )
 
-// leastReserve lets a few quiet sources in together, even where the limit is small.
-const leastReserve = 16
+const (
+	// leastReserve lets a few quiet sources in together, even where the limit is small.
+	leastReserve = 16
+	// basicPlaces are for one lookup, which asks for A and AAAA together.
+	basicPlaces = 2
+)
 
 // Places gives a place to anyone while fewer than the limit are taken, so one source may use them all.
 //
 // A question that is under way cannot be thrown out. So beyond the limit there is a reserve, of a quarter
-// as many again, for the sources that hold less than an equal share. Those that hold the most get no
-// more, and even a crowd of them leaves half of the reserve to the sources that hold nothing.
+// as many again, for the sources that hold less than an equal share. Those that hold the most get no more.
+// A crowd that arrives after the limit has been reached can still fill the reserve, since each of them
+// starts with nothing. So every source also has its basicPlaces, until twice the limit is taken.
 //
 // The zero Places is ready for use.
 type Places struct {
@@ -40,9 +45,10 @@ func (p *Places) Take(source netip.Addr, limit int) bool {
 }
 
 func (p *Places) mayUseReserve(held, limit int) bool {
-	// One more source is counted, so that a single one does not have everything as its share.
 	share := (limit + Most(limit)) / 2 / (len(p.held) + 1)
-	return held < Most(limit)-p.taken && held < min(max(share, 1), (limit+1)/2)
+	inReserve := held < min(share, Most(limit)-p.taken)
+	isBasic := held < basicPlaces && p.taken < max(2*limit, Most(limit))
+	return 2*held < limit && (inReserve || isBasic)
 }
 
 // Most returns the limit together with its reserve.

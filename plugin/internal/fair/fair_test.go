@@ -63,7 +63,7 @@ func TestSeveralFloodersLeaveRoomAndKeepTheBound(t *testing.T) {
 		if !p.Take(source(1000), limit) {
 			t.Fatalf("at step %d a quiet source got no place", step)
 		}
-		if p.Release(source(1000)); len(held) >= Most(limit) {
+		if p.Release(source(1000)); len(held) >= Most(limit)+flooders*basicPlaces {
 			t.Fatalf("%d places are taken", len(held))
 		}
 	}
@@ -84,21 +84,21 @@ func TestManyLightSourcesKeepTheBound(t *testing.T) {
 			taken++
 		}
 	}
-	if taken != Most(limit) {
-		t.Errorf("%d places are taken, want %d", taken, Most(limit))
+	if taken != 2*limit {
+		t.Errorf("%d places are taken, want %d", taken, 2*limit)
 	}
 }
 
-func TestACrowdLeavesHalfOfTheReserve(t *testing.T) {
-	const limit = 1000
-	for _, crowd := range []int{100, 330, 400, 1000} {
+func TestACrowdLeavesRoomHoweverItArrives(t *testing.T) {
+	const limit, quiet = 1000, 50
+	for _, c := range []struct{ crowd, inARow int }{{10, limit}, {100, 1}, {400, 1}, {400, 8}, {400, limit}, {900, 1}} {
 		var p Places
-		for n := range 20 * limit {
-			p.Take(source(n%crowd), limit)
+		for n := range 3 * c.crowd * max(c.inARow, 10) {
+			p.Take(source(n/c.inARow%c.crowd), limit)
 		}
-		for quiet := range (Most(limit) - limit) / 2 {
-			if !p.Take(source(5000+quiet), limit) {
-				t.Fatalf("beside %d sources, only %d others get a place", crowd, quiet)
+		for n := range 2 * quiet {
+			if !p.Take(source(5000+n/2), limit) {
+				t.Fatalf("%+v: only %d quiet questions get a place", c, n)
 			}
 		}
 	}

@@ -5,22 +5,30 @@ package inquiry
 import (
 	"context"
 	"net/netip"
-	"sync/atomic"
-	"time"
 
 	"github.com/miekg/dns"
 )
 
-// Inquiry travels in the context, so the lookups that a question causes carry it too.
+// Inquiry travels in the context, so the lookups that a question causes carry it too, unless ForLookup gives them their own.
 type Inquiry struct {
 	Source netip.Addr
 	// Overload hears of a question that a plugin refuses for lack of room.
 	Overload OverloadReporter
 
-	// wanted is the question whose reply express may keep, if any.
-	wanted dns.Question
+	// draft is set if express may keep the reply.
+	draft *draft
+}
+
+// draft is a basis while the plugins are adding to it.
+type draft struct {
+	// awaited is the question of a lookup, until express has seen it.
+	awaited dns.Question
+	// wanted is the question as the plugins see it, which rewrite changes in place. It is nil after Withdraw.
+	wanted *dns.Question
 	basis  Basis
-	stated bool
+	// presumed is what had to be so for the question to get as far as the plugin that answered.
+	presumed                 []Basis
+	stated, cached, approved bool
 }
 
 // OverloadReporter counts and logs what is shed, at a bounded rate.
@@ -38,40 +46,90 @@ func From(ctx context.Context) *Inquiry {
 }
 
 // AskForBasis invites the plugin that answers the question to call State. It must come before the chain runs.
-func (i *Inquiry) AskForBasis(q dns.Question) { i.wanted = q }
+func (i *Inquiry) AskForBasis(q *dns.Question) { i.draft = &draft{wanted: q} }
 
-// WantsBasis reports whether express may keep the reply to q. It does not for a lookup that a plugin
-// makes on the way, since that has another name. i may be nil.
-func (i *Inquiry) WantsBasis(q dns.Question) bool { return i != nil && i.wanted == q }
-
-// State says that the reply is the same for every client, for as long as the basis holds.
-func (i *Inquiry) State(basis Basis) { i.basis, i.stated = basis, true }
-
-// Stated returns the basis of the reply, if the plugin that answered gave one.
-func (i *Inquiry) Stated() (Basis, bool) { return i.basis, i.stated }
-
-// Basis is the data that a reply was built from. The zero Basis always holds.
-type Basis struct {
-	// Generation is the version of the data that was read.
-	Generation uint64
-	// Stamps belong to the entries that were read, absent ones too. Each holds the generation of the entry's
-	// last change, and is set before that change shows. Unused ones are nil.
-	Stamps [3]*atomic.Uint64
-	// Serial returns the present serial of the reply's SOA record, which moves with any change in the zone.
-	Serial func() uint32
-	// Since and Until are set for a reply from a cache. Its TTLs are those of the moment Since,
-	// and lose one with each whole second after it. At Until the reply has expired.
-	Since, Until time.Time
-	// CountHit, if set, moves the metrics that the plugin would move if it gave the reply again.
-	CountHit func()
+// WantsBasis reports whether express may keep the reply to q. It does not for a lookup that a stock
+// plugin makes on the way, since that has another name. i may be nil.
+func (i *Inquiry) WantsBasis(q dns.Question) bool {
+	return i != nil && i.draft != nil && i.draft.wanted != nil && *i.draft.wanted == q
 }
 
-// Holds reports whether none of the entries has changed since it was read.
-func (b *Basis) Holds() bool {
-	for _, stamp := range b.Stamps {
-		if stamp != nil && stamp.Load() > b.Generation {
-			return false
-		}
+// State says that the reply is the same for every client, for as long as the basis holds.
+func (i *Inquiry) State(basis Basis) {
+	i.draft.basis, i.draft.stated, i.draft.cached = basis, true, !basis.Since.IsZero()
+}
+
+// PassOn is for a plugin that has called State, and then leaves the answer to the next.
+// It would do so again for as long as that basis holds. i may be nil.
+func (i *Inquiry) PassOn() {
+	if i.isStated() {
+		i.draft.presumed, i.draft.stated = append(i.draft.presumed, i.draft.basis), false
 	}
-	return true
+}
+
+// Withdraw says that the reply must not be kept, whatever other plugins state. i may be nil.
+func (i *Inquiry) Withdraw() {
+	if i != nil && i.draft != nil && i.draft.wanted != nil {
+		i.draft.wanted, i.draft.stated = nil, false
+	}
+}
+
+func (i *Inquiry) isStated() bool { return i != nil && i.draft != nil && i.draft.stated }
+
+// Stated returns the basis of the reply, if the plugin that answered gave one.
+func (i *Inquiry) Stated() (basis Basis, stated bool) {
+	if !i.isStated() {
+		return basis, false
+	}
+	basis = i.draft.basis
+	for n := range i.draft.presumed {
+		basis.RestOn(&i.draft.presumed[n])
+	}
+	return basis, true
+}
+
+// IsCached reports whether the plugin that answered did so from a cache, and not only by way of a lookup.
+func (i *Inquiry) IsCached() bool { return i.isStated() && i.draft.cached }
+
+// ForLookup is for a plugin that has called State, and needs the whole server's reply to another question.
+// It returns the context for that, and the lookup's own Inquiry if express may keep the outer reply. i may be nil.
+func (i *Inquiry) ForLookup(ctx context.Context, q dns.Question) (context.Context, *Inquiry) {
+	if !i.isStated() {
+		return ctx, nil
+	}
+	lookup := &Inquiry{Source: i.Source, Overload: i.Overload, draft: &draft{awaited: q}}
+	return context.WithValue(ctx, Key{}, lookup), lookup
+}
+
+// Awaits reports whether q is the lookup that the Inquiry was made for.
+func (i *Inquiry) Awaits(q dns.Question) bool { return i.draft != nil && i.draft.awaited == q }
+
+// Approve is express's word that no plugin stands in the way of reusing a lookup's reply.
+// A lookup that ends in a server block without express never gets it.
+func (i *Inquiry) Approve(basis Basis) { i.draft.basis, i.draft.approved = basis, true }
+
+// DependOn says that the outcome of a finished lookup has decided the reply. Both may be nil.
+func (i *Inquiry) DependOn(lookup *Inquiry) {
+	switch {
+	case !i.isStated():
+	case lookup == nil || !lookup.draft.approved:
+		i.Withdraw()
+	default:
+		i.draft.basis.RestOn(&lookup.draft.basis)
+	}
+}
+
+// Continue is DependOn where the reply is a CNAME, followed by the lookup's records.
+func (i *Inquiry) Continue(lookup *Inquiry) {
+	if i.DependOn(lookup); i.isStated() {
+		own, rest := &i.draft.basis, &lookup.draft.basis
+		own.Serial, own.Since, own.SteadyAnswers = rest.Serial, rest.Since, 1+rest.SteadyAnswers
+	}
+}
+
+// OnHit adds to the CountHit of the basis that has been stated, if any. i may be nil.
+func (i *Inquiry) OnHit(count func()) {
+	if i.isStated() {
+		i.draft.basis.OnHit(count)
+	}
 }

@@ -49,7 +49,7 @@ func Blocks(c *caddy.Controller) []Block {
 }
 
 // readBlocks parses the Corefile again, since CoreDNS shows a plugin only its own tokens.
-func readBlocks(c *caddy.Controller) (blocks []Block) {
+func readBlocks(c *caddy.Controller) []Block {
 	instance := instanceOf(c)
 	if instance == nil {
 		return nil
@@ -57,10 +57,15 @@ func readBlocks(c *caddy.Controller) (blocks []Block) {
 	input := instance.Caddyfile()
 	// CoreDNS has just parsed this, so only an import that has changed meanwhile can fail.
 	parsed, _ := caddyfile.Parse(input.Path(), bytes.NewReader(input.Body()), nil)
+	return BlocksOf(parsed, input.Path())
+}
+
+// BlocksOf takes the path for the tokens that name no file.
+func BlocksOf(parsed []caddyfile.ServerBlock, path string) (blocks []Block) {
 	for _, block := range parsed {
 		directives := map[string]Directive{}
 		for name, tokens := range block.Tokens {
-			place := corefile.Place{File: cmp.Or(tokens[0].File, input.Path()), Line: tokens[0].Line}
+			place := corefile.Place{File: cmp.Or(tokens[0].File, path), Line: tokens[0].Line}
 			directives[name] = Directive{Place: place, Tokens: tokens}
 		}
 		blocks = append(blocks, Block{Keys: block.Keys, Directives: directives})

@@ -8,7 +8,7 @@ import (
 func (p *Process) AwaitExpress() {
 	p.t.Helper()
 	if p.addsExpress {
-		p.AwaitMetric(func(float64) bool { return true }, "coredns_express_kept_replies")
+		p.AwaitMetric(func(float64) bool { return true }, "coredns_express_isolated_sources")
 	}
 }
 

@@ -1,17 +1,10 @@
 package answer
 
-import (
-	"github.com/miekg/dns"
-
-	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
-)
+import "github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 
 // Reads returns the stamps of all the index's entries that Find and Reply read for a name, absent ones too.
-// It reports false for a reply that rests on more than that, or on another lookup.
-func (v View) Reads(name *Name, node *Node, q *dns.Question) (stamps [3]*index.Stamp, known bool) {
-	if node.Alias() != "" || !node.exists && v.mayShortcut(name, q) {
-		return stamps, false
-	}
+// It reports false for a reply that rests on more than that.
+func (v View) Reads(name *Name, node *Node) (stamps [3]*index.Stamp, known bool) {
 	switch name.Shape {
 	case ShapeApex, ShapeNameServer, ShapeNetwork:
 		return stamps, false

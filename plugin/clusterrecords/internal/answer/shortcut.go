@@ -6,6 +6,8 @@ import (
 
 	"github.com/coredns/coredns/plugin/pkg/dnsutil"
 	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 )
 
 // Shortcut is where a pod's search would end, judged by its first step.
@@ -52,6 +54,20 @@ func (v View) FindShortcut(name *Name, q *dns.Question) (Shortcut, bool) {
 	}
 
 	return Shortcut{Target: target, Outside: true}, v.exposed(name.Namespace) && !v.mayMeanAnother(name, secondStep)
+}
+
+// ShortcutReads is Reads for FindShortcut, in groups.
+func (v View) ShortcutReads(name *Name, q *dns.Question) [][3]*index.Stamp {
+	if !v.mayShortcut(name, q) {
+		return nil
+	}
+	groups := [][3]*index.Stamp{{v.Stamps.Namespace(name.Namespace), v.Stamps.Service(name.serviceKey()), v.Stamps.Namespace(name.Service)}}
+	var inner Name
+	if target, _ := searchedFor(name); v.Parse(target, &inner) && inner.Tree == treeServices {
+		stamps, _ := v.Reads(&inner, new(v.Find(&inner))) // those below svc are known
+		groups = append(groups, stamps)
+	}
+	return groups
 }
 
 // mayShortcut reports whether the question looks like a first search step for a cluster name, or for a listed one.

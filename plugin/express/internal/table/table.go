@@ -2,114 +2,89 @@
 package table
 
 import (
-	"sync"
+	"hash/maphash"
+	"math/rand/v2"
 	"sync/atomic"
+	"unsafe"
+
+	"github.com/maypok86/otter/v2"
 )
 
-// slotOverhead is what the map spends on an entry, with its spare room.
-const slotOverhead = 48
-
-// evictionSample is how many values a full Table looks at to make room for one.
-const evictionSample = 8
-
-// Table pushes out only values that have never been used. If it finds none, a newcomer is refused
-// until Sweep has made room. So no stream of new keys harms those that repeat.
-type Table[V any] struct {
-	budget int
-	seen   *recentKeys
-
-	mu      sync.RWMutex // guards the fields below
-	entries map[string]*entry[V]
-	size    int
-}
-
-type entry[V any] struct {
-	value V
-	size  int32
-	// use is raised by Get, and lowered by Sweep.
-	use atomic.Uint32
-}
-
-// These are the values of an entry's use.
 const (
-	unusedSinceSweep = iota
-	neverUsed
-	usedSinceSweep
+	// slotOverhead is what otter spends on an entry.
+	slotOverhead = 112
+	// noteEvery so many uses of a value, otter is told of one. That ranks the values as well, for a part of the work.
+	noteEvery = 16
 )
+
+// Sized is a value that knows how many bytes it takes.
+type Sized interface{ Size() int }
+
+// Table keeps the values that are used most often, and of late, when it is full.
+type Table[V Sized] struct {
+	seen   *recentKeys
+	values *otter.Cache[string, V]
+}
 
 // New returns a Table whose keys and values take at most budget bytes.
-func New[V any](budget int) *Table[V] {
-	return &Table[V]{budget: budget, seen: newRecentKeys(), entries: map[string]*entry[V]{}}
+func New[V Sized](budget uint64) *Table[V] {
+	return &Table[V]{seen: newRecentKeys(), values: otter.Must(&otter.Options[string, V]{
+		MaximumWeight: budget,
+		Weigher:       func(key string, value V) uint32 { return uint32(len(key) + value.Size() + slotOverhead) },
+		// A goroutine for the upkeep would cost more than that does.
+		Executor: func(upkeep func()) { upkeep() },
+	})}
 }
 
-// Get returns the value under the key, or nil. The value must not be changed.
-func (t *Table[V]) Get(key []byte) *V {
-	t.mu.RLock()
-	e := t.entries[string(key)]
-	t.mu.RUnlock()
-	if e == nil {
-		return nil
+// Get returns the value under the key, which must not be changed.
+func (t *Table[V]) Get(key []byte) (value V, found bool) {
+	borrowed := unsafe.String(unsafe.SliceData(key), len(key))
+	if rand.Uint32()%noteEvery == 0 {
+		return t.values.GetIfPresent(borrowed)
 	}
-	// Reading first spares the other cores a write to memory that they share.
-	if e.use.Load() != usedSinceSweep {
-		e.use.Store(usedSinceSweep)
-	}
-	return &e.value
+	entry, found := t.values.GetEntryQuietly(borrowed)
+	return entry.Value, found
 }
 
 // Repeats notes a key that has no value, and reports whether it has come lately too. Only then is a value worth making.
 func (t *Table[V]) Repeats(key []byte) bool { return t.seen.add(key) }
 
-// Put stores a value of that many bytes in place of the key's old one, if there is room.
-func (t *Table[V]) Put(key string, value V, size int) {
-	e := &entry[V]{value: value, size: int32(size + len(key) + slotOverhead)}
-	e.use.Store(neverUsed)
-
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if old := t.entries[key]; old != nil {
-		e.use.Store(old.use.Load())
-		t.remove(key, old)
-	}
-	if t.makeRoom(int(e.size)) {
-		t.entries[key] = e
-		t.size += int(e.size)
-	}
-}
-
-// makeRoom reports whether so many more bytes fit. Ranging over a map starts at a random place.
-func (t *Table[V]) makeRoom(size int) bool {
-	looked := 0
-	for key, e := range t.entries {
-		if looked++; t.size+size <= t.budget || looked > evictionSample {
-			break
-		}
-		if e.use.Load() == neverUsed {
-			t.remove(key, e)
-		}
-	}
-	return t.size+size <= t.budget
-}
-
-func (t *Table[V]) remove(key string, e *entry[V]) {
-	delete(t.entries, key)
-	t.size -= int(e.size)
-}
-
-// Sweep removes the values that have not been used since the last Sweep.
-func (t *Table[V]) Sweep() {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for key, e := range t.entries {
-		if e.use.Swap(unusedSinceSweep) == unusedSinceSweep {
-			t.remove(key, e)
-		}
-	}
-}
+// Put stores a value in place of the key's old one, unless all others are more useful.
+func (t *Table[V]) Put(key string, value V) { t.values.Set(key, value) }
 
 // Usage returns the number of values, and the bytes that count against the budget.
-func (t *Table[V]) Usage() (values, bytes int) {
-	t.mu.RLock()
-	defer t.mu.RUnlock()
-	return len(t.entries), t.size
+func (t *Table[V]) Usage() (values int, bytes uint64) {
+	t.values.CleanUp()
+	return t.values.EstimatedSize(), t.values.WeightedSize()
+}
+
+// With these, under 1 in 100 new keys is taken for one that has come before.
+const (
+	recentWords = 1 << 15
+	// recentSpan is how many new keys are noted before all are forgotten. It is more than a Table holds.
+	recentSpan = 100_000
+)
+
+// recentKeys is a Bloom filter. A key's bits are all in one word, so that it costs one access to memory.
+type recentKeys struct {
+	seed  maphash.Seed
+	added atomic.Uint32
+	words [recentWords]atomic.Uint64
+}
+
+func newRecentKeys() *recentKeys { return &recentKeys{seed: maphash.MakeSeed()} }
+
+// add reports whether the key seems to have been added before.
+func (r *recentKeys) add(key []byte) bool {
+	hash := maphash.Bytes(r.seed, key)
+	bits := uint64(1)<<(hash>>58) | 1<<(hash>>52&63) | 1<<(hash>>46&63)
+	if before := r.words[hash%recentWords].Or(bits); before&bits == bits {
+		return true
+	}
+	if r.added.Add(1)%recentSpan == 0 {
+		for i := range r.words {
+			r.words[i].Store(0)
+		}
+	}
+	return false
 }

@@ -7,19 +7,23 @@ import (
 
 func key(prefix string, n int) []byte { return fmt.Append(nil, prefix, n) }
 
+type value struct{}
+
+func (value) Size() int { return 100 }
+
 // ask does what express does for a question, and reports whether the table had the answer.
-func ask(table *Table[int], key []byte) bool {
-	if table.Get(key) != nil {
+func ask(table *Table[value], key []byte) bool {
+	if _, found := table.Get(key); found {
 		return true
 	}
 	if table.Repeats(key) {
-		table.Put(string(key), 0, 100)
+		table.Put(string(key), value{})
 	}
 	return false
 }
 
 func TestKeysThatComeOnceTakeNextToNoRoom(t *testing.T) {
-	table := New[int](1 << 30)
+	table := New[value](1 << 30)
 	const count = 3 * recentSpan
 	for n := range count {
 		ask(table, key("once", n))
@@ -29,47 +33,40 @@ func TestKeysThatComeOnceTakeNextToNoRoom(t *testing.T) {
 	}
 }
 
-func TestNewcomersPushOutOnlyWhatWasNeverUsed(t *testing.T) {
-	const budget, hot = 100_000, 100
-	table := New[int](budget)
-	for range 3 {
-		for n := range hot {
-			ask(table, key("hot", n))
+// askAll asks for so many keys in turn, and returns the share that the table had in the last round.
+func askAll(table *Table[value], prefix string, count, rounds int) (share float64) {
+	for range rounds {
+		share = 0
+		for n := range count {
+			if ask(table, key(prefix, n)) {
+				share += 1 / float64(count)
+			}
 		}
 	}
-	for n := range 10_000 {
+	return share
+}
+
+const budget, capacity = 1 << 20, 4700
+
+func TestKeysThatComeTwiceDoNotPushOutHotOnes(t *testing.T) {
+	table := New[value](budget)
+	for n := range 10 * capacity {
+		ask(table, key("hot", n%100))
 		ask(table, key("twice", n))
 		ask(table, key("twice", n))
 	}
-	for n := range hot {
-		if !ask(table, key("hot", n)) {
-			t.Fatalf("value %d has gone", n)
-		}
-	}
-	for range 100 {
-		ask(table, key("late", 0))
-	}
-	if !ask(table, key("late", 0)) {
-		t.Error("a key that repeats finds no room among those that were never used")
+	if share := askAll(table, "hot", 100, 1); share < 0.95 {
+		t.Errorf("%.2f of the hot keys are left", share)
 	}
 	if _, bytes := table.Usage(); bytes > budget || bytes < budget*9/10 {
 		t.Errorf("%d bytes of %d are used", bytes, budget)
 	}
 }
 
-func TestSweepsRemoveOnlyWhatIsNotUsed(t *testing.T) {
-	table := New[int](1000)
-	table.Put("used", 1, 10)
-	table.Put("used", 2, 20)
-	_, alone := table.Usage()
-	table.Put("idle", 3, 10)
-	for range 3 {
-		table.Sweep()
-		if got := table.Get([]byte("used")); got == nil || *got != 2 {
-			t.Fatalf("got %v", got)
-		}
-	}
-	if values, bytes := table.Usage(); values != 1 || bytes != alone || alone != 20+len("used")+slotOverhead {
-		t.Errorf("%d values take %d bytes, and the one took %d", values, bytes, alone)
+func TestNewlyHotKeysGetIntoAFullTable(t *testing.T) {
+	table := New[value](budget)
+	askAll(table, "old", 2*capacity, 50)
+	if share := askAll(table, "new", capacity/4, 25); share < 0.9 {
+		t.Errorf("after 25 questions each, only %.2f of the new keys are kept", share)
 	}
 }

@@ -13,6 +13,8 @@ type Rules struct {
 	Shuffled bool
 	// Cached is set for a reply whose TTLs count down.
 	Cached bool
+	// SteadyAnswers is how many records at the start of such a reply keep their TTL.
+	SteadyAnswers int
 	// SerialMoves is set if the serial of an SOA record is supplied at each use.
 	SerialMoves bool
 }
@@ -20,7 +22,7 @@ type Rules struct {
 // NewTemplate makes a Template of the chain's reply to a query that has a key.
 // It reports false for a reply that it could not reproduce exactly.
 func NewTemplate(reply []byte, rules Rules) (t Template, ok bool) {
-	if len(reply) < HeaderLen || len(reply) > MaxReplyLen || !isWholeAnswer(Header(reply)) {
+	if len(reply) < HeaderLen || len(reply) > dns.MaxMsgSize || !isAnswer(Header(reply)) {
 		return Template{}, false
 	}
 	l, ok := readLayout(reply)
@@ -39,7 +41,7 @@ func NewTemplate(reply []byte, rules Rules) (t Template, ok bool) {
 	}
 
 	t = Template{packet: bytes.Clone(reply), nameEnd: l.nameEnd}
-	for _, r := range l.records {
+	for i, r := range l.records {
 		if r.rrtype == dns.TypeOPT {
 			// Options, such as an upstream's cookie or an extended error, are for one exchange.
 			if hasOptions := r.end > r.data; hasOptions {
@@ -47,7 +49,7 @@ func NewTemplate(reply []byte, rules Rules) (t Template, ok bool) {
 			}
 			continue
 		}
-		if rules.Cached {
+		if rules.Cached && i >= rules.SteadyAnswers {
 			e.ttls = append(e.ttls, r.ttlAt())
 		}
 		if rules.SerialMoves && r.rrtype == dns.TypeSOA {
@@ -60,11 +62,11 @@ func NewTemplate(reply []byte, rules Rules) (t Template, ok bool) {
 	return t, true
 }
 
-// isWholeAnswer leaves out failures, and truncated replies, whose choice of records differs each time.
-func isWholeAnswer(h dns.Header) bool {
-	const truncated, rcodeBits = 0x0200, 0x000f
+// isAnswer leaves out failures.
+func isAnswer(h dns.Header) bool {
+	const rcodeBits = 0x000f
 	rcode := h.Bits & rcodeBits
-	return h.Qdcount == 1 && h.Bits&truncated == 0 && (rcode == dns.RcodeSuccess || rcode == dns.RcodeNameError)
+	return h.Qdcount == 1 && (rcode == dns.RcodeSuccess || rcode == dns.RcodeNameError)
 }
 
 // findEchoes finds the labels that repeat one of the question's which has a capital letter. The others
@@ -104,7 +106,7 @@ func findRuns(l layout) (runs [][]uint16, ok bool) {
 			}
 			start, end := set[0].start, set[len(set)-1].end
 			leadsIntoRun := func(target uint16) bool { return start <= target && target < end }
-			if len(set) > maxRunLen || slices.ContainsFunc(l.pointerTargets, leadsIntoRun) {
+			if slices.ContainsFunc(l.pointerTargets, leadsIntoRun) {
 				return nil, false
 			}
 			runs = append(runs, append(run, end))

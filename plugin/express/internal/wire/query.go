@@ -45,7 +45,7 @@ func AppendKey(key, query []byte) ([]byte, bool) {
 	}
 	key = append(key, query[2:4]...)
 	key, rest, ok := appendName(key, query[HeaderLen:])
-	if !ok || len(rest) < questionTailLen || !isCommonType(be.Uint16(rest)) || be.Uint16(rest[2:]) != dns.ClassINET {
+	if !ok || len(rest) < questionTailLen || !IsCommonType(be.Uint16(rest)) || be.Uint16(rest[2:]) != dns.ClassINET {
 		return key, false
 	}
 	key, rest = append(key, rest[:questionTailLen]...), rest[questionTailLen:]
@@ -64,9 +64,9 @@ func isPlainQuery(h dns.Header) bool {
 	return h.Bits&responseAndOpcode == 0 && h.Qdcount == 1 && h.Ancount == 0 && h.Nscount == 0 && h.Arcount <= 1
 }
 
-// isCommonType leaves out the types that some plugin treats specially, such as HINFO, DS, ANY and transfers.
+// IsCommonType leaves out the types that some plugin treats specially, such as HINFO, DS, ANY and transfers.
 // The prometheus plugin has a label of its own for each of these.
-func isCommonType(qtype uint16) bool {
+func IsCommonType(qtype uint16) bool {
 	switch qtype {
 	case dns.TypeA, dns.TypeAAAA, dns.TypeSRV, dns.TypePTR, dns.TypeCNAME, dns.TypeTXT,
 		dns.TypeMX, dns.TypeHTTPS, dns.TypeSVCB, dns.TypeNS, dns.TypeSOA:

@@ -1,12 +1,9 @@
 package wire
 
-import "math/rand/v2"
-
-// MaxReplyLen is the largest reply that a Template holds. Clients seldom offer more over UDP.
-const MaxReplyLen = 4096
-
-// maxRunLen is how many of the smallest address records fit in MaxReplyLen.
-const maxRunLen = 256
+import (
+	"math/rand/v2"
+	"slices"
+)
 
 // Template is a packed reply, with the places where the next client's must differ.
 type Template struct {
@@ -86,12 +83,13 @@ func shuffle(dst []byte, start int, run []uint16) []byte {
 	dst = append(dst, dst[start+int(run[0]):start+int(run[count])]...)
 	records, to := dst[end:], dst[start+int(run[0]):]
 
-	var order [maxRunLen]uint8
+	// The usual sets need no allocation.
+	order := slices.Grow(make([]uint16, 0, 256), count)[:count]
 	for i := 1; i < count; i++ {
 		j := rand.IntN(i + 1)
-		order[i], order[j] = order[j], uint8(i)
+		order[i], order[j] = order[j], uint16(i)
 	}
-	for _, i := range order[:count] {
+	for _, i := range order {
 		to = to[copy(to, records[run[i]-run[0]:run[int(i)+1]-run[0]]):]
 	}
 	return dst[:end]

@@ -207,7 +207,7 @@ func TestRepliesThatAreNotKept(t *testing.T) {
 		"one of an unknown type":    reply(t, q, true, "$ 5 DNAME other.test."),
 		"an ambiguous echo":         reply(t, query("Web.Web."), false, "$ 5 A 10.0.0.1"),
 		"a pointer into a shuffled": reply(t, q, true, "$ 5 MX 1 a.mail.test.", "$ 5 MX 1 b.mail.test."),
-		"a huge one":                reply(t, q, false, slices.Repeat([]string{"$ 5 A 10.0.0.1"}, 200)...),
+		"a huge one":                reply(t, q, false, slices.Repeat([]string{"$ 5 A 10.0.0.1"}, 3000)...),
 	} {
 		if _, ok := NewTemplate(packet, Rules{Shuffled: true}); ok {
 			t.Errorf("%s is kept", what)
@@ -218,7 +218,7 @@ func TestRepliesThatAreNotKept(t *testing.T) {
 func TestReuseAllocatesNothing(t *testing.T) {
 	q := query("Web.test.", withOptions(cookie("0123456789abcdef")))
 	template, _ := NewTemplate(reply(t, q, false, sampleReplies[3]...), Rules{Shuffled: true, Cached: true})
-	asked, buffer := pack(t, q), make([]byte, 0, 2*MaxReplyLen)
+	asked, buffer := pack(t, q), make([]byte, 0, dns.MaxMsgSize)
 	if count := testing.AllocsPerRun(100, func() {
 		AppendKey(buffer, asked)
 		template.Append(buffer, asked, Variation{})
