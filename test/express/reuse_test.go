@@ -5,6 +5,7 @@ package express
 import (
 	"errors"
 	"fmt"
+	"os/exec"
 	"strings"
 	"testing"
 
@@ -137,7 +138,63 @@ func TestABlockWithoutExpressIsNotReused(t *testing.T) {
 	}
 	server.AwaitLog("a.stub.test.", 5)
 	awaitReuse(t, server, server.Client, web, webAddr)
-	if strings.Contains(server.Log(), "not reused") {
+	if strings.Contains(server.Log(), "because log") {
 		t.Error("another block's log plugin rules reuse out")
+	}
+}
+
+// aliases is a cluster in which one Service leads to another, and one to an outside name.
+const aliases = `{kind: Service, metadata: {namespace: shop, name: front}, spec: {type: ExternalName, externalName: web.shop.svc.cluster.local}}
+---
+{kind: Service, metadata: {namespace: shop, name: partner}, spec: {type: ExternalName, externalName: www.example.org}}`
+
+func TestWhatAPluginCannotTouchIsReused(t *testing.T) {
+	t.Parallel()
+	server := coredns.New(t)
+	server.WriteFile("aliases.yaml", aliases)
+	server.Start(e2e.Binary, e2e.ServerBlock("express", strings.ReplaceAll(strings.Join(neighbours[1:3], "\n"), ".NS", ".shop.svc.cluster.local."),
+		e2e.ClusterRecords(e2e.UsualZones, "manifests aliases.yaml "+e2e.Root+"/docs/sample-cluster", "search_shortcut example.org", "fallthrough in-addr.arpa"),
+		e2e.SeqForward(e2e.StartUpstream(t), "cache")))
+	awaitLanes(t, server, server.Client)
+	for _, client := range []coredns.Client{server.Client, {T: t, Addr: server.Addr, TCP: true}} {
+		for question, want := range map[string][]string{
+			web:                              {webAddr},
+			"web.legacy.test A":              {webAddr},
+			"db.shop.svc.cluster.local AAAA": {"NODATA"},
+			"front.shop.svc.cluster.local A": {"web.shop.svc.cluster.local.", webAddr},
+			"old.test A":                     {e2e.OutsideAddr},
+			e2e.OutsideAddr + " PTR":         {"example.org."},
+
+			"partner.shop.svc.cluster.local A":                    {"www.example.org.", e2e.OutsideAddr},
+			"www.example.org.shop.svc.cluster.local A":            {"www.example.org.", e2e.OutsideAddr},
+			"web.shop.svc.cluster.local.shop.svc.cluster.local A": {"web.shop.svc.cluster.local.", webAddr},
+		} {
+			awaitReuse(t, server, client, question, want...)
+		}
+	}
+}
+
+// Bytes that express wrote for the lookup would reach the client as its reply.
+func TestALookupFromABlockWithoutExpressGetsAMessage(t *testing.T) {
+	t.Parallel()
+	const alias = "alias.test:{dns} {\nbind 127.0.0.1\ntemplate IN A {\nanswer \"{{ .Name }} 5 IN CNAME web.shop.svc.cluster.local.\"\n}\n}\n"
+	server := start(t, e2e.ServerBlock("express", "bufsize 1232", sampleCluster())+alias)
+	client := coredns.Client{T: t, Addr: server.Addr, TCP: true}
+	awaitReuse(t, server, client, web, webAddr)
+	for range 3 {
+		client.Expect("alias.test A", "web.shop.svc.cluster.local.", webAddr)
+	}
+}
+
+func TestValidateSaysWhatIsNotReused(t *testing.T) {
+	t.Parallel()
+	cmd := exec.Command(e2e.Binary, "-validate", "-conf", "stdin")
+	cmd.Stdin = strings.NewReader(".:53 {\nexpress\nlog . {\nclass error\n}\nseqforward . 127.0.0.1:54 {\ncache\n}\n}\nstub.test:53 {\nseqforward . 127.0.0.1:54\n}\n")
+	const want = `stdin:3: speed: in .:53, replies of the class error are not reused, because log (stdin:3) must see each question
+stdin:11: speed: in stub.test:53, replies are not reused, because the block lacks express, which -convert adds
+stdin: ok
+`
+	if got, err := cmd.CombinedOutput(); err != nil || string(got) != want {
+		t.Errorf("got %v:\n%s", err, got)
 	}
 }

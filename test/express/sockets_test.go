@@ -149,6 +149,6 @@ func TestBesideOtherUsersOfTheSocket(t *testing.T) {
 	}
 
 	server := e2e.Start(t, e2e.ServerBlock("express", "proxyproto", sampleCluster()))
-	server.AwaitLog("as usual, without batches, reuse or fair sockets: proxyproto (Corefile:7) needs CoreDNS's own socket", 1)
+	server.AwaitLog("as usual, without batches or fair sockets: proxyproto (Corefile:7) needs CoreDNS's own socket", 1)
 	server.Expect(web, webAddr)
 }

@@ -6,8 +6,10 @@ import (
 	"crypto/tls"
 	"fmt"
 	"net"
+	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	plugintest "github.com/coredns/coredns/plugin/test"
 	"github.com/miekg/dns"
@@ -131,7 +133,8 @@ func TestClientsOfAllListenersShareOneBound(t *testing.T) {
 	for range 2 * fit {
 		dial(plain)
 	}
-	p.AwaitMetric(func(closed float64) bool { return closed == fit+1 }, clientsClosed)
+	// The question is parked by then, and takes no place.
+	p.AwaitMetric(func(closed float64) bool { return closed == fit }, clientsClosed)
 	release <- struct{}{}
 	asking.Wait()
 
@@ -143,4 +146,83 @@ func TestClientsOfAllListenersShareOneBound(t *testing.T) {
 	p.AwaitMetric(func(open float64) bool { return open == tlsFit }, clientsOpen)
 	p.AwaitMetric(func(used float64) bool { return used == fit*plainCost }, clientsUsed)
 	p.AwaitLog("[WARNING] TCP clients have filled the 4 MiB", 1)
+}
+
+// startSmall starts a server that has room for 256 clients over TCP, and a headless Service "big" of 10,000 endpoints.
+func startSmall(t *testing.T, lines ...string) *coredns.Process {
+	t.Helper()
+	manifest := `{"kind": "Service", "metadata": {"namespace": "shop", "name": "big"}, "spec": {"clusterIP": "None"}}`
+	for slice := range 40 {
+		var endpoints []string
+		for n := range 250 {
+			endpoints = append(endpoints, fmt.Sprintf(`{"addresses": ["10.9.%d.%d"]}`, slice, n+1))
+		}
+		manifest += fmt.Sprintf(`
+---
+{"kind": "EndpointSlice", "metadata": {"namespace": "shop", "name": "big-%d", "labels": {"kubernetes.io/service-name": "big"}}, "endpoints": [%s]}`,
+			slice, strings.Join(endpoints, ", "))
+	}
+	p := coredns.New(t)
+	p.Env = []string{"GOMEMLIMIT=32MiB"}
+	p.WriteFile("big.yaml", manifest)
+	return p.Start(e2e.Binary, e2e.ServerBlock(append(lines, e2e.ClusterRecords("cluster.local", "manifests big.yaml "+e2e.Root+"/docs/sample-cluster"))...))
+}
+
+func sendOverTCP(t *testing.T, p *coredns.Process, question string) *dns.Conn {
+	t.Helper()
+	conn, err := dns.Dial("tcp", p.Addr)
+	if err == nil {
+		t.Cleanup(func() { _ = conn.Close() })
+		err = conn.WriteMsg(coredns.Query(question))
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+	return conn
+}
+
+func TestWaitingOutsideNamesKeepNoClusterNameOut(t *testing.T) {
+	t.Parallel()
+	silent := upstream.Start(t, upstream.Silent)
+	p := startSmall(t, "forward . "+silent.Addr+" {\nprefer_udp\nread_timeout 1m\nmax_fails 0\n}")
+	ask := func(count int) (conns []*dns.Conn) {
+		for n := range count {
+			conns = append(conns, sendOverTCP(t, p, fmt.Sprintf("n%d.void.test A", n)))
+		}
+		coredns.Client{T: t, Addr: p.Addr, TCP: true}.Expect("web.shop.svc.cluster.local A", "10.96.0.20")
+		return conns
+	}
+	first := ask(400)
+	if closed, _ := p.Metric(clientsClosed); closed > 0 {
+		t.Errorf("%.0f connections were closed", closed)
+	}
+	for _, conn := range first {
+		_ = conn.Close()
+	}
+	ask(600)
+	p.AwaitMetric(e2e.Positive, clientsClosed, `reason="hung_up"`)
+}
+
+func TestACrowdFetchesALargeService(t *testing.T) {
+	t.Parallel()
+	const crowd, fitInAMessage = 600, 4093
+	for _, line := range []string{"express", ""} {
+		p := startSmall(t, line, "loadbalance")
+		var reading sync.WaitGroup
+		for range crowd {
+			conn := sendOverTCP(t, p, "big.shop.svc.cluster.local A")
+			reading.Go(func() {
+				defer conn.Close()
+				var header dns.Header
+				_ = conn.SetReadDeadline(time.Now().Add(time.Minute)) // it is open
+				if _, err := conn.ReadMsgHeader(&header); err != nil || header.Ancount != fitInAMessage {
+					t.Errorf("with %q: got %d records, %v", line, header.Ancount, err)
+				}
+			})
+		}
+		reading.Wait()
+		if line != "" {
+			p.AwaitMetric(e2e.Positive, "coredns_express_reused_total")
+		}
+	}
 }

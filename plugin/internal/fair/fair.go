@@ -19,7 +19,7 @@ const (
 // A question that is under way cannot be thrown out. So beyond the limit there is a reserve, of a quarter
 // as many again, for the sources that hold less than an equal share. Those that hold the most get no more.
 // A crowd that arrives after the limit has been reached can still fill the reserve, since each of them
-// starts with nothing. So every source also has its basicPlaces, until twice the limit is taken.
+// starts with nothing. So every source also has its basicPlaces, until as many more are taken as the limit.
 //
 // The zero Places is ready for use.
 type Places struct {
@@ -47,7 +47,7 @@ func (p *Places) Take(source netip.Addr, limit int) bool {
 func (p *Places) mayUseReserve(held, limit int) bool {
 	share := (limit + Most(limit)) / 2 / (len(p.held) + 1)
 	inReserve := held < min(share, Most(limit)-p.taken)
-	isBasic := held < basicPlaces && p.taken < max(2*limit, Most(limit))
+	isBasic := held < basicPlaces && p.taken < Most(limit)+limit
 	return 2*held < limit && (inReserve || isBasic)
 }
 

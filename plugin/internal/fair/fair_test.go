@@ -84,8 +84,8 @@ func TestManyLightSourcesKeepTheBound(t *testing.T) {
 			taken++
 		}
 	}
-	if taken != 2*limit {
-		t.Errorf("%d places are taken, want %d", taken, 2*limit)
+	if taken != Most(limit)+limit {
+		t.Errorf("%d places are taken, want %d", taken, Most(limit)+limit)
 	}
 }
 

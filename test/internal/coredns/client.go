@@ -33,7 +33,11 @@ func Query(question string) *dns.Msg {
 // Dial returns a connected socket, for a caller that writes its own packets.
 func (c Client) Dial() (net.Conn, error) {
 	if c.TCP {
-		return net.Dial("tcp", c.Addr)
+		var dialer net.Dialer
+		if c.From != "" {
+			dialer.LocalAddr = &net.TCPAddr{IP: net.ParseIP(c.From)}
+		}
+		return dialer.Dial("tcp", c.Addr)
 	}
 	return c.udpDialer().Dial("udp", c.Addr)
 }

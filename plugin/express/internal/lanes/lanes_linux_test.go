@@ -245,6 +245,40 @@ func testFlood(t *testing.T, packet string) {
 	}
 }
 
+func TestACrowdIsIsolatedAndNobodyElse(t *testing.T) {
+	address, port := unusedAddress(t, "127.0.0.1")
+	listenAsStock(t, address)
+	e := &echo{delay: 5 * time.Millisecond}
+	e.open(t, address)
+	awaitSteering(t, port)
+	var crowd []client
+	for n := range 400 {
+		crowd = append(crowd, dial(t, fmt.Sprintf("127.1.%d.%d", n/200, 1+n%200), "127.0.0.1", port))
+	}
+	flood := func() {
+		for range 20 {
+			for _, c := range crowd {
+				c.send("now")
+			}
+		}
+	}
+	eventually(t, "the crowd's isolation", func() bool {
+		flood()
+		_, isolated := e.group.Load().Usage()
+		return isolated == len(crowd)
+	})
+
+	awaitSteering(t, port)
+	quiet := dial(t, "127.0.0.9", "127.0.0.1", port)
+	e.gate.Lock()
+	flood()
+	quiet.send("now")
+	e.gate.Unlock()
+	if lane := quiet.receive(); lane != hashedLane("127.0.0.9") {
+		t.Errorf("the quiet client is in lane %d", lane)
+	}
+}
+
 func TestLanesAreFoundDuringAFloodFromManyPorts(t *testing.T) {
 	address, port := unusedAddress(t, "127.0.0.1")
 	listenAsStock(t, address)

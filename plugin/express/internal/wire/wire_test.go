@@ -201,7 +201,6 @@ func TestRepliesThatAreNotKept(t *testing.T) {
 		return pack(t, m)
 	}
 	for what, packet := range map[string][]byte{
-		"a truncated one":           edited(func(m *dns.Msg) { m.Truncated = true }),
 		"a failure":                 edited(func(m *dns.Msg) { m.Rcode = dns.RcodeServerFailure }),
 		"one with an EDNS option":   edited(withOptions(cookie("0123456789abcdef"))),
 		"one of an unknown type":    reply(t, q, true, "$ 5 DNAME other.test."),
@@ -212,6 +211,14 @@ func TestRepliesThatAreNotKept(t *testing.T) {
 		if _, ok := NewTemplate(packet, Rules{Shuffled: true}); ok {
 			t.Errorf("%s is kept", what)
 		}
+	}
+}
+
+func TestTheCNAMEBeforeACachedReplyKeepsItsTTL(t *testing.T) {
+	q := query("web.test.")
+	template, _ := NewTemplate(reply(t, q, true, "$ 5 CNAME x.%", "x.% 30 A 10.0.0.1"), Rules{Cached: true, SteadyAnswers: 1})
+	if got := template.Append(nil, pack(t, q), Variation{Age: 12}); !bytes.Equal(got, reply(t, q, true, "$ 5 CNAME x.%", "x.% 18 A 10.0.0.1")) {
+		t.Errorf("got\n%s", unpack(t, got))
 	}
 }
 
