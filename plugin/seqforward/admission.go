@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"net/netip"
+	"slices"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
@@ -25,10 +26,11 @@ func maxConcurrentFor(memoryLimit int64) int {
 	return int(min(max(memoryLimit/memoryPerPlace, leastMaxConcurrent), defaultMaxConcurrent))
 }
 
-// limit keeps half the room from pinned questions that are stuck on a dead first upstream,
+// limit keeps half the room from pinned questions that are stuck on a dead first rank,
 // so that they cannot crowd out those that the others would answer.
 func (f *forwarder) limit(pinned bool) int {
-	if upstreams := f.list.Load().upstreams; pinned && len(upstreams) > 1 && upstreams[0].State() == failover.Down {
+	isAlive := func(u *failover.Upstream) bool { return u.State() != failover.Down }
+	if list := f.list.Load(); pinned && slices.Contains(list.ranks, 1) && !slices.ContainsFunc(list.firstRank(), isAlive) {
 		return (f.cfg.maxConcurrent + 1) / 2
 	}
 	return f.cfg.maxConcurrent

@@ -33,6 +33,7 @@ type config struct {
 	sources              []targets.Source
 	resolvers            []netip.AddrPort
 
+	order         order
 	policy        failover.Policy
 	health        failover.Settings
 	link          transport.Config // but for what differs between upstreams
@@ -40,25 +41,26 @@ type config struct {
 	preferUDP     bool
 	fallbackTTL   uint32
 	maxConcurrent int
+	cache         cacheConfig
+	// serveStale is 0 if that is off.
+	serveStale time.Duration
 
-	// failoverSet is whether the option has replaced the default list.
-	failoverSet bool
-	root        string
-	at          corefile.Places
+	root string
+	at   corefile.Places
 }
 
 func newConfig() *config {
 	return &config{
-		policy: failover.Policy{
-			Patience: 3500 * time.Millisecond,
-			Failover: []int{dns.RcodeServerFailure, dns.RcodeRefused, dns.RcodeNotImplemented},
-		},
+		order:  sequential,
+		policy: failover.Policy{Patience: 3500 * time.Millisecond},
 		health: failover.Settings{
 			Silence: 250 * time.Millisecond, MaxFails: 2,
 			ProbeInterval: 500 * time.Millisecond, Probe: exchange.MustQuery(".", dns.TypeNS, true),
 		},
 		link:          transport.Config{TLS: &tls.Config{MinVersion: tls.VersionTLS12}, DoHMethod: http.MethodPost, Expire: 10 * time.Second},
 		fallbackTTL:   5,
+		cache:         cacheConfig{ttl: 3600, denialTTL: 1800}, // as in stock cache
+		serveStale:    24 * time.Hour,
 		maxConcurrent: maxConcurrentFor(debug.SetMemoryLimit(-1)),
 	}
 }
@@ -144,6 +146,9 @@ func (cfg *config) checkCombinations() error {
 		if source := cfg.link.Source; source.IsValid() && target.Resolved() && source.Is4() != target.Addr.Addr().Is4() {
 			cfg.warn("source_address", fmt.Sprintf("%s cannot be reached from %s, and will be down", target, source))
 		}
+	}
+	if len(cfg.pinned) > 0 && cfg.order != sequential {
+		return cfg.at["pin"].Errorf("pin: with policy %s no upstream is the first; give these zones a stanza of their own", cfg.order)
 	}
 	if first := cfg.sources[0].File; len(cfg.pinned) > 0 && first != nil && len(first.Targets()) == 0 {
 		return cfg.at["pin"].Errorf("pin: %s has no usable nameserver line, so pinned names would go to %s", first.Path, list[0])

@@ -32,32 +32,23 @@ func convertUpstreams(s *corefile.Rewrite) {
 		s.Refuse("it lacks a zone or an upstream")
 		return
 	}
-	refuseUnlessInOrder(s)
 	warnOfCertificateNames(s)
 
 	defaults := newConfig()
-	effect := fmt.Sprintf("a silent upstream is passed over after %s, and a slow one keeps a question for its patience; "+
-		"answers of any but the first get a TTL of at most %d s (fallback_ttl)", defaults.health.Silence, defaults.fallbackTTL)
-	if hasOneAddress(s) {
-		effect = "a question that gets no answer is soon sent again, and identical ones share an exchange"
-	}
-	s.SetEffect(effect + "; zone transfers and messages signed with TSIG are not forwarded")
-}
-
-func refuseUnlessInOrder(s *corefile.Rewrite) {
-	const concentrates = "; " + pluginName + " would send every question to the first that is up"
+	effect := fmt.Sprintf("a silent upstream is passed over after %s, and a slow one keeps a question for its patience", defaults.health.Silence)
 	switch policy, found := lastWithValue(s.Lines("policy")); {
-	case found && policy.Args[0].FromEnvironment:
-		s.Refuse("its policy comes from the environment" + concentrates)
-	case found && policy.Args[0].Text != "sequential":
-		s.Refuse("policy " + policy.Args[0].Text + " spreads questions over the upstreams" + concentrates)
-	case !found && !hasOneAddress(s):
-		s.Refuse("it picks an upstream at random" + concentrates + ". To switch, add policy sequential and convert again")
+	case hasOneAddress(s):
+		effect = "a question that gets no answer is soon sent again, and identical ones share an exchange"
+	case !found:
+		s.Add("policy random", "that is what "+stockName+" does by default")
+	case policy.Value() == string(sequential):
+		effect += fmt.Sprintf("; answers of any but the first get a TTL of at most %d s (fallback_ttl)", defaults.fallbackTTL)
 	}
+	s.SetEffect(effect + "; names that were used before survive an outage (serve_stale); zone transfers and messages signed with TSIG are not forwarded")
 }
 
 func revertUpstreams(s *corefile.Rewrite) {
-	s.SetEffect("a question waits for read_timeout, 2s by default, whether an upstream is silent or slow")
+	s.SetEffect("a question waits for read_timeout, 2s by default, whether an upstream is silent or slow, and no name survives an outage")
 	if !hasOneAddress(s) && len(s.Lines("policy")) == 0 {
 		s.Add("policy sequential", asByDefault)
 	}
@@ -108,16 +99,7 @@ func revertPatience(_ *corefile.Rewrite, lines []corefile.Line) {
 	}
 }
 
-func convertFailover(s *corefile.Rewrite, lines []corefile.Line) {
-	if len(lines) == 0 {
-		s.Add("failover none", stockName+" passes every rcode on to the client; without it, "+defaultFailoverRcodes()+" would lead to the next upstream")
-	}
-}
-
-func revertFailover(s *corefile.Rewrite, lines []corefile.Line) {
-	if len(lines) == 0 && !hasOneAddress(s) {
-		s.Add("failover "+defaultFailoverRcodes(), asByDefault)
-	}
+func revertFailover(_ *corefile.Rewrite, lines []corefile.Line) {
 	for i, line := range slices.Backward(lines) {
 		if strings.EqualFold(line.Value(), "none") {
 			for _, cancelled := range lines[:i] {
@@ -127,14 +109,6 @@ func revertFailover(s *corefile.Rewrite, lines []corefile.Line) {
 			return
 		}
 	}
-}
-
-func defaultFailoverRcodes() string {
-	var names []string
-	for _, rcode := range newConfig().policy.Failover {
-		names = append(names, dns.RcodeToString[rcode])
-	}
-	return strings.Join(names, " ")
 }
 
 func convertMaxConcurrent(s *corefile.Rewrite, lines []corefile.Line) {

@@ -1,92 +1,68 @@
 package seqforward
 
 import (
-	"context"
-	"errors"
 	"sync"
-	"time"
+
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/store"
 )
 
 // flights joins identical questions. It is around the whole of failover, so an upstream's
 // health is judged once for each real exchange.
 type flights struct {
-	mu    sync.Mutex
+	mu    sync.Mutex // guards byKey, and the fields of each flight until it has its result
 	byKey map[flightKey]*flight
 }
 
 // flightKey keeps TCP clients apart, since the question of a UDP client may settle for a truncated reply.
 type flightKey struct {
-	query string
-	tcp   bool
+	store.Key
+	tcp bool
 }
 
+// flight can go on after it has a result, which is then a stale reply. Those who join get that at once.
 type flight struct {
 	// done is made by the first to join, since most flights have no one but their leader.
-	done   chan struct{}
-	result result
+	done      chan struct{}
+	result    result
+	hasResult bool
 }
 
-var errLeaderFailed = errors.New("the identical question that this one joined ended in a panic")
-
-// share returns the result of resolve, or that of the identical question which is already under way. Each caller
-// gets a reply of its own. If a leader is cancelled, another takes over, and resolve is told since when that has waited.
-func (f *flights) share(ctx context.Context, key flightKey, resolve func(waitingSince time.Time) result) result {
-	var waitingSince time.Time
-	for {
-		current, leads := f.enter(key)
-		if leads {
-			return f.lead(key, current, resolve, waitingSince)
-		}
-		if waitingSince.IsZero() {
-			waitingSince = time.Now()
-			joinedCount.Inc()
-		}
-		select {
-		case <-current.done:
-		case <-ctx.Done():
-			return result{err: ctx.Err()}
-		}
-		if !current.result.cancelled {
-			return current.result.copy()
-		}
-	}
-}
-
+// enter returns the flight for a key. The caller leads it if it is new, and else may wait for its done.
 func (f *flights) enter(key flightKey) (current *flight, leads bool) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if current = f.byKey[key]; current != nil {
-		if current.done == nil {
-			current.done = make(chan struct{})
+	if current = f.byKey[key]; current == nil {
+		if f.byKey == nil {
+			f.byKey = map[flightKey]*flight{}
 		}
-		return current, false
+		current = new(flight)
+		f.byKey[key] = current
+		return current, true
 	}
-	if f.byKey == nil {
-		f.byKey = map[flightKey]*flight{}
+	if current.done == nil {
+		if current.done = make(chan struct{}); current.hasResult {
+			close(current.done)
+		}
 	}
-	current = new(flight)
-	f.byKey[key] = current
-	return current, true
+	return current, false
 }
 
-func (f *flights) lead(key flightKey, led *flight, resolve func(time.Time) result, waitingSince time.Time) (got result) {
-	got.err = errLeaderFailed
-	// Deferred, since CoreDNS survives a panic, and the key would otherwise block its question for good.
-	defer func() {
-		f.mu.Lock()
-		delete(f.byKey, key)
-		f.mu.Unlock()
-		if led.done != nil {
-			led.result = got.copy()
-			close(led.done)
-		}
-	}()
-	return resolve(waitingSince)
+// publish gives a flight its result, unless it has one.
+func (f *flights) publish(led *flight, got result) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if led.hasResult {
+		return
+	}
+	got.reply = nil // that is the leader's own
+	led.result, led.hasResult = got, true
+	if led.done != nil {
+		close(led.done)
+	}
 }
 
-func (r result) copy() result {
-	if r.reply != nil {
-		r.reply = r.reply.Copy()
-	}
-	return r
+func (f *flights) leave(key flightKey) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	delete(f.byKey, key)
 }

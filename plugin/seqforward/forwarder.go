@@ -2,19 +2,22 @@ package seqforward
 
 import (
 	"context"
+	"fmt"
 	"slices"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
+	"unique"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin/dnstap"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/fair"
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/store"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/targets"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/transport"
 )
@@ -35,21 +38,25 @@ type forwarder struct {
 	changing sync.Mutex
 
 	list    atomic.Pointer[upstreamList]
+	turns   atomic.Uint64
 	flights flights
 	places  fair.Places
+	store   *store.Store
+	// connect is transport.New, but for tests in virtual time.
+	connect func(transport.Config) exchange.Link
+
+	// These are set at the start.
 	started time.Time
+	stopped <-chan struct{}
+	// scope is equal for the stanzas whose replies are interchangeable, as far as they list the same upstreams.
+	scope   unique.Handle[string]
+	meters  *cacheMeters
 	taps    []*dnstap.Dnstap
 	bufsize uint16
 }
 
-// upstreamList is the upstreams in order. It never changes, so a question keeps the one that it began with.
-type upstreamList struct {
-	upstreams []*failover.Upstream
-	observers []*observer
-}
-
 func newForwarder(c *caddy.Controller, cfg *config) *forwarder {
-	f := &forwarder{cfg: cfg, server: dnsserver.GetConfig(c), unregister: func() {}}
+	f := &forwarder{cfg: cfg, server: dnsserver.GetConfig(c), store: sharedStore(), connect: transport.New, unregister: func() {}}
 	f.findNames(c)
 	f.predecessors = f.findPredecessors()
 	f.list.Store(new(upstreamList))
@@ -59,12 +66,15 @@ func newForwarder(c *caddy.Controller, cfg *config) *forwarder {
 func (f *forwarder) zone() string { return f.cfg.from[0] }
 
 func (f *forwarder) start() (stop func()) {
-	f.started, f.taps, f.bufsize = time.Now(), tapsOf(f.server), bufsizeOf(f.server)
+	ctx, cancel := context.WithCancel(context.Background())
+	f.started, f.stopped = time.Now(), ctx.Done()
+	f.taps, f.bufsize = tapsOf(f.server), bufsizeOf(f.server)
+	f.scope = unique.Make(fmt.Sprintln(lifecycle.ServerLabel(f.server), f.server.ViewName, f.cfg.link.Source))
+	f.meters = newCacheMeters(f.server, f.cfg.cache.on)
 	f.cfg.health.Probe = f.cfg.health.Probe.WithSizeLimit(f.bufsize)
 	f.setTargets(targets.List(f.cfg.sources))
 	f.predecessors = nil
 
-	ctx, cancel := context.WithCancel(context.Background())
 	var background sync.WaitGroup
 	if slices.ContainsFunc(f.cfg.sources, func(s targets.Source) bool { return s.File != nil }) {
 		background.Go(func() { f.followFiles(ctx, &background) })
@@ -129,10 +139,10 @@ func closeAll(upstreams []*failover.Upstream) {
 }
 
 // setTargets keeps the upstreams that stay, with their health, and returns those that do not.
-func (f *forwarder) setTargets(wanted []targets.Target) (dropped upstreamList) {
+func (f *forwarder) setTargets(wanted []targets.Target) *upstreamList {
 	seriesMu.Lock()
 	defer seriesMu.Unlock()
-	old, list := f.list.Load(), new(upstreamList)
+	old, list, dropped := f.list.Load(), new(upstreamList), new(upstreamList)
 	for _, target := range wanted {
 		var upstream *failover.Upstream
 		var watcher *observer
@@ -142,13 +152,14 @@ func (f *forwarder) setTargets(wanted []targets.Target) (dropped upstreamList) {
 			watcher = newObserver(f.zone(), target)
 			upstream = failover.NewUpstream(f.newLink(target, watcher), watcher, f.cfg.health, f.predecessors[watcher.name])
 		}
-		list.upstreams, list.observers = append(list.upstreams, upstream), append(list.observers, watcher)
+		list.add(upstream, watcher, f.cfg.order)
 	}
 	f.list.Store(list)
+	old.stamp.Store(1)
 	f.register()
 	for i, upstream := range old.upstreams {
 		if !slices.Contains(list.upstreams, upstream) {
-			dropped.upstreams, dropped.observers = append(dropped.upstreams, upstream), append(dropped.observers, old.observers[i])
+			dropped.add(upstream, old.observers[i], f.cfg.order)
 		}
 	}
 	return dropped
@@ -160,18 +171,5 @@ func (f *forwarder) newLink(target targets.Target, watcher *observer) exchange.L
 	}
 	link := f.cfg.linkTo(target)
 	link.Connection = watcher.connection
-	return transport.New(link)
-}
-
-func (l *upstreamList) position(target targets.Target) int {
-	name := target.String()
-	return slices.IndexFunc(l.observers, func(o *observer) bool { return o.name == name })
-}
-
-func (l *upstreamList) String() string {
-	names := make([]string, len(l.observers))
-	for i, o := range l.observers {
-		names[i] = o.name
-	}
-	return strings.Join(names, ", ")
+	return f.connect(link)
 }

@@ -1,28 +1,21 @@
 package seqforward
 
 import (
-	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"net/netip"
-	"os"
-	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/plugin/metadata"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
-	"github.com/opentracing/opentracing-go"
 
+	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
 	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
-	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/store"
 )
-
-// loopCheckLasts is a little longer than the loop plugin sends its probe for.
-const loopCheckLasts = 35 * time.Second
 
 var (
 	errTransfer = errors.New("zone transfers are not forwarded")
@@ -58,111 +51,109 @@ func (f *forwarder) serve(ctx context.Context, state *request.Request, pinned bo
 	case state.Req.IsTsig() != nil:
 		return dns.RcodeRefused, errSigned
 	}
-
-	if limit := f.limit(pinned); limit > 0 {
-		source := sourceOf(ctx)
-		if !f.places.Take(source, limit) {
-			return dns.RcodeRefused, reportRefusal(ctx, state.Name(), limit)
-		}
-		defer f.places.Release(source)
-	}
-
 	query, err := exchange.NewQuery(state.Req)
 	if err != nil {
 		return dns.RcodeFormatError, err
 	}
-	got := f.ask(ctx, state, &failover.Question{
-		Query: query.WithSizeLimit(f.bufsize), Source: clientOf(state), Pinned: pinned,
-		TCP: state.Proto() == "tcp", PreferUDP: f.cfg.preferUDP, Cancel: ctx.Done(),
-	})
+
+	q := f.newQuestion(query, pinned, state.Proto() == "tcp")
+	if got := q.fromStore(); got.Entry != nil {
+		return q.write(ctx, state, got)
+	}
+	l := &lookup{question: q, source: sourceOf(ctx)}
+	if err := ctx.Err(); err != nil {
+		return l.write(ctx, state, l.staleOr(result{err: err}))
+	}
+	if limit := f.limit(pinned); limit > 0 {
+		if l.hasPlace = f.places.Take(l.source, limit); !l.hasPlace {
+			if got := l.staleOr(result{}); got.isStale {
+				return l.write(ctx, state, got)
+			}
+			return dns.RcodeRefused, reportRefusal(ctx, state.Name(), limit)
+		}
+	}
+	return l.write(ctx, state, l.ask(ctx, state))
+}
+
+func (f *forwarder) newQuestion(query *exchange.Query, pinned, tcp bool) question {
+	list := f.list.Load()
+	q := question{forwarder: f, list: list, upstreams: list.upstreams, query: query, tcp: tcp, began: time.Now()}
+	if pinned {
+		q.upstreams = list.firstRank()
+	}
+	// The loop plugin counts how often its HINFO question comes back, so that must not meet its own earlier copy.
+	if query.Opcode == dns.OpcodeQuery && query.Question.Qtype != dns.TypeHINFO {
+		q.key, q.isShared, q.isStored = store.Key{Scope: f.scope, Query: query.Key()}, true, f.cfg.cache.on || f.cfg.serveStale > 0
+	}
+	return q
+}
+
+// fromStore returns a reply that needs no exchange, if there is one. If not, it sets kept.
+func (q *question) fromStore() result {
+	if !q.isStored {
+		return result{}
+	}
+	q.meters.requests.Inc()
+	found := q.ranked(q.store.Get(q.key, func(e *store.Entry) bool {
+		// The retry over TCP after a truncated reply is part of the same lookup.
+		return !q.tcp || e.Age(q.began) > 0
+	}))
+	if q.isFresh(found) {
+		q.meters.of(found.Kind).hits.Inc()
+		return result{kept: found}
+	}
+	q.meters.misses.Inc()
+	if q.kept = q.lastGood(found, q.began); q.hasJustFailed() {
+		return result{kept: q.kept, isStale: true}
+	}
+	return result{}
+}
+
+// write gives the client its own form of a result.
+func (q *question) write(ctx context.Context, state *request.Request, got result) (int, error) {
 	if got.from != nil {
 		metadata.SetValueFunc(ctx, "forward/upstream", got.from.addrFunc)
 	}
 	if got.err != nil {
-		// Not written here, so that the errors plugin logs it and cache can serve stale data.
+		// The server writes this failure, after the errors plugin has logged it, with the options of the request's OPT record.
+		if got.extendedError != 0 && state.Req.IsEdns0() != nil {
+			exchange.AddExtendedError(state.Req, got.extendedError)
+		}
 		return dns.RcodeServerFailure, got.err
 	}
-	exchange.AddressTo(got.reply, state.Req)
-	exchange.Fit(got.reply, state.Req, state.Size())
-	_ = state.W.WriteMsg(got.reply) // the client is gone, and nothing more can be sent
+	reply := got.reply
+	if reply == nil {
+		var err error
+		if reply, err = got.Reply(); err != nil {
+			return dns.RcodeServerFailure, err
+		}
+	}
+
+	if got.rank > 0 || got.isStale {
+		exchange.CapTTLs(reply, q.cfg.fallbackTTL)
+	}
+	switch {
+	case got.isStale:
+		q.meters.stale.Inc()
+		exchange.MarkStale(reply, q.cfg.fallbackTTL)
+	case q.isStored && q.cfg.cache.on && !reply.Truncated:
+		age, lifetime := got.Age(q.began), q.cfg.lifetime(got.kept)
+		exchange.SetTTLs(reply, lifetime-min(age, lifetime))
+		if asked := inquiry.From(ctx); age < lifetime && asked.WantsBasis(state.Req.Question[0]) {
+			asked.State(q.basisOf(got.Entry, age, lifetime))
+		}
+	}
+	exchange.AddressTo(reply, state.Req)
+	exchange.Fit(reply, state.Req, state.Size())
+	_ = state.W.WriteMsg(reply) // the client is gone, and nothing more can be sent
 	return dns.RcodeSuccess, nil
 }
 
-// clientOf returns the invalid address for a client that has none.
-func clientOf(state *request.Request) netip.Addr {
-	if addr, ok := state.W.RemoteAddr().(interface{ AddrPort() netip.AddrPort }); ok {
-		return addr.AddrPort().Addr().Unmap()
+// basisOf tells express that a reply holds until it expires, it leaves the store, or the upstreams change.
+func (q *question) basisOf(e *store.Entry, age, lifetime uint32) inquiry.Basis {
+	return inquiry.Basis{
+		Stamps: [3]*atomic.Uint64{e.Stamp, &q.list.stamp},
+		Since:  e.At.Add(time.Duration(age) * time.Second), Until: e.At.Add(time.Duration(lifetime) * time.Second),
+		CountHit: q.meters.of(e.Kind).countReuse,
 	}
-	return netip.Addr{}
-}
-
-// ask shares the exchange of an identical question where it may.
-func (f *forwarder) ask(ctx context.Context, state *request.Request, question *failover.Question) result {
-	if err := ctx.Err(); err != nil {
-		return result{err: err}
-	}
-	query := question.Query
-	if isLoopCheck := query.Question.Qtype == dns.TypeHINFO; isLoopCheck || query.Opcode != dns.OpcodeQuery {
-		// The loop plugin counts how often its question comes back. So that must not join its own
-		// earlier copy, and must reach an upstream that is down only because it loops.
-		question.SkipNone = isLoopCheck && time.Since(f.started) < loopCheckLasts
-		return f.resolve(ctx, state, question)
-	}
-	return f.flights.share(ctx, flightKey{query.Key(), question.TCP}, func(waitingSince time.Time) result {
-		question.Since = waitingSince
-		return f.resolve(ctx, state, question)
-	})
-}
-
-// result is how a question ended: with a reply or an error.
-type result struct {
-	reply *dns.Msg
-	err   error
-	// from is the upstream that replied, or was asked last.
-	from *observer
-	// cancelled is set if the context ended the question, which might else have ended better.
-	cancelled bool
-}
-
-func (f *forwarder) resolve(ctx context.Context, state *request.Request, question *failover.Question) result {
-	list := f.list.Load()
-	outcome := f.cfg.policy.Resolve(list.upstreams, *question)
-	return f.conclude(ctx, state, list, &outcome)
-}
-
-// conclude is a function of its own so that a question does not hold its frame while it waits.
-func (f *forwarder) conclude(ctx context.Context, state *request.Request, list *upstreamList, outcome *failover.Outcome) result {
-	if len(f.taps) > 0 {
-		f.tap(ctx, *state, list, outcome.Asked())
-	}
-	if span := opentracing.SpanFromContext(ctx); span != nil {
-		traceConnects(span, list, outcome.Asked())
-	}
-	if outcome.AllDown {
-		stockMetrics().allDown.Inc()
-	}
-
-	got := result{reply: outcome.Reply, from: list.observers[outcome.From], cancelled: outcome.Cancelled}
-	switch {
-	case got.reply == nil:
-		unansweredCount.Inc()
-		got.err = noReply(list, outcome.Asked(), ctx.Err())
-	case outcome.From > 0:
-		// A fallback may not know the first upstream's names, so its word should not last.
-		exchange.CapTTLs(got.reply, f.cfg.fallbackTTL)
-		got.from.fallbackAnswers.Inc()
-	}
-	return got
-}
-
-// noReply ends as forward's errors do, so that the errors plugin's patterns for those still match:
-// with an upstream's error if there was one, and else with "i/o timeout".
-func noReply(list *upstreamList, asked []failover.Asked, cancellation error) error {
-	var cause error
-	names := make([]string, len(asked))
-	for i, a := range asked {
-		names[i] = fmt.Sprintf("%s (%s)", list.observers[a.Position].name, list.upstreams[a.Position].State())
-		cause = cmp.Or(a.Err, cause)
-	}
-	return fmt.Errorf("no reply from %s: %w", strings.Join(names, ", "), cmp.Or(cancellation, cause, os.ErrDeadlineExceeded))
 }

@@ -21,6 +21,8 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	dto "github.com/prometheus/client_model/go"
 	"go.uber.org/goleak"
+
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/store"
 )
 
 func TestMain(m *testing.M) {
@@ -99,6 +101,7 @@ func startHandler(t testing.TB, stanzas ...string) *handler {
 	for _, stanza := range stanzas {
 		head, options, _ := strings.Cut(stanza, ";")
 		f := newForwarder(caddy.NewTestController("dns", ""), mustParse(t, fmt.Sprintf("seqforward %s {\nsilence 1m\n%s\n}", head, strings.ReplaceAll(options, ";", "\n"))))
+		f.store = store.New(1 << 20)
 		t.Cleanup(f.start())
 		h.forwarders = append(h.forwarders, f)
 	}
@@ -262,14 +265,21 @@ func TestIdenticalQuestionsShareOneExchange(t *testing.T) {
 }
 
 func TestPanicDoesNotBlockTheQuestionForGood(t *testing.T) {
-	var f flights
+	u := startUpstream(t, "192.0.2.1")
+	h := startHandler(t, ". "+u.addr+"; max_concurrent 1")
+	f := h.forwarders[0]
+	observers := f.list.Load().observers
+	f.list.Load().observers = nil
 	func() {
-		defer func() { _ = recover() }()
-		f.share(t.Context(), flightKey{}, func(time.Time) result { panic("bug") })
+		defer func() {
+			if recover() == nil {
+				t.Error("there was no panic")
+			}
+		}()
+		h.exchange(t.Context(), query("a.test."), false)
 	}()
-	if got := f.share(t.Context(), flightKey{}, func(time.Time) result { return result{reply: new(dns.Msg)} }); got.reply == nil {
-		t.Errorf("got %v", got.err)
-	}
+	f.list.Load().observers = observers
+	h.expect(t, "a.test.", "192.0.2.1 300")
 }
 
 func TestMaxConcurrent(t *testing.T) {

@@ -4,13 +4,16 @@ import (
 	"slices"
 	"sync"
 
+	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promauto"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 	"github.com/fleetdns/fleetdns/plugin/internal/stockmetrics"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/store"
 )
 
 func counter(subsystem, name, help string) prometheus.CounterOpts {
@@ -28,7 +31,11 @@ var (
 		"1 for the state that an upstream is in, and 0 for the others.", []string{"server", "zone", "view", "from", "to", "state"}, nil)
 )
 
-func init() { prometheus.MustRegister(stateCollector{}) }
+func init() {
+	prometheus.MustRegister(stateCollector{}, prometheus.NewGaugeFunc(
+		prometheus.GaugeOpts(counter(pluginName, "store_bytes", "The memory that the kept replies take.")),
+		func() float64 { return float64(sharedStore().Size()) }))
+}
 
 // stateCollector reads the running stanzas at each scrape, so no series outlives its upstream.
 type stateCollector struct{}
@@ -81,3 +88,69 @@ var stockMetrics = sync.OnceValue(func() *stockSeries {
 			"Counter of the number of queries rejected because the concurrent queries were at maximum."))),
 	}
 })
+
+// cacheSeries are the metrics of stock cache.
+type cacheSeries struct {
+	requests, misses, stale, hits, evictions *prometheus.CounterVec
+	entries                                  *prometheus.GaugeVec
+}
+
+var cacheMetrics = sync.OnceValue(func() *cacheSeries {
+	perBlock, perKind := []string{"server", "zones", "view"}, []string{"server", "type", "zones", "view"}
+	adopt := func(name, help string, labels []string) *prometheus.CounterVec {
+		return stockmetrics.Adopt(prometheus.NewCounterVec(counter("cache", name, help), labels))
+	}
+	return &cacheSeries{
+		requests:  adopt("requests_total", "The count of cache requests.", perBlock),
+		misses:    adopt("misses_total", "The count of cache misses. Deprecated, derive misses from cache hits/requests counters.", perBlock),
+		stale:     adopt("served_stale_total", "The number of requests served from stale cache entries.", perBlock),
+		hits:      adopt("hits_total", "The count of cache hits.", perKind),
+		evictions: adopt("evictions_total", "The count of cache evictions.", perKind),
+		entries:   stockmetrics.Adopt(prometheus.NewGaugeVec(prometheus.GaugeOpts(counter("cache", "entries", "The number of elements in the cache.")), perKind)),
+	}
+})
+
+// cacheMeters are a stanza's series among the cacheMetrics.
+type cacheMeters struct {
+	requests, misses, stale prometheus.Counter
+	success, denial         kindMeters
+}
+
+type kindMeters struct {
+	hits       prometheus.Counter
+	countReuse func()
+	stored     *store.Meter
+}
+
+// unexported takes the counts that belong to no series.
+var unexported = prometheus.NewCounter(prometheus.CounterOpts{Name: "unexported"})
+
+// newCacheMeters counts only stale answers unless the stanza is its block's cache.
+func newCacheMeters(server *dnsserver.Config, caches bool) *cacheMeters {
+	series, label := cacheMetrics(), lifecycle.ServerLabel(server)
+	m := &cacheMeters{requests: unexported, misses: unexported, stale: series.stale.WithLabelValues(label, server.Zone, server.ViewName)}
+	m.success.hits, m.denial.hits = unexported, unexported
+	if !caches || server.Handler("cache") != nil {
+		return m
+	}
+	m.requests = series.requests.WithLabelValues(label, server.Zone, server.ViewName)
+	m.misses = series.misses.WithLabelValues(label, server.Zone, server.ViewName)
+	for kind, meters := range map[string]*kindMeters{"success": &m.success, "denial": &m.denial} {
+		labels := []string{label, kind, server.Zone, server.ViewName}
+		meters.hits = series.hits.WithLabelValues(labels...)
+		meters.stored = &store.Meter{Entries: series.entries.WithLabelValues(labels...), Evictions: series.evictions.WithLabelValues(labels...)}
+		meters.countReuse = func() {
+			m.requests.Inc()
+			meters.hits.Inc()
+		}
+	}
+	return m
+}
+
+// of counts a failure as a denial, as stock does.
+func (m *cacheMeters) of(kind exchange.Kind) *kindMeters {
+	if kind == exchange.Positive {
+		return &m.success
+	}
+	return &m.denial
+}

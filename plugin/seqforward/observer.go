@@ -3,6 +3,7 @@ package seqforward
 import (
 	"sync"
 	"time"
+	"unique"
 
 	"github.com/coredns/coredns/plugin/pkg/rcode"
 	"github.com/prometheus/client_golang/prometheus"
@@ -21,6 +22,7 @@ type observer struct {
 	// name is the whole target, and addr its address alone, which is how stock names it.
 	name, addr string
 	addrFunc   func() string
+	origin     unique.Handle[string]
 
 	// The series of the hot path are looked up once.
 	resends, fallbackAnswers prometheus.Counter
@@ -29,7 +31,7 @@ type observer struct {
 }
 
 func newObserver(zone string, target targets.Target) *observer {
-	o := &observer{zone: zone, target: target, name: target.String(), addr: target.HostPort()}
+	o := &observer{zone: zone, target: target, name: target.String(), addr: target.HostPort(), origin: unique.Make(target.Origin())}
 	o.addrFunc = func() string { return o.addr }
 	o.resends, o.fallbackAnswers = resendCount.WithLabelValues(o.name), fallbackCount.WithLabelValues(o.name)
 	for code := range o.durations {

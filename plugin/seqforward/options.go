@@ -34,15 +34,18 @@ var options = corefile.Convertible[*config]{
 	"silence": durationOption(minInterval, func(cfg *config) *time.Duration { return &cfg.health.Silence }).
 		DroppedByRevert("forward gives each question its read_timeout, 2s by default, before it asks the next upstream"),
 	"failover": option{Usage: "RCODE...|none", MinArgs: 1, MaxArgs: corefile.Many, Set: (*config).addFailover}.
-		Rewritten(convertFailover, revertFailover),
+		Rewritten(corefile.Keep, revertFailover),
 	"fallback_ttl": option{Usage: "SECONDS", MinArgs: 1, MaxArgs: 1, Set: (*config).setFallbackTTL}.
 		DroppedByRevert("forward leaves the TTLs of later upstreams as they are"),
 	"pin": zonesOption(func(cfg *config) *zones.List { return &cfg.pinned }).
-		DroppedByRevert("these names can now reach a later upstream; to prevent that, " +
-			"give each zone a forward of its own, above this one, with only the first upstream"),
+		DroppedByRevert("each of these zones gets a forward of its own, with only the first upstream"),
+	"cache": option{Usage: "[TTL [DENIAL_TTL]]", MaxArgs: 2, Set: (*config).setCache}.
+		DroppedByRevert("the cache plugin takes its place"),
+	"serve_stale": option{Usage: "DURATION|off", MinArgs: 1, MaxArgs: 1, Set: (*config).setServeStale}.
+		DroppedByRevert("forward keeps no replies; the cache plugin has a serve_stale of its own"),
 	"except": zonesOption(func(cfg *config) *zones.List { return &cfg.except }).Unchanged(),
 	// The policy matters only with several upstreams, so convertUpstreams and revertUpstreams see to it.
-	"policy": option{Usage: "sequential", MinArgs: 1, MaxArgs: 1, Set: checkPolicy}.Unchanged(),
+	"policy": option{Usage: "sequential|random|round_robin", MinArgs: 1, MaxArgs: 1, Set: (*config).setOrder}.Unchanged(),
 
 	"max_concurrent": corefile.CountOption(func(cfg *config) *int { return &cfg.maxConcurrent }).
 		Rewritten(convertMaxConcurrent, corefile.Keep),
@@ -101,20 +104,41 @@ func patienceOption(word string) option {
 	}}
 }
 
-func checkPolicy(_ *config, args []string) error {
-	if args[0] != "sequential" {
-		return fmt.Errorf("%q is not supported, only sequential; use forward to spread load over upstreams", args[0])
+func (cfg *config) setOrder(args []string) error {
+	if cfg.order = order(args[0]); !slices.Contains([]order{sequential, random, roundRobin}, cfg.order) {
+		return fmt.Errorf("%q is not one of sequential, random, round_robin", args[0])
 	}
 	return nil
 }
 
-// addFailover replaces the default list. Repeats add up, as in stock.
-func (cfg *config) addFailover(args []string) error {
-	none := len(args) == 1 && strings.EqualFold(args[0], "none")
-	if none || !cfg.failoverSet {
-		cfg.policy.Failover, cfg.failoverSet = nil, true
+// setCache takes one TTL for both kinds of reply, as the cache plugin does.
+func (cfg *config) setCache(args []string) error {
+	cfg.cache.on = true
+	for i, arg := range args {
+		ttl, err := parseSeconds(arg)
+		if err != nil {
+			return fmt.Errorf("%w; write: cache [TTL [DENIAL_TTL]]", err)
+		}
+		if cfg.cache.denialTTL = ttl; i == 0 {
+			cfg.cache.ttl = ttl
+		}
 	}
-	if none {
+	return nil
+}
+
+func (cfg *config) setServeStale(args []string) (err error) {
+	if args[0] == "off" {
+		cfg.serveStale = 0
+	} else if cfg.serveStale, err = corefile.Duration(args[0], time.Second, corefile.Forever); err != nil {
+		return fmt.Errorf("%w, or off", err)
+	}
+	return nil
+}
+
+// addFailover lets repeats add up, as in stock.
+func (cfg *config) addFailover(args []string) error {
+	if cfg.policy.NoFailover = len(args) == 1 && strings.EqualFold(args[0], "none"); cfg.policy.NoFailover {
+		cfg.policy.Failover = nil
 		return nil
 	}
 	for _, arg := range args {
@@ -127,18 +151,22 @@ func (cfg *config) addFailover(args []string) error {
 	return nil
 }
 
-// setFallbackTTL takes seconds, as other TTLs are written, or a duration, as the options beside it are.
-func (cfg *config) setFallbackTTL(args []string) error {
-	text := args[0]
+func (cfg *config) setFallbackTTL(args []string) (err error) {
+	cfg.fallbackTTL, err = parseSeconds(args[0])
+	return err
+}
+
+// parseSeconds takes seconds, as other TTLs are written, or a duration, as the options beside them are.
+func parseSeconds(arg string) (uint32, error) {
+	text := arg
 	if d, err := time.ParseDuration(text); err == nil && d%time.Second == 0 {
 		text = strconv.FormatInt(int64(d/time.Second), 10)
 	}
 	seconds, err := corefile.Count(text, math.MaxInt32)
 	if err != nil {
-		return fmt.Errorf("%q is not a whole number of seconds, such as 5 or 5s", args[0])
+		return 0, fmt.Errorf("%q is not a whole number of seconds, such as 5 or 5s", arg)
 	}
-	cfg.fallbackTTL = uint32(seconds)
-	return nil
+	return uint32(seconds), nil
 }
 
 func (cfg *config) setHealthCheck(args []string) error {

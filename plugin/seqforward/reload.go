@@ -57,8 +57,7 @@ func (f *forwarder) predecessor(target targets.Target) (upstream *failover.Upstr
 				return false // it has just left a resolv.conf
 			}
 			upstream = list.upstreams[i]
-			demotedForOtherNames := key.from == "" && upstream.State() == failover.Demoted
-			return !demotedForOtherNames
+			return true
 		})
 		if found {
 			return upstream

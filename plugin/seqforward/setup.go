@@ -6,7 +6,9 @@ import (
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
+	"github.com/coredns/coredns/plugin/pkg/edns"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
+	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 )
@@ -22,6 +24,8 @@ func init() {
 }
 
 func setup(c *caddy.Controller) error {
+	// Without this the server strips the extended error from our SERVFAIL.
+	edns.SetSupportedOption(dns.EDNS0EDE)
 	var forwarders []*forwarder
 	for c.Next() {
 		cfg, err := parse(c)

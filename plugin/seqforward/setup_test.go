@@ -35,8 +35,11 @@ func TestBadConfiguration(t *testing.T) {
 		"seqforward . 127.0.0.1\nseqforward a. 127.0.0":    `Testfile:2 - "127.0.0" is not an IP address`,
 		"seqforward . " + strings.Repeat("127.0.0.1 ", 16): "15 may be listed",
 
-		in("timeout 1s"):                       `Testfile:2 - unknown option "timeout"; the options are doh_method, except, expire, failover, `,
-		in("policy random"):                    `Testfile:2 - policy: "random" is not supported, only sequential; use forward`,
+		in("timeout 1s"):                       `Testfile:2 - unknown option "timeout"; the options are cache, doh_method, except, expire, failover, `,
+		in("policy fastest"):                   `Testfile:2 - policy: "fastest" is not one of sequential, random, round_robin`,
+		in("policy random\npin a.test"):        "Testfile:3 - pin: with policy random no upstream is the first",
+		in("cache example.org"):                `cache: "example.org" is not a whole number of seconds, such as 5 or 5s; write: cache [TTL [DENIAL_TTL]]`,
+		in("serve_stale 60"):                   `serve_stale: "60" is not a duration of 1s or more`,
 		in("next NXDOMAIN"):                    "Testfile:2 - next: not supported by seqforward: list those upstreams in this stanza",
 		in("next_on_nodata"):                   "Testfile:2 - next_on_nodata: not supported by seqforward: ",
 		in("max_connect_attempts 1"):           "use silence and patience",
@@ -77,10 +80,10 @@ func TestOptionsReachTheirSettings(t *testing.T) {
 			cfg.health.OnlyProbe, cfg.fallbackTTL, cfg.maxConcurrent, cfg.link.Expire, cfg.link.MaxAge, cfg.link.MaxIdle, " ", cfg.link.DoHMethod)
 	}
 	for options, want := range map[string]string{
-		"policy sequential": "{3.5s [2 5 4]} 250ms 2 500ms . false 5 4096 10s 0s 0 POST",
-		"failover none\npatience 1s\nsilence 1s\nfallback_ttl 30s\nmax_concurrent 0": "{1s []} 1s 2 500ms . false 30 0 10s 0s 0 POST",
+		"policy sequential": "{3.5s [] false} 250ms 2 500ms . false 5 4096 10s 0s 0 POST",
+		"failover none\npatience 1s\nsilence 1s\nfallback_ttl 30s\nmax_concurrent 0": "{1s [] true} 1s 2 500ms . false 30 0 10s 0s 0 POST",
 		"failover refused\nfailover NXDOMAIN\nread_timeout 2s\nmax_fails 0\nhealth_check 5s no_rec domain A.test\nfallback_ttl 0\n" +
-			"expire 1s\nmax_age 1m\nmax_idle_conns 3\ndoh_method GET": "{2s [5 3]} 250ms 0 5s a.test. true 0 4096 1s 1m0s 3 GET",
+			"expire 1s\nmax_age 1m\nmax_idle_conns 3\ndoh_method GET": "{2s [5 3] false} 250ms 0 5s a.test. true 0 4096 1s 1m0s 3 GET",
 	} {
 		if got := describe(options); got != want {
 			t.Errorf("%q\n got %s\nwant %s", options, got, want)

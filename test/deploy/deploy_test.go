@@ -156,8 +156,6 @@ var kubernetesStanza = regexp.MustCompile(`(?m)^\s*kubernetes\b.*\{$`)
 func revertOnLoopback(t *testing.T, m *deploy.Manifests, kubeconfig string) string {
 	t.Helper()
 	corefile := e2e.OnLoopback(e2e.MustRun(t, "-revert", m.Corefile()).Stdout, kubeconfig, e2e.StartUpstream(t))
-	// The cache would keep a denial from just before an object's arrival.
-	corefile = regexp.MustCompile(`(?m)^\s*cache \d+( \{[^}]*\})?$`).ReplaceAllString(corefile, "")
 	return kubernetesStanza.ReplaceAllString(corefile, "$0\nkubeconfig "+kubeconfig)
 }
 

@@ -79,7 +79,7 @@ func (d *drill) flood(r *replica) {
 	}
 	coredns.Eventually(d.t, func() error { return r.Check(d.unique("n")+".flood.test A", e2e.FirstSays) })
 	for _, server := range d.flooded {
-		coredns.EventuallyAfter(d.t, longestHoldDown, func() error {
+		coredns.EventuallyAfter(d.t, longestBackOff, func() error {
 			if r.metric(e2e.StateMetric, e2e.ToLabel(server), `state="up"`) == 0 {
 				return fmt.Errorf("%s is not back in use", server.Addr)
 			}
@@ -88,8 +88,8 @@ func (d *drill) flood(r *replica) {
 	}
 }
 
-// longestHoldDown is what an upstream comes to that fails again and again, as in the soak.
-const longestHoldDown = time.Minute
+// longestBackOff is how far apart the probes of an upstream come to be that stays down.
+const longestBackOff = 10 * time.Second
 
 // expectOnlyFailures reads the flood's replies until conn is closed. A dead upstream is no reason to deny an outside name.
 func (d *drill) expectOnlyFailures(conn *dns.Conn) {

@@ -131,5 +131,5 @@ func (d *drill) reload(r *replica, count int, check func()) {
 	}
 
 	d.flaky.Set(upstream.Answering(e2e.FirstSays))
-	coredns.EventuallyAfter(d.t, longestHoldDown, func() error { return r.Check(d.unique("n")+".flaky.test A", e2e.FirstSays) })
+	coredns.EventuallyAfter(d.t, longestBackOff, func() error { return r.Check(d.unique("n")+".flaky.test A", e2e.FirstSays) })
 }

@@ -46,7 +46,7 @@ func (d *drill) misbehaveUpstream(r *replica) {
 
 		d.odd.Set(sound)
 		d.odd.SetFault(nil)
-		coredns.EventuallyAfter(d.t, longestHoldDown, func() error { return ask(e2e.FirstSays) })
+		coredns.EventuallyAfter(d.t, longestBackOff, func() error { return ask(e2e.FirstSays) })
 		r.awaitMetric(e2e.Positive, e2e.StateMetric, e2e.ToLabel(d.odd), `state="up"`)
 	}
 }

@@ -36,10 +36,10 @@ var trials = map[string]func(t *testing.T) (stanza string, check func(*coredns.P
 		}
 	},
 	"express": func(t *testing.T) (string, func(*coredns.Process)) {
-		return "express\ncache\nforward . " + upstream.Start(t, upstream.Answering("192.0.2.1")).Addr, func(dns *coredns.Process) {
+		return "express\nforward . " + upstream.Start(t, upstream.Answering("192.0.2.1")).Addr, func(dns *coredns.Process) {
 			defer dns.KeepAsking("example.org A", "192.0.2.1")()
 			if runtime.GOOS == "linux" {
-				dns.AwaitMetric(e2e.Positive, "coredns_express_reused_total")
+				dns.AwaitMetric(e2e.Positive, "coredns_express_packets_total")
 			}
 		}
 	},

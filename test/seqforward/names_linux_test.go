@@ -93,16 +93,19 @@ func followService(t *testing.T, api *kubeapi.Cluster, directive, host, movedHos
 	p.Await("a.test A", e2e.FirstSays)
 	awaitState(p, rig.at.Addr, "up")
 
-	// The last good address outlasts the Service, a reload that cannot sync, and one that fails.
+	// The last good address outlasts a reload that cannot sync, and one that fails.
 	stopAsking := p.KeepAsking("a.test A", e2e.FirstSays)
-	api.MustDelete(t, service)
-	p.AwaitLog("Keeping the last good addresses", 1)
 	release = proxy.Hold()
 	p.Reload(corefile("2ms"))
 	p.FailToReload(corefile("soon"))
 	p.Expect("pinned.test A", e2e.FirstSays)
 	release()
 	stopAsking()
+
+	// It does not outlast the Service, since a stranger may get it next.
+	api.MustDelete(t, service)
+	awaitState(p, name, "down")
+	p.Expect("b.test A", e2e.SecondSays)
 
 	// An ExternalName leads to the new address.
 	ns.Service("moved", withClusterIP(movedHost))

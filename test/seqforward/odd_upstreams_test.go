@@ -68,9 +68,41 @@ func TestFormErrWithAnOPTRecordKeepsEDNS(t *testing.T) {
 	server.Expect("a.test A", "FORMERR")
 }
 
+func TestUpstreamThatTakesNoEDNS(t *testing.T) {
+	t.Parallel()
+	for _, withEDNS := range []upstream.Behaviour{upstream.Silent, upstream.Failing(dns.RcodeNotImplemented)} {
+		first, server := startPair(t)
+		first.Set(func(query *dns.Msg) *dns.Msg {
+			if query.IsEdns0() != nil {
+				return withEDNS(query)
+			}
+			return upstream.Answering(e2e.FirstSays)(query)
+		})
+		server.Expect("a.test A", e2e.FirstSays)
+		server.Expect("b.test A", e2e.FirstSays)
+	}
+}
+
+func TestAForgerWhoGuessesIDsIsNotBelieved(t *testing.T) {
+	t.Parallel()
+	first, server := startPair(t, "cache")
+	first.SetFault(upstream.OverUDP(func(w dns.ResponseWriter, query *dns.Msg, reply func()) {
+		if upstream.IsProbe(query) {
+			reply()
+			return
+		}
+		forged := upstream.Answering(upstream.Forged)(query)
+		for wrongBy := 20; wrongBy >= 0; wrongBy-- {
+			forged.Id = query.Id + uint16(wrongBy)
+			_ = w.WriteMsg(forged)
+		}
+	}))
+	server.Expect("a.test A", e2e.FirstSays)
+}
+
 func TestBlockedNameStaysBlocked(t *testing.T) {
 	t.Parallel()
-	first, server := startPair(t)
+	first, server := startPair(t, "failover REFUSED", "serve_stale off")
 	for _, code := range []uint16{dns.ExtendedErrorCodeBlocked, dns.ExtendedErrorCodeCensored, dns.ExtendedErrorCodeFiltered} {
 		first.Set(upstream.Blocking(code))
 		server.Expect("a.test A", "REFUSED")

@@ -52,7 +52,7 @@ func TestFailoverAsOnCallSeesIt(t *testing.T) {
 		server.AwaitMetric(e2e.Positive, name, labels...)
 	}
 
-	server.FailToReload(corefile("policy random"))
+	server.FailToReload(corefile("policy fastest"))
 	server.Reload(corefile("fallback_ttl 2"))
 	if down, _ := server.Metric(e2e.StateMetric, e2e.ToLabel(first), `state="down"`); down != 1 {
 		t.Error("the reload forgot that the first upstream is down")
@@ -69,10 +69,10 @@ func TestFailoverAsOnCallSeesIt(t *testing.T) {
 	}
 }
 
-func TestCacheServesStaleWhenAllUpstreamsAreGone(t *testing.T) {
+func TestStockCacheServesStaleWhenAllUpstreamsAreGone(t *testing.T) {
 	t.Parallel()
 	only := upstream.Start(t, upstream.Answering(e2e.FirstSays))
-	server := e2e.Start(t, e2e.ServerBlock(e2e.SeqForward(only.Addr), "cache {\nsuccess 1000 1 1\nserve_stale 1h verify\n}"))
+	server := e2e.Start(t, e2e.ServerBlock(e2e.SeqForward(only.Addr, "serve_stale off"), "cache {\nsuccess 1000 1 1\nserve_stale 1h verify\n}"))
 	server.Expect("a.test A", e2e.FirstSays)
 
 	only.Set(upstream.Silent)

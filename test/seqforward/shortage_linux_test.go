@@ -18,7 +18,7 @@ func TestRunningOutOfDescriptorsCountsAgainstNoUpstream(t *testing.T) {
 			t.Parallel()
 			first, second := e2e.StartPair(t)
 			server := coredns.New(t)
-			server.WriteFile("Corefile", e2e.ServerBlock(e2e.SeqForward(first.Addr+" "+second.Addr, option, "expire 0")))
+			server.WriteFile("Corefile", e2e.ServerBlock(e2e.SeqForward(first.Addr+" "+second.Addr, option, "expire 0", "serve_stale off")))
 			cmd := exec.Command(e2e.Binary, "-conf", "Corefile")
 			cmd.Dir, cmd.Env = server.Dir, []string{}
 			server.Run(cmd)

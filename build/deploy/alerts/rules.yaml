@@ -11,14 +11,26 @@ groups:
           summary: "{{ $labels.instance }} has had no changes from the API server for {{ $value | humanizeDuration }}, so {{ $labels.zone }} is going stale."
 
       - alert: FleetDNSServingFromFallback
-        # Only for an upstream that is out of use: one name that fails over, however often, is no outage.
+        # Only for an upstream that is down or failing: one name that fails over, however often, is no outage.
         expr: |
-          sum without (reason) (rate(coredns_seqforward_failovers_total{reason=~"down|held_down|demoted"}[5m])) > 0
+          (
+            sum without (reason) (rate(coredns_seqforward_failovers_total{reason="down"}[5m])) > 0
+            or sum without (reason) (rate(coredns_seqforward_failovers_total[5m])) > 0
+            and on (cluster, instance, to) coredns_seqforward_upstream_state{state="failing"} == 1
+          )
           and ignoring (to) sum without (to) (rate(coredns_seqforward_fallback_answers_total[5m])) > 0
         for: 10m
         labels: {severity: critical}
         annotations:
-          summary: "{{ $labels.instance }} is passing over {{ $labels.to }}, so names that only that upstream knows get wrong answers."
+          summary: "{{ $labels.instance }} is passing over {{ $labels.to }}, so names that only that upstream knows can get wrong answers."
+
+      - alert: FleetDNSServingStale
+        # Stale answers hide an outage from the pods, but only for the names that they have used, and only for a day.
+        expr: rate(coredns_cache_served_stale_total[5m]) > 0.1
+        for: 10m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} gives {{ $value | humanize }} stale answers a second, because upstreams fail those names."
 
       - alert: FleetDNSAllUpstreamsDown
         expr: min without (to, state) (coredns_seqforward_upstream_state{state="down"}) == 1

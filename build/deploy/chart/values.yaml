@@ -40,10 +40,10 @@ corefile: |
           snapshot /var/lib/fleetdns/snapshot
       }
       seqforward . /etc/resolv.conf {
+          cache 30
           # As kubeadm has it.
           max_concurrent 1000
       }
-      cache 30
       loop
       loadbalance
   }

@@ -19,7 +19,8 @@ tests:
     interval: 1m
     input_series:
       - {series: 'coredns_seqforward_failovers_total{instance="bad",to="first",reason="down"}', values: 0+9x5 45x30}
-      - {series: 'coredns_seqforward_failovers_total{instance="bad",to="first",reason="demoted"}', values: 0x5 9+9x10 99x20}
+      - {series: 'coredns_seqforward_failovers_total{instance="bad",to="first",reason="rcode"}', values: 0x5 9+9x10 99x20}
+      - {series: 'coredns_seqforward_upstream_state{instance="bad",to="first",state="failing"}', values: 0x5 1x30}
       - {series: 'coredns_seqforward_fallback_answers_total{instance="bad",to="second"}', values: 0+9x16 144x20}
       - {series: 'coredns_seqforward_failovers_total{instance="blip",to="first",reason="down"}', values: 0+9x2 18x30}
       - {series: 'coredns_seqforward_fallback_answers_total{instance="blip",to="second"}', values: 0+9x2 18x30}
@@ -33,8 +34,22 @@ tests:
         eval_time: 12m
         exp_alerts:
           - exp_labels: {severity: critical, instance: bad, to: first}
-            exp_annotations: {summary: "bad is passing over first, so names that only that upstream knows get wrong answers."}
+            exp_annotations: {summary: "bad is passing over first, so names that only that upstream knows can get wrong answers."}
       - {alertname: FleetDNSServingFromFallback, eval_time: 25m}
+
+  - name: stale answers go on
+    interval: 1m
+    input_series:
+      - {series: 'coredns_cache_served_stale_total{instance="bad"}', values: 0+120x20}
+      - {series: 'coredns_cache_served_stale_total{instance="blip"}', values: 0 5000x19}
+      - {series: 'coredns_cache_served_stale_total{instance="one-name"}', values: 0+2x20}
+    alert_rule_test:
+      - {alertname: FleetDNSServingStale, eval_time: 10m}
+      - alertname: FleetDNSServingStale
+        eval_time: 13m
+        exp_alerts:
+          - exp_labels: {severity: critical, instance: bad}
+            exp_annotations: {summary: "bad gives 2 stale answers a second, because upstreams fail those names."}
 
   - name: express sheds
     interval: 1m

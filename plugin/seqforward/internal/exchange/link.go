@@ -55,6 +55,8 @@ type Receiver interface {
 // Result is a reply that matches its Query, or an error.
 type Result struct {
 	Reply *dns.Msg
+	// Packet is Reply as it came. It is nil if Reply has been mended or changed.
+	Packet []byte
 	// Bare is set if the upstream left the question out of Reply.
 	Bare bool
 	// Fault says what Err means.
@@ -77,4 +79,8 @@ const (
 	Unreachable
 	// Shortage is a request that never left, since we lack descriptors, ports or memory. It says nothing about the upstream.
 	Shortage
+	// Busy is a request that the upstream turned away for now.
+	Busy
+	// Forged is a request for which someone seems to be guessing the id. No reply to it is taken any more.
+	Forged
 )

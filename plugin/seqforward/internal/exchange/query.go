@@ -14,8 +14,8 @@ const (
 	// paddingBlock is the length to whose multiples a query is padded (RFC 8467, section 4.1).
 	paddingBlock = 128
 
-	// The offsets of the UDP size and of the options' length in an OPT record, and the length of an option's header.
-	optSizeAt, optLengthAt, optionHeaderLen = 3, 9, 4
+	// The offsets of the UDP size, the flags and the options' length in an OPT record, and the length of an option's header.
+	optSizeAt, optFlagsAt, optLengthAt, optionHeaderLen = 3, 7, 9, 4
 
 	headerLen       = 12
 	typeAndClassLen = 4
@@ -95,8 +95,25 @@ func withoutOPT(records []dns.RR) []dns.RR {
 	return slices.DeleteFunc(records, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeOPT })
 }
 
+// WantsRecursion reports whether RD is set.
+func (q *Query) WantsRecursion() bool { return q.wire[2]&1 != 0 }
+
+// Servfail returns a reply of our own, as Accept would return an upstream's.
+func (q *Query) Servfail() *dns.Msg {
+	const checkingDisabledBit = 0x10
+	return &dns.Msg{Question: []dns.Question{q.Question}, MsgHdr: dns.MsgHdr{
+		Response: true, Opcode: q.Opcode, Rcode: dns.RcodeServerFailure,
+		RecursionDesired: q.WantsRecursion(), CheckingDisabled: q.wire[3]&checkingDisabledBit != 0,
+	}}
+}
+
 // HasEDNS reports whether the query has an OPT record.
 func (q *Query) HasEDNS() bool { return q.optAt > 0 }
+
+// NeedsEDNS reports whether the OPT record carries anything of the client's: the DO bit, or an option.
+func (q *Query) NeedsEDNS() bool {
+	return countAt(q.wire, q.optAt+optFlagsAt) != 0 || countAt(q.wire, q.optAt+optLengthAt) != 0
+}
 
 // WithoutEDNS returns the query for an upstream that rejects OPT records (RFC 6891, section 6.2.2).
 func (q *Query) WithoutEDNS() *Query {
@@ -141,8 +158,12 @@ func (q *Query) Append(dst []byte, id uint16) []byte {
 
 // Key is equal for queries that an upstream cannot tell apart but by letter case.
 // So it covers RD, AD, CD, DO, the client subnet, and any other option that is passed on.
-func (q *Query) Key() string {
+func (q *Query) Key() string { return q.KeyFor(q.Question.Qtype) }
+
+// KeyFor returns the Key of the same query for a type.
+func (q *Query) KeyFor(qtype uint16) string {
 	key := append(make([]byte, 0, 128), q.wire...)
+	binary.BigEndian.PutUint16(key[q.nameEnd:], qtype)
 	for i := headerLen; i < q.nameEnd; i++ {
 		key[i] = lower(key[i])
 	}

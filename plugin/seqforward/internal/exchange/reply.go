@@ -46,7 +46,7 @@ func (q *Query) Accept(packet []byte, framing Framing) (result Result, isRespons
 		return mismatch, framing == Stream
 	}
 	bare := len(packet) == headerLen || countAt(packet, questionCountAt) == 0
-	if !bare && !q.isQuestionOf(packet) {
+	if !bare && !q.IsQuestionOf(packet) {
 		return mismatch, framing == Stream
 	}
 
@@ -68,6 +68,7 @@ func (q *Query) Accept(packet []byte, framing Framing) (result Result, isRespons
 		reply.Question, reply.Answer, reply.Ns = []dns.Question{q.Question}, nil, nil
 		reply.Extra = slices.DeleteFunc(reply.Extra, func(rr dns.RR) bool { return rr.Header().Rrtype != dns.TypeOPT })
 	case err == nil && !short && framing != CutDatagram:
+		return Result{Reply: reply, Packet: bytes.Clone(packet)}, true
 	case err == nil && len(packet) == q.questionEnd() && !Resolves(reply):
 		// It is an error that echoes the query's header, counts and all.
 	case framing == CutDatagram, framing == Datagram && (err == nil || q.endsInsideARecord(packet)):
@@ -99,9 +100,10 @@ func (q *Query) endsInsideARecord(packet []byte) bool {
 	return at > len(packet)
 }
 
-func (q *Query) isQuestionOf(packet []byte) bool {
+// IsQuestionOf reports whether a packet has the query's question.
+func (q *Query) IsQuestionOf(packet []byte) bool {
 	end := q.questionEnd()
-	if countAt(packet, questionCountAt) != 1 || len(packet) < end {
+	if len(packet) < end || countAt(packet, questionCountAt) != 1 {
 		return false
 	}
 	for i := headerLen; i < q.nameEnd; i++ {
@@ -130,35 +132,3 @@ func (q *Query) markTruncated(reply *dns.Msg, packet []byte, bare bool) {
 		}
 	}
 }
-
-// Resolves reports whether a reply says something about the name, be it a denial, rather than about the server.
-func Resolves(reply *dns.Msg) bool {
-	return reply.Rcode == dns.RcodeSuccess || reply.Rcode == dns.RcodeNameError
-}
-
-// IsDeliberate reports whether a reply's extended error says that the upstream failed the name on purpose,
-// for DNSSEC or policy. To ask another upstream would get round that.
-func IsDeliberate(reply *dns.Msg) bool {
-	opt := reply.IsEdns0()
-	return opt != nil && slices.ContainsFunc(opt.Option, func(option dns.EDNS0) bool {
-		extended, ok := option.(*dns.EDNS0_EDE)
-		return ok && (slices.Contains(blocks, extended.InfoCode) ||
-			reply.Rcode == dns.RcodeServerFailure && slices.Contains(deliberateServfails, extended.InfoCode))
-	})
-}
-
-// These are from RFC 8914, section 4, and IANA's later additions.
-var (
-	// blocks come with any rcode.
-	blocks = []uint16{dns.ExtendedErrorCodeBlocked, dns.ExtendedErrorCodeCensored, dns.ExtendedErrorCodeFiltered}
-	// Prohibited with REFUSED means that the upstream does not serve us at all, so it counts only with SERVFAIL.
-	deliberateServfails = []uint16{
-		dns.ExtendedErrorCodeUnsupportedDNSKEYAlgorithm, dns.ExtendedErrorCodeUnsupportedDSDigestType,
-		dns.ExtendedErrorCodeDNSSECIndeterminate, dns.ExtendedErrorCodeDNSBogus,
-		dns.ExtendedErrorCodeSignatureExpired, dns.ExtendedErrorCodeSignatureNotYetValid,
-		dns.ExtendedErrorCodeDNSKEYMissing, dns.ExtendedErrorCodeRRSIGsMissing,
-		dns.ExtendedErrorCodeNoZoneKeyBitSet, dns.ExtendedErrorCodeNSECMissing,
-		dns.ExtendedErrorCodeSignatureExpiredBeforeValid, dns.ExtendedErrorCodeUnsupportedNSEC3IterValue,
-		dns.ExtendedErrorCodeProhibited,
-	}
-)

@@ -48,6 +48,28 @@ func CapTTLs(reply *dns.Msg, limit uint32) {
 	}
 }
 
+// SetTTLs gives all records one TTL, as CoreDNS's cache does.
+func SetTTLs(reply *dns.Msg, ttl uint32) { changeTTLs(reply, func(uint32) uint32 { return ttl }) }
+
+// MarkStale gives a reply that has expired a TTL, which must be above 0 (RFC 8767, section 4), and its extended error.
+func MarkStale(reply *dns.Msg, ttl uint32) {
+	SetTTLs(reply, max(ttl, 1))
+	if reply.Rcode == dns.RcodeNameError {
+		AddExtendedError(reply, dns.ExtendedErrorCodeStaleNXDOMAINAnswer)
+	} else {
+		AddExtendedError(reply, dns.ExtendedErrorCodeStaleAnswer)
+	}
+}
+
+// AddExtendedError gives the reply an OPT record if need be, which AddressTo takes off for a client without one.
+func AddExtendedError(reply *dns.Msg, code uint16) {
+	if reply.IsEdns0() == nil {
+		reply.SetEdns0(ednsSize, false)
+	}
+	opt := reply.IsEdns0()
+	opt.Option = append(opt.Option, &dns.EDNS0_EDE{InfoCode: code})
+}
+
 // Age takes the time that a reply has spent in an HTTP cache off its TTLs (RFC 8484, section 5.1).
 func Age(reply *dns.Msg, seconds uint32) {
 	changeTTLs(reply, func(ttl uint32) uint32 { return ttl - min(ttl, seconds) })
@@ -63,8 +85,8 @@ func changeTTLs(reply *dns.Msg, change func(uint32) uint32) {
 	}
 }
 
-// maxCachedForUDP is the largest reply that a client which cannot take it may leave in the cache, for its retry over TCP.
-// The cache bounds only the number of its replies, and does not store a truncated one.
+// maxCachedForUDP is the largest reply that a client which cannot take it may leave in stock cache, for its retry over TCP.
+// That bounds only the number of its replies, and does not store a truncated one.
 const maxCachedForUDP = 4096
 
 // Fit drops the records that a client can do without, if that makes the reply fit in size bytes.
@@ -95,8 +117,7 @@ func Fit(reply, client *dns.Msg, size int) {
 
 // isReferral reports whether the name servers and their glue are what the reply has to say (RFC 9471).
 func isReferral(reply *dns.Msg) bool {
-	isSOA := func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeSOA }
-	return reply.Rcode == dns.RcodeSuccess && len(reply.Answer) == 0 && !slices.ContainsFunc(reply.Ns, isSOA)
+	return reply.Rcode == dns.RcodeSuccess && len(reply.Answer) == 0 && soaOf(reply) == nil
 }
 
 // isNameServer reports an NS record or its signature.

@@ -25,7 +25,7 @@ const (
 	blocked
 	// refetching waits for TCP, after a UDP reply that was unusable, or truncated and is held.
 	refetching
-	// failed holds a reply on which the question moves on, or none if that was unusable.
+	// failed holds a reply on which the question may move on, or none if that was unusable.
 	failed
 	// answered holds a reply that ends the question.
 	answered
@@ -45,7 +45,7 @@ const (
 // attempt is a question's dealings with one upstream. Only the question's goroutine uses it,
 // but for question and upstream, which never change and which a link's goroutine reads.
 type attempt struct {
-	question *question
+	question *Resolution
 	upstream *Upstream
 	// query is the question's, or that without EDNS.
 	query *exchange.Query
@@ -56,8 +56,9 @@ type attempt struct {
 	tcp          tcpSends
 	ports        exchange.Ports
 	subscription subscription
-	// reply is what the phase holds.
-	reply *dns.Msg
+	// reply is what the phase holds, and packet is that as it came, or nil.
+	reply  *dns.Msg
+	packet []byte
 	// err is the last error that a send met.
 	err                                error
 	askedAt, patienceEnds, refetchEnds time.Time
@@ -69,7 +70,7 @@ var errBareFormErr = errors.New("the reply is a FORMERR without the question")
 
 // status takes a new look at the upstream.
 func (a *attempt) status() *status {
-	a.upstream.readStatus(&a.seen, a.question.Source)
+	a.upstream.readStatus(&a.seen)
 	return &a.seen
 }
 
@@ -107,33 +108,44 @@ func (a *attempt) send(s *status, tcp bool, now time.Time) {
 	}
 	a.sends = a.sends.afterSend(s.timing, link.Datagrams() && a.phase != refetching, now)
 
+	query := a.query
+	if s.takesNoEDNS && query.HasEDNS() && !query.NeedsEDNS() {
+		query = query.WithoutEDNS()
+	}
 	receiver := &a.question.firstSend
 	if receiver.attempt != nil {
 		receiver = new(send)
 	}
-	*receiver = send{attempt: a, query: a.query, at: now, overTCP: overTCP}
-	link.Send(exchange.Request{Query: a.query, TCP: overTCP, Fresh: isResend, Tried: &a.ports, Receiver: receiver})
+	*receiver = send{attempt: a, query: query, at: now, overTCP: overTCP}
+	link.Send(exchange.Request{Query: query, TCP: overTCP, Fresh: isResend, Tried: &a.ports, Receiver: receiver})
 }
 
 // await does what is due while the question waits on the upstream: it asks, has the upstream
-// probed, and asks again. It returns the upstream's state.
-func (a *attempt) await(now time.Time) State {
+// probed, and asks again.
+func (a *attempt) await(now time.Time) {
 	q := a.question
 	if a.phase == refetching {
 		a.unsubscribe()
 		a.awaitRefetch(now)
-		return Up
+		return
 	}
 
 	s := a.subscribe()
-	if a.phase == blocked && now.Before(a.sends.nextAt) {
+	switch {
+	case a.phase == failed:
+		a.upstream.wakeOnReplyAfter(s.heardAt, a)
+		q.wakeBy(s.verdictDue)
+		return
+	case a.phase == blocked && now.Before(a.sends.nextAt):
 		q.wakeBy(a.sends.nextAt)
-		return s.state
-	}
-	if a.phase == unasked || a.phase == blocked {
+		return
+	case a.phase == unasked, a.phase == blocked:
 		a.ask(s, now)
+	case !s.isResolver && !s.heardAt.After(a.askedAt):
+		// A reply to anything else shows that it has not stalled, and ignores the name.
+		a.upstream.wakeOnReplyAfter(a.askedAt, a)
 	}
-	if s.state != Up {
+	if s.down || s.ignoresProbes {
 		q.wakeIfAhead(a.trialEnds(), now)
 	}
 	overdueAt := a.askedAt.Add(s.resend)
@@ -145,7 +157,6 @@ func (a *attempt) await(now time.Time) State {
 	q.wakeIfAhead(a.patienceEnds, now)
 	q.wakeIfAhead(s.outageBegins(), now)
 	a.resendIfDue(s, now)
-	return s.state
 }
 
 // subscribe returns the upstream's *status. From then on the upstream wakes the question when that changes.
@@ -156,7 +167,7 @@ func (a *attempt) subscribe() *status {
 	a.subscription = subscribed
 	a.upstream.addWaiter(a)
 	s := &a.seen
-	if s.state == Down || a.metHardError(s) {
+	if s.down || a.metHardError(s) {
 		// That may have happened since the question chose this upstream.
 		a.question.inbox.wake()
 	}
@@ -187,14 +198,14 @@ func (a *attempt) onReply(arrived arrival, now time.Time) {
 	switch {
 	case a.needsRefetch(arrived):
 		a.startRefetch(reply, now)
-	case rejectsEDNS(arrived):
+	case rejectsEDNS(arrived.send.query, reply):
 		a.onEDNSRejected(overTCP, now)
 	case couldNotReadTheQuestion(arrived):
 		a.phase, a.reply, a.err = failed, nil, errBareFormErr
-	case a.question.policy.failsOver(reply):
-		a.phase, a.reply = failed, reply
+	case a.question.policy.mayFailOver(reply):
+		a.phase, a.reply, a.packet = failed, reply, arrived.Packet
 	default:
-		a.phase, a.reply = answered, reply
+		a.phase, a.reply, a.packet = answered, reply, arrived.Packet
 	}
 }
 
@@ -214,12 +225,18 @@ func (a *attempt) onError(arrived arrival, now time.Time) {
 	case arrived.send.overTCP:
 		a.onTCPError(arrived.Fault, now)
 	case a.phase == refetching:
+	case arrived.Fault == exchange.Forged:
+		// Nothing is wrong with the upstream, so it keeps the question.
+		a.startRefetch(nil, now)
+		a.refetchEnds = later(a.refetchEnds, a.patienceEnds)
 	case arrived.Fault == exchange.Unusable && a.upstream.link.Datagrams():
 		a.startRefetch(nil, now)
 	case arrived.Fault == exchange.Unusable:
 		a.phase = failed
 	case arrived.Fault == exchange.Shortage:
 		a.onShortage(now)
+	case arrived.Fault == exchange.Unreachable, arrived.Fault == exchange.Busy:
+		a.sends.nextAt = now.Add(a.seen.resend)
 	default:
 		a.sends.nextAt = now
 	}
@@ -228,7 +245,7 @@ func (a *attempt) onError(arrived arrival, now time.Time) {
 // onShortage takes back a send that never left.
 func (a *attempt) onShortage(now time.Time) {
 	a.sends.count = max(0, a.sends.count-1)
-	a.postponeResend(max(minResend, now.Sub(a.question.Since)/blockedRetryShare), now)
+	a.postponeResend(max(minResend, now.Sub(a.question.began)/blockedRetryShare), now)
 	if a.sends.count == 0 {
 		a.phase = blocked
 	}

@@ -6,11 +6,11 @@ import "time"
 const (
 	// Deadline ends every question. It leaves time to reply within 4.5 s, before a stub resolver gives up at 5.
 	Deadline = 4400 * time.Millisecond
-	// outageAfter is the silence after which an upstream is no longer taken to have merely stalled.
+	// OutageAfter is the silence after which an upstream is no longer taken to have merely stalled.
 	// It is longer than the restart of a resolver, and leaves a resend time to be answered.
-	outageAfter = 3 * time.Second
-	// failFastDeadline is for questions that arrive when all upstreams are in an outage. It lets
-	// the cache plugin serve stale data within a second, and still hears an upstream that is back.
+	OutageAfter = 3 * time.Second
+	// failFastDeadline is for questions that arrive when all upstreams are in an outage.
+	// It frees their places soon, and still hears an upstream that is back.
 	failFastDeadline = 750 * time.Millisecond
 	// refetchTimeout bounds the TCP exchange after a truncated reply. The upstream has the answer
 	// by then, so this is time for a handshake that loses its first packet.
@@ -81,41 +81,13 @@ const (
 	surveyProbes = 3
 )
 
-// Hold-down.
-const (
-	// firstHold only asks for a second sign of life, since most outages happen once.
-	firstHold = 100 * time.Millisecond
-	// relapseHold outlasts the good spells of an upstream that flaps each second. Each further relapse doubles it.
-	relapseHold = 1500 * time.Millisecond
-	// maxHold bounds how long a mended upstream's names go elsewhere.
-	maxHold = time.Minute
-	// stableAfter is how long an upstream must have been back for its next failure to be no relapse.
-	stableAfter = 30 * time.Second
-)
-
-// Demotion.
-const (
-	// demoteAt is by how many the domains that an upstream failed must outnumber the questions that it
-	// resolved meanwhile. A few broken domains are usual, and must not demote it.
-	demoteAt = 8
-	// maxFailedDomains bounds the memory of evidence that reaches no verdict.
-	maxFailedDomains = 256
-	// promoteAt is how many of the failed questions, replayed, must succeed in a row. One could come from a cache.
-	promoteAt = 3
-	// retrialAfter ends a demotion in any case, since those very names may be broken for good.
-	retrialAfter = 30 * time.Second
-	// retrialHolds lengthens that after relapses, since each retrial costs clients some slow answers.
-	retrialHolds = 4
-)
+// retryEDNSAfter is how often an upstream that takes no EDNS is probed with it.
+const retryEDNSAfter = time.Minute
 
 // Upstreams that answer only their own zones.
 const (
 	// A trial lasts this share of the silence option: 50 ms, in which a nearby server answers from its own data.
 	trialShare = 5
-	// maxTrials bounds what an upstream that is simply dead can cost, to about 13 s of all clients' time together.
-	maxTrials = 256
-	// maxParents bounds memory, and leaves room for names that were answered after all trials are used up.
-	maxParents = 2 * maxTrials
-	// maxOwnDomains is more than a server that answers only its own zones usually has.
-	maxOwnDomains = 16
+	// maxParents bounds memory, and what the trials of an upstream that is simply dead cost all clients together: 13 s.
+	maxParents = 256
 )

@@ -30,7 +30,13 @@ func usualQuestion(t testing.TB) func() {
 	t.Cleanup(r.close)
 	Survey(r.upstreams)
 	question := Question{Query: exchange.MustQuery("a.test.", dns.TypeA, true)}
-	return func() { r.policy.Resolve(r.upstreams, question) }
+	return func() {
+		q := r.policy.Start(r.upstreams, question, time.Now())
+		for !q.Outcome(time.Now()).Over {
+			q.Wait(time.Time{}, nil)
+		}
+		q.End()
+	}
 }
 
 func BenchmarkUsualQuestion(b *testing.B) {

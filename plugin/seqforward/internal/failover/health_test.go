@@ -1,7 +1,6 @@
 package failover
 
 import (
-	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -74,32 +73,15 @@ func TestProbesBackOff(t *testing.T) {
 	}
 }
 
-func TestFlappingWaitsLonger(t *testing.T) {
+func TestAnUpstreamThatRepliesIsUsedAtOnce(t *testing.T) {
 	scenario(t, 2, func(t *testing.T, r *rig) {
-		var waits []time.Duration
 		for range 10 {
-			waits = append(waits, r.fail(t, silent, time.Second))
+			if wait := r.fail(t, silent, time.Second); wait > 510*ms {
+				t.Fatalf("it stayed out of use for %s", wait)
+			}
+			expect(t, "NOERROR from 0", ms, ms, r.ask("b.test."))
+			time.Sleep(time.Second)
 		}
-		if !slices.IsSorted(waits) || waits[1] > 3*time.Second || waits[2] < 3*time.Second || waits[9] > 61*time.Second {
-			t.Errorf("it was held down for %v", waits)
-		}
-		time.Sleep(2 * time.Minute)
-		if wait := r.fail(t, silent, time.Second); wait != waits[0] {
-			t.Errorf("after a quiet spell it was held down for %s, want %s", wait, waits[0])
-		}
-	})
-}
-
-func TestHeldDownIsBetterThanNothing(t *testing.T) {
-	scenario(t, 2, func(t *testing.T, r *rig) {
-		r.fail(t, silent, time.Second)
-		r.fakes[0].set(closed)
-		r.ask("a.test.")
-		r.fakes[0].set(healthy)
-		r.fakes[0].await(t, HeldDown)
-		expect(t, "NOERROR from 1", ms, ms, r.ask("b.test."))
-		r.fakes[1].set(closed)
-		expect(t, "NOERROR from 0", 2*ms, 2*ms, r.ask("c.test."))
 	})
 }
 
@@ -177,18 +159,6 @@ func TestSilenceIsJudgedAfterItsQuestionsHaveLeft(t *testing.T) {
 		r.fakes[0].set(silent)
 		expect(t, "NOERROR from 1", ms, ms, r.load(5, 1, "n%d.test.")[1:]...)
 	}, func(r *rig) { r.policy.Patience = 100 * ms })
-}
-
-func TestAuthoritativeServerIsNotDemotedForRefusing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		defer r.close()
-		first := r.add(always(reaction{rcode: dns.RcodeRefused}), nil)
-		r.add(healthy, nil)
-		Survey(r.upstreams)
-		r.load(100, 20, "n%d.test.")
-		expectHistory(t, first, "")
-	})
 }
 
 func TestChosenProbeIsTheOnlyOne(t *testing.T) {
@@ -287,109 +257,6 @@ func TestSuccessorKeepsHealth(t *testing.T) {
 		first.set(healthy)
 		first.await(t, Up)
 		expectHistory(t, first, "up")
-	})
-}
-
-func TestDemotion(t *testing.T) {
-	for _, broken := range []reaction{{rcode: dns.RcodeServerFailure}, {drop: true}} {
-		scenario(t, 2, func(t *testing.T, r *rig) {
-			first := r.fakes[0]
-			first.set(onQuestions(broken))
-			r.load(200, 20, "n%d.one-domain.test.")
-			expectHistory(t, first, "")
-
-			r.load(20, 20, "www.domain%d.test.")
-			expectHistory(t, first, "demoted")
-			expect(t, "NOERROR from 1", ms, ms, r.ask("a.test."))
-			expect(t, "NOERROR from 0", ms, ms, r.ask("ok.test.", pinned))
-
-			// It answers probes all along, so those cannot bring it back.
-			time.Sleep(10 * time.Second)
-			expectHistory(t, first, "demoted")
-			first.set(healthy)
-			if took := first.await(t, Up); took > 2*time.Second {
-				t.Errorf("back after %s", took)
-			}
-		})
-	}
-}
-
-func TestWhatDemotesNobody(t *testing.T) {
-	scenario(t, 2, func(t *testing.T, r *rig) {
-		r.fakes[0].set(func(p packet) reaction {
-			if strings.HasPrefix(p.name, "bad") && !strings.HasSuffix(p.name, "1.test.") {
-				return reaction{rcode: dns.RcodeServerFailure}
-			}
-			return reaction{}
-		})
-		for _, second := range []int{dns.RcodeServerFailure, dns.RcodeNameError} {
-			r.fakes[1].set(always(reaction{rcode: second}))
-			r.load(100, 20, "bad%d.test.")
-		}
-
-		// One client asks for broken domains while the others are served.
-		r.fakes[1].set(healthy)
-		others := make(chan []answer)
-		go func() { others <- r.load(500, 50, "ok%d.test.") }()
-		r.load(200, 20, "bad%d.test.")
-		expect(t, "NOERROR from 0", ms, ms, <-others...)
-		expectHistory(t, r.fakes[0], "")
-	})
-}
-
-func TestDemotionEndsEvenIfThoseNamesStayBroken(t *testing.T) {
-	scenario(t, 2, func(t *testing.T, r *rig) {
-		r.fakes[0].set(onQuestions(reaction{rcode: dns.RcodeRefused}))
-		r.load(8, 20, "n%d.test.")
-		if took := r.fakes[0].await(t, Up); took < 29*time.Second || took > 32*time.Second {
-			t.Errorf("back after %s", took)
-		}
-	})
-}
-
-func TestDenialsDemoteNobodyEvenIfTheyFailOver(t *testing.T) {
-	scenario(t, 2, func(t *testing.T, r *rig) {
-		r.fakes[0].set(onQuestions(reaction{rcode: dns.RcodeNameError, delay: 5 * ms}))
-		expect(t, "NOERROR from 1", 7*ms, 7*ms, r.load(20, 100_000, "n%d.test.")...)
-		expectHistory(t, r.fakes[0], "")
-	}, func(r *rig) { r.policy.Failover = []int{dns.RcodeNameError} })
-}
-
-func TestHalfMendedUpstreamStaysDemoted(t *testing.T) {
-	scenario(t, 2, func(t *testing.T, r *rig) {
-		r.fakes[0].set(onQuestions(reaction{rcode: dns.RcodeServerFailure}))
-		r.load(8, 20, "n%d.test.")
-		count := 0
-		r.fakes[0].set(func(packet) reaction {
-			count++
-			return reaction{rcode: []int{dns.RcodeSuccess, dns.RcodeServerFailure}[count%2]}
-		})
-		time.Sleep(20 * time.Second)
-		expectHistory(t, r.fakes[0], "demoted")
-	})
-}
-
-func TestRetrialsOfABrokenUpstreamBecomeRare(t *testing.T) {
-	scenario(t, 2, func(t *testing.T, r *rig) {
-		r.fakes[0].set(onQuestions(reaction{drop: true}))
-		answers := r.load(3600, 2, "n%d.test.")
-		if slow := slices.DeleteFunc(answers, func(a answer) bool { return a.took < time.Second }); len(slow) > 250 {
-			t.Errorf("%d of 3,600 questions waited for it", len(slow))
-		}
-	})
-}
-
-func TestFlappingDuringTheHoldDownRestartsIt(t *testing.T) {
-	scenario(t, 2, func(t *testing.T, r *rig) {
-		for range 4 {
-			r.fail(t, silent, time.Second)
-		}
-		r.fakes[0].set(silent)
-		r.ask("a.test.")
-		before := r.fakes[0].history()
-		r.fakes[0].set(func(p packet) reaction { return reaction{drop: p.at.Unix()%4 == 0} })
-		time.Sleep(time.Minute)
-		expectHistory(t, r.fakes[0], before)
 	})
 }
 

@@ -30,10 +30,11 @@ func (s *send) Receive(result exchange.Result) {
 	case result.Reply != nil:
 		upstream.onAnswer(s, result.Reply, now)
 	case s.overTCP:
-	case result.Fault == exchange.Unreachable:
+	case result.Fault == exchange.Unreachable && (upstream.link.Datagrams() || !upstream.mayBeMarkedDown()):
 		upstream.onHardError(result.Err, now)
-	case result.Fault == exchange.Unusable:
-		upstream.onUnusableReply(s.at, now)
+	case result.Fault == exchange.Unreachable, result.Fault == exchange.Unusable:
+		// One refused connection may be a busy server's, so it is believed only from a probe.
+		upstream.onTrouble(s.at, now)
 	}
 	question.inbox.put(arrival{result, s, now})
 }

@@ -25,13 +25,13 @@ func (u *Upstream) monitor() {
 		lag := measureLag(due)
 		u.mu.Lock()
 		now := time.Now()
-		probes := u.onTick(now, lag)
-		due = u.nextTick(now)
+		probe, isDue := u.onTick(now, lag)
+		due = u.nextProbeAt(u.waiters.overdue > 0, now)
 		changes := u.changes
 		u.changes = nil
 		u.mu.Unlock()
 
-		for _, probe := range probes {
+		if isDue {
 			u.link.Send(probe)
 		}
 		for _, c := range changes {
@@ -62,27 +62,20 @@ func (u *Upstream) wakeMonitor() {
 	}
 }
 
-// onTick returns the probes to send now.
-func (u *Upstream) onTick(now time.Time, lag time.Duration) (probes []exchange.Request) {
-	if due := u.nextProbeAt(u.waiters.overdue > 0, now); !due.IsZero() && !now.Before(due) {
-		if u.unanswered > 0 {
-			u.observer.ProbeUnanswered()
-		}
-		u.lags = [2]time.Duration{lag, u.lags[0]}
-		if u.shouldBeMarkedDown(now) {
-			u.moveTo(Down, u.describeSilence(now), now)
-		}
-		probes = append(probes, u.startProbe(now))
+// onTick returns the probe to send now, if any.
+func (u *Upstream) onTick(now time.Time, lag time.Duration) (probe exchange.Request, isDue bool) {
+	if due := u.nextProbeAt(u.waiters.overdue > 0, now); due.IsZero() || now.Before(due) {
+		return probe, false
 	}
-
-	switch {
-	case u.state != Demoted || now.Before(u.evidence.replayAt):
-	case u.isDueForRetrial(now):
-		u.moveTo(Up, "it gets another chance", now)
-	default:
-		probes = append(probes, u.startReplay(now))
+	if u.unanswered > 0 {
+		u.observer.ProbeUnanswered()
 	}
-	return probes
+	u.lags = [2]time.Duration{lag, u.lags[0]}
+	if u.shouldBeMarkedDown(now) {
+		u.markDown(u.describeSilence(now), now)
+	}
+	u.judge(now)
+	return u.startProbe(now), true
 }
 
 func (h *health) describeSilence(now time.Time) string {
@@ -91,15 +84,6 @@ func (h *health) describeSilence(now time.Time) string {
 		text += ": " + h.lastErr.Error()
 	}
 	return text
-}
-
-// nextTick returns zero if nothing is due.
-func (u *Upstream) nextTick(now time.Time) time.Time {
-	next := u.nextProbeAt(u.waiters.overdue > 0, now)
-	if u.state == Demoted && (next.IsZero() || u.evidence.replayAt.Before(next)) {
-		return u.evidence.replayAt
-	}
-	return next
 }
 
 func earlier(a, b time.Time) time.Time {

@@ -1,15 +1,12 @@
 package failover
 
 import (
-	"fmt"
-	"net/netip"
-	"slices"
-	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 )
 
 func byTransport(udp, tcp reaction) behaviour {
@@ -64,7 +61,7 @@ func TestHungRefetchGetsAnotherConnection(t *testing.T) {
 				}
 				return reaction{truncated: !p.TCP}
 			})
-			expect(t, "NOERROR from 0", 0, most, r.ask("a.test.", overTCP), r.ask("a.test.", overTCP, func(q *Question) { q.PreferUDP = true }))
+			expect(t, "NOERROR from 0", 0, most, r.ask("a.test.", overTCP), r.ask("a.test.", overTCP, func(q *request) { q.PreferUDP = true }))
 		}
 	})
 }
@@ -81,7 +78,7 @@ func TestShortageCountsAgainstNoUpstream(t *testing.T) {
 			first.set(always(reaction{short: true}))
 			time.AfterFunc(8*time.Second, func() { first.set(healthy) })
 			for _, a := range r.load(100, 10, "n%d.test.") {
-				if a.From != 0 || a.Reply == nil && a.Asked()[0].Err == nil {
+				if a.From != 0 || a.Reply == nil && a.asked[0].Err == nil {
 					t.Fatalf("%s: %s, with no error", a.name, a)
 				}
 			}
@@ -121,87 +118,37 @@ func TestOurPauseUsesUpNoPatience(t *testing.T) {
 	}, func(r *rig) { r.policy.Patience = 200 * ms })
 }
 
-// startedAs runs a test on two upstreams, of which the first has behaved so from the start.
-func startedAs(t *testing.T, first behaviour, test func(*testing.T, *rig)) {
-	t.Helper()
-	synctest.Test(t, func(t *testing.T) {
-		r := newRig()
-		defer r.close()
-		r.add(first, nil)
-		r.add(healthy, nil)
-		Survey(r.upstreams)
-		test(t, r)
-	})
-}
-
-func TestUpstreamKeepsItsOwnZone(t *testing.T) {
-	for _, outside := range []reaction{{drop: true}, {rcode: dns.RcodeServerFailure}} {
-		ownOnly := func(p packet) reaction {
-			if strings.HasSuffix(p.name, ".corp.test.") && !strings.Contains(p.name, ".public.") {
-				return reaction{delay: 10 * ms}
-			}
-			return outside
-		}
-		startedAs(t, ownOnly, func(t *testing.T, r *rig) {
-			expect(t, "NOERROR from 1", 0, 260*ms, r.ask("www.outside.test."))
-			expect(t, "NOERROR from 0", 11*ms, 11*ms, r.load(10, 1000, "n%d.corp.test.")...)
-
-			r.load(20, 20, "www.domain%d.test.")
-			if state := r.fakes[0].State(); state != Demoted {
-				t.Fatalf("it is %s", state)
-			}
-			expect(t, "NOERROR from 0", 11*ms, 11*ms, r.ask("a.corp.test."), r.ask("a.new.corp.test."))
-			expect(t, "NOERROR from 1", ms, 51*ms, r.ask("a.new.test."))
-			expect(t, "NOERROR from 1", ms, ms, r.ask("b.new.test."))
-
-			r.load(maxTrials, 20, "www.other%d.test.")
-			expect(t, "NOERROR from 0", 11*ms, 11*ms, r.ask("a.after-the-trials.corp.test."))
-			expect(t, "NOERROR from 1", ms, 51*ms, r.ask("a.public.corp.test."))
-			expect(t, "NOERROR from 1", ms, ms, r.ask("b.public.corp.test."))
-		})
-	}
-}
-
-func TestTrialsOfADeadUpstreamAreBounded(t *testing.T) {
-	startedAs(t, silent, func(t *testing.T, r *rig) {
-		r.ask("a.test.")
-		answers := r.load(1000, 10, "www.domain%d.test.")
-		expect(t, "NOERROR from 1", ms, 51*ms, answers...)
-		expect(t, "NOERROR from 1", ms, ms, answers[maxTrials:]...)
-	})
-}
-
-func fromClient(n int) func(*Question) {
-	return func(q *Question) { q.Source = netip.MustParseAddr(fmt.Sprint("10.0.0.", n)) }
-}
-
-func TestOneClientsFloodDemotesOnlyForThatClient(t *testing.T) {
-	scenario(t, 2, func(t *testing.T, r *rig) {
-		r.fakes[0].set(onQuestions(reaction{drop: true}))
-		quiet := make(chan []answer)
-		go func() { quiet <- r.load(20, 2, "ok%d.test.", fromClient(2)) }()
-		flood := r.load(2500, 500, "www.domain%d.test.", fromClient(1))
-		expect(t, "NOERROR from 0", ms, ms, <-quiet...)
-		expect(t, "NOERROR from 1", ms, ms, flood[2499])
-		if slices.ContainsFunc(r.fakes[1].sent(false), func(p packet) bool { return strings.HasPrefix(p.name, "ok") }) {
-			t.Error("the quiet client's names went to the second upstream")
-		}
-
-		// If it fails the others too, it is broken for all.
-		r.load(8, 20, "www.other%d.test.", fromClient(2))
-		expect(t, "NOERROR from 1", ms, ms, r.ask("a.test.", fromClient(3)))
-		expectHistory(t, r.fakes[0], "demoted demoted")
-	})
-}
-
 func TestCancel(t *testing.T) {
+	scenario(t, 1, func(t *testing.T, r *rig) {
+		r.fakes[0].set(onQuestions(reaction{delay: time.Second}))
+		cancel, start := make(chan struct{}), time.Now()
+		time.AfterFunc(10*ms, func() { close(cancel) })
+		q := r.policy.Start(r.upstreams, Question{Query: exchange.MustQuery("a.test.", dns.TypeA, true)}, start)
+		defer q.End()
+		if q.Wait(time.Time{}, cancel) || time.Since(start) != 10*ms {
+			t.Errorf("the wait ended after %s", time.Since(start))
+		}
+	})
+}
+
+func TestOneRefusedConnectionMarksNobodyDown(t *testing.T) {
 	scenario(t, 2, func(t *testing.T, r *rig) {
-		r.fakes[0].set(silent)
-		cancel := make(chan struct{})
-		time.AfterFunc(100*ms, func() { close(cancel) })
-		expect(t, "nothing", 100*ms, 100*ms, r.ask("a.test.", func(q *Question) { q.Cancel = cancel }))
+		first := r.fakes[0]
+		first.streams = true
+		first.set(func(p packet) reaction { return reaction{refuse: p.name == "n7.test." && !p.Fresh, delay: 20 * ms} })
+		expect(t, "NOERROR from 0", 0, 100*ms, r.load(20, 1000, "n%d.test.")...)
+		expectHistory(t, first, "")
+
+		first.set(closed)
+		expect(t, "NOERROR from 1", 3*ms, 3*ms, r.ask("a.test."))
+	})
+}
+
+func TestAGuessedAtQuestionGoesOverTCP(t *testing.T) {
+	scenario(t, 2, func(t *testing.T, r *rig) {
+		r.fakes[0].set(byTransport(reaction{forged: true}, reaction{delay: time.Second}))
+		expect(t, "NOERROR from 0", 1002*ms, 1002*ms, r.ask("a.test."))
 		expectUnasked(t, r.fakes[1])
-		r.fakes[0].await(t, Down)
 	})
 }
 

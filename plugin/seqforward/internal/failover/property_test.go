@@ -40,11 +40,11 @@ func faults(t *rapid.T) behaviour {
 
 func (r reaction) isReply() bool { return !r.refuse && !r.reset && !r.short && !r.junk }
 
-// outOfUse reports whether the upstream was anything but Up at a moment.
+// outOfUse reports whether the upstream was down at a moment.
 func (f *fake) outOfUse(at time.Time) (out bool) {
 	for _, c := range f.changes {
-		if c.at.Before(at) || c.at.Equal(at) && c.state != Up {
-			out = c.state != Up
+		if c.at.Before(at) || c.at.Equal(at) && c.state == Down {
+			out = c.state == Down
 		}
 		if c.at.Equal(at) && out {
 			return true
@@ -53,12 +53,19 @@ func (f *fake) outOfUse(at time.Time) (out bool) {
 	return out
 }
 
+// isResolverAt reports whether the upstream had resolved the probe in the 3 s before a moment.
+func (f *fake) isResolverAt(at time.Time) bool {
+	return slices.ContainsFunc(f.replies, func(d delivery) bool {
+		return d.name == "." && d.isReply() && d.rcode == dns.RcodeSuccess && d.arrivedAt.Before(at) && at.Sub(d.arrivedAt) < OutageAfter
+	})
+}
+
 // excuses reports whether the upstream gave cause, by a moment, to ask a later one for the name.
 func (f *fake) excuses(policy Policy, name string, at time.Time) bool {
 	return f.outOfUse(at) ||
 		slices.ContainsFunc(f.sent(false), func(p packet) bool { return p.name == name && at.Sub(p.at) >= policy.Patience }) ||
 		slices.ContainsFunc(f.replies, func(d delivery) bool {
-			return d.name == name && !d.Probe && !d.arrivedAt.After(at) && (d.junk || slices.Contains(policy.Failover, d.rcode))
+			return d.name == name && !d.Probe && !d.arrivedAt.After(at) && (d.junk || !f.isResolverAt(d.arrivedAt) && isFailure(&dns.Msg{MsgHdr: dns.MsgHdr{Rcode: d.rcode}}))
 		})
 }
 
@@ -73,12 +80,15 @@ func TestRandomFaults(t *testing.T) {
 			}
 			Survey(r.upstreams)
 
-			// Resolve returns once, so a question has one reply if it returns at all.
 			answers := make([]answer, rapid.IntRange(1, 80).Draw(t, "questions"))
 			var asking sync.WaitGroup
 			for i := range answers {
 				asking.Go(func() {
-					answers[i] = r.ask(fmt.Sprintf("n%d.test.", i), func(q *Question) { q.Pinned, q.TCP = i%7 == 6, i%5 == 4 })
+					answers[i] = r.ask(fmt.Sprintf("n%d.test.", i), func(q *request) {
+						if q.TCP = i%5 == 4; i%7 == 6 {
+							pinned(q)
+						}
+					})
 				})
 				time.Sleep(rapid.SampledFrom([]time.Duration{0, 7 * ms, 60 * ms, 400 * ms}).Draw(t, "gap"))
 			}

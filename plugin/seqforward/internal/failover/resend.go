@@ -35,13 +35,13 @@ func (a *attempt) mayResend() bool {
 // shouldSaveResendForRecovery reports whether a resend would be wasted on an upstream that is not there.
 func (a *attempt) shouldSaveResendForRecovery(s *status) bool {
 	isSilent := !s.heardAt.After(a.sends.lastAt)
-	return isSilent && (a.sends.hasOneLeft() || s.state == Down || a.metHardError(s))
+	return isSilent && (a.sends.hasOneLeft() || s.down || a.metHardError(s))
 }
 
 // replyMayFollowStall reports whether the upstream has just come out of a stall.
 // If it only paused, it still has the question, and the reply is on its way.
 func (a *attempt) replyMayFollowStall(s *status, now time.Time) bool {
-	return a.sends.saved && (s.state != Up || now.Sub(a.sends.lastAt) > s.silence)
+	return a.sends.saved && (s.returnedAt.After(a.sends.lastAt) || now.Sub(a.sends.lastAt) > s.silence)
 }
 
 func (a *attempt) resendIfDue(s *status, now time.Time) {

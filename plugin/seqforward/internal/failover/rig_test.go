@@ -53,7 +53,7 @@ type reaction struct {
 	// reset breaks the connection of this one request.
 	reset bool
 	// short is a request that we cannot send. junk cannot be parsed, and bare has no question.
-	short, junk, bare bool
+	short, junk, bare, forged bool
 	// lag holds up the sender, as a pause of our process does.
 	lag time.Duration
 }
@@ -142,6 +142,8 @@ func (f *fake) react(request exchange.Request) (lag time.Duration) {
 		result = exchange.Result{Err: errors.New("connection reset")}
 	case r.short:
 		result = exchange.Result{Err: errors.New("too many open files"), Fault: exchange.Shortage}
+	case r.forged:
+		result = exchange.Result{Err: errors.New("forged"), Fault: exchange.Forged}
 	case r.junk:
 		result = exchange.Result{Err: errors.New("junk"), Fault: exchange.Unusable}
 	}
@@ -210,7 +212,7 @@ type rig struct {
 
 func newRig() *rig {
 	return &rig{
-		policy:   Policy{Patience: 3500 * ms, Failover: []int{dns.RcodeServerFailure, dns.RcodeRefused, dns.RcodeNotImplemented}},
+		policy:   Policy{Patience: 3500 * ms},
 		settings: Settings{Silence: 250 * ms, MaxFails: 2, ProbeInterval: 500 * ms, Probe: exchange.MustQuery(".", dns.TypeNS, true)},
 	}
 }
@@ -247,7 +249,13 @@ func scenario(t *testing.T, count int, test func(*testing.T, *rig), options ...f
 }
 
 type answer struct {
-	Outcome
+	// Reply and From are those of the turn that answered, or else of the first that has a reply.
+	Reply     *dns.Msg
+	From      int
+	standings []Standing
+	asked     []Asked
+	allDown   bool
+
 	name    string
 	askedAt time.Time
 	took    time.Duration
@@ -265,20 +273,46 @@ func (a answer) String() string {
 	}
 }
 
-func (r *rig) ask(name string, edits ...func(*Question)) answer {
-	question, start := Question{Query: exchange.MustQuery(name, dns.TypeA, true)}, time.Now()
-	for _, edit := range edits {
-		edit(&question)
-	}
-	outcome := r.policy.Resolve(r.upstreams, question)
-	return answer{outcome, name, start, time.Since(start)}
+// request is a Question, with the upstreams that it may go to.
+type request struct {
+	Question
+	upstreams []*Upstream
+	// patient waits until the outcome is over, as for a later upstream's denial.
+	patient bool
 }
 
-func pinned(q *Question)  { q.Pinned = true }
-func overTCP(q *Question) { q.TCP = true }
+func (r *rig) ask(name string, edits ...func(*request)) answer {
+	req, start := request{Question: Question{Query: exchange.MustQuery(name, dns.TypeA, true)}, upstreams: r.upstreams}, time.Now()
+	for _, edit := range edits {
+		edit(&req)
+	}
+	q := r.policy.Start(req.upstreams, req.Question, start)
+	defer q.End()
+	outcome := q.Outcome(start)
+	isTaken := func(turn Turn) bool {
+		return turn.Standing == Answered && exchange.Resolves(turn.Reply) && !req.patient
+	}
+	for !outcome.Over && !slices.ContainsFunc(outcome.Turns, isTaken) {
+		q.Wait(time.Time{}, nil)
+		outcome = q.Outcome(time.Now())
+	}
+
+	got := answer{asked: q.Asked(), allDown: q.FoundAllDown(), name: name, askedAt: start, took: time.Since(start)}
+	for _, turn := range outcome.Turns {
+		got.standings = append(got.standings, turn.Standing)
+		if turn.Standing == Answered || got.Reply == nil && turn.Reply != nil {
+			got.Reply, got.From = turn.Reply, turn.Position
+		}
+	}
+	return got
+}
+
+func pinned(q *request)  { q.upstreams = q.upstreams[:1] }
+func overTCP(q *request) { q.TCP = true }
+func patient(q *request) { q.patient = true }
 
 // load asks count questions, so many a second, with names from a format, and waits for them all.
-func (r *rig) load(count, perSecond int, format string, edits ...func(*Question)) []answer {
+func (r *rig) load(count, perSecond int, format string, edits ...func(*request)) []answer {
 	answers := make([]answer, count)
 	var asking sync.WaitGroup
 	for i := range answers {

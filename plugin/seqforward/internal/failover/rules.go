@@ -11,28 +11,54 @@ import (
 
 // These rules say where a question goes.
 
-// current returns the position of the upstream that the question should now be waiting on, or nobody if it
-// has nowhere left to go. Upstreams that reply but are out of use come after all that are up.
-func (q *question) current(now time.Time) int {
-	lastResort := nobody
-	for i := range q.usable() {
-		a := q.attempt(i)
-		switch s := a.status(); {
-		case a.phase == refetching:
-			return i
-		case a.hasHadItsTurn(s, now):
-		case s.state == Up, i < q.usable()-1 && a.mayBeItsOwnName(now):
-			return i
-		case s.state != Down && lastResort == nobody:
-			lastResort = i
+// current returns the turn of the upstream that has answered, or else of the one that the question should
+// now be waiting on. Both are nobody if the question has nowhere left to go.
+func (q *Resolution) current(now time.Time) (current, answered int) {
+	for i := range q.reached() {
+		if a := q.attempt(i); a.reply != nil && a.standing(a.status(), now) == Answered {
+			return nobody, i
 		}
 	}
-	return lastResort
+	for i := range q.upstreams {
+		a := q.attempt(i)
+		switch s := a.status(); {
+		case a.phase == refetching, a.awaitsVerdict(s, now):
+			return i, nobody
+		case a.phase == failed, a.metHardError(s), a.isOutOfPatience(s, now):
+		case !s.down, i < len(q.upstreams)-1 && a.isOnTrial(now):
+			return i, nobody
+		}
+	}
+	return nobody, nobody
 }
 
-// hasHadItsTurn reports whether the question may leave the upstream, whatever its state.
-func (a *attempt) hasHadItsTurn(s *status, now time.Time) bool {
-	return a.phase == failed || a.metHardError(s) || a.isOutOfPatience(now)
+func (a *attempt) standing(s *status, now time.Time) Standing {
+	switch {
+	case a.phase == answered, a.phase == failed && a.failureIsFinal(s):
+		return Answered
+	case a.phase == refetching, a.awaitsVerdict(s, now):
+		return Pending
+	case a.phase == failed:
+		return Failed
+	case a.metHardError(s), s.down && !s.errorAt.IsZero(), s.isInOutage(now) && (s.down || a.isOutOfPatience(s, now)):
+		return Out
+	case !s.isResolver && !s.down && a.isOutOfPatience(s, now) && s.heardAt.After(a.askedAt):
+		return Out
+	default:
+		return Pending
+	}
+}
+
+// failureIsFinal holds for a working resolver, whose failure may be on purpose, or about a name that only it can know.
+func (a *attempt) failureIsFinal(s *status) bool { return s.isResolver && a.holdsUnlistedFailure() }
+
+// awaitsVerdict reports whether a probe is about to say if the upstream's failure is that of a working resolver.
+func (a *attempt) awaitsVerdict(s *status, now time.Time) bool {
+	return a.phase == failed && a.holdsUnlistedFailure() && now.Before(s.verdictDue) && s.verdictDue.Sub(a.last.RepliedAt) <= s.resend
+}
+
+func (a *attempt) holdsUnlistedFailure() bool {
+	return a.reply != nil && isFailure(a.reply) && !slices.Contains(a.question.policy.Failover, a.reply.Rcode)
 }
 
 // metHardError reports whether the upstream has proved unreachable since it was asked, such as by a closed port
@@ -42,22 +68,16 @@ func (a *attempt) metHardError(s *status) bool {
 }
 
 // isOutOfPatience never holds for a question that we could not send.
-func (a *attempt) isOutOfPatience(now time.Time) bool {
-	return a.phase != unasked && a.phase != blocked && !now.Before(a.patienceEnds)
-}
-
-// mayBeItsOwnName reports whether an upstream that is out of use keeps its place for this name. An upstream
-// that answers corp.example and is silent for all else counts as down, and is still asked for corp.example.
-// A domain that it has answered is a proven claim, and one that it has not been asked gets a short trial: see ownzones.go.
-func (a *attempt) mayBeItsOwnName(now time.Time) bool {
-	switch a.upstream.claimOn(a.query) {
-	case provenClaim:
-		return true
-	case untriedClaim:
-		return a.phase == unasked || now.Before(a.trialEnds())
-	default:
+func (a *attempt) isOutOfPatience(s *status, now time.Time) bool {
+	if a.phase == unasked || a.phase == blocked {
 		return false
 	}
+	return !now.Before(a.patienceEnds) || s.ignoresProbes && !now.Before(a.trialEnds()) && !a.upstream.answersNamesLike(a.query)
+}
+
+// isOnTrial reports whether a down upstream keeps its place for this name.
+func (a *attempt) isOnTrial(now time.Time) bool {
+	return (a.phase == unasked || now.Before(a.trialEnds())) && a.query.Opcode == dns.OpcodeQuery && a.upstream.offersTrial(a.query)
 }
 
 // trialEnds allows for a slow link, as a resend does.
@@ -65,19 +85,17 @@ func (a *attempt) trialEnds() time.Time {
 	return a.askedAt.Add(max(a.upstream.settings.Silence/trialShare, a.seen.resend))
 }
 
-func (a *attempt) mayYetAnswer() bool { return a.phase != failed }
-
 // reasonForFailover returns "" for an upstream that has come back this instant.
 func (a *attempt) reasonForFailover(s *status, now time.Time) Reason {
 	switch {
-	case a.phase == failed && a.reply != nil && a.question.policy.failsOver(a.reply):
+	case a.phase == failed && a.reply != nil && a.question.policy.mayFailOver(a.reply):
 		return ReasonRcode
-	case a.phase == failed, a.metHardError(s) && s.state != Down:
+	case a.phase == failed, a.metHardError(s) && !s.down:
 		return ReasonError
-	case a.isOutOfPatience(now) && !a.metHardError(s):
+	case a.isOutOfPatience(s, now) && !a.metHardError(s):
 		return ReasonPatience
-	case s.state != Up:
-		return Reason(s.state.String())
+	case s.down:
+		return ReasonDown
 	default:
 		return ""
 	}
@@ -90,8 +108,9 @@ func (a *attempt) needsRefetch(arrived arrival) bool {
 }
 
 // rejectsEDNS does not hold for a FORMERR with an OPT record, since that speaks EDNS (RFC 6891, section 7).
-func rejectsEDNS(arrived arrival) bool {
-	return arrived.Reply.Rcode == dns.RcodeFormatError && arrived.send.query.HasEDNS() && arrived.Reply.IsEdns0() == nil
+func rejectsEDNS(query *exchange.Query, reply *dns.Msg) bool {
+	return query.HasEDNS() && (reply.Rcode == dns.RcodeFormatError && reply.IsEdns0() == nil ||
+		reply.Rcode == dns.RcodeNotImplemented && query.Opcode == dns.OpcodeQuery)
 }
 
 // couldNotReadTheQuestion reports a FORMERR that does not even repeat the question, which we packed ourselves.
@@ -99,117 +118,24 @@ func couldNotReadTheQuestion(arrived arrival) bool {
 	return arrived.Reply.Rcode == dns.RcodeFormatError && arrived.Bare
 }
 
-func (p *Policy) failsOver(reply *dns.Msg) bool {
-	return slices.Contains(p.Failover, reply.Rcode) && !exchange.IsDeliberate(reply)
+// isFailure reports whether the reply is one that a broken upstream gives, or one that is asked outside its zones.
+func isFailure(reply *dns.Msg) bool {
+	return reply.Rcode == dns.RcodeServerFailure || reply.Rcode == dns.RcodeRefused || reply.Rcode == dns.RcodeNotImplemented
 }
 
-func (a *attempt) failedWith(rcode int) bool {
-	return a.phase == failed && a.reply != nil && a.reply.Rcode == rcode
+func (p *Policy) mayFailOver(reply *dns.Msg) bool {
+	return !p.NoFailover && (isFailure(reply) || slices.Contains(p.Failover, reply.Rcode)) && !exchange.IsDeliberate(reply)
 }
 
-// failedOnTheName tells a failure to resolve the name from a refusal to try.
-func (a *attempt) failedOnTheName() bool {
-	return a.failedWith(dns.RcodeServerFailure) || a.failedWith(dns.RcodeNameError)
-}
+// These rules say when a question ends.
 
-// countsTowardsDemotion reports whether the upstream failed, while it lived, a name that a later one resolved.
-func (a *attempt) countsTowardsDemotion(now time.Time) bool {
-	s := a.status()
-	switch {
-	case a.phase != failed:
-		return a.isOutOfPatience(now) && !a.metHardError(s)
-	case a.failedWith(dns.RcodeRefused):
-		// A server that is only authoritative refuses all names but its own, and is not at fault in that.
-		return s.isResolver
-	default:
-		return !a.failedWith(dns.RcodeNameError)
-	}
-}
-
-// These rules say when a question ends, and with what.
-
-func (q *question) allAreInOutage(now time.Time) bool {
+func (q *Resolution) allAreInOutage(now time.Time) bool {
 	return !slices.ContainsFunc(q.upstreams, func(u *Upstream) bool { return !u.isInOutage(now) })
 }
 
-func (q *question) deadline() time.Time {
-	switch {
-	case q.cancelled:
-		return q.Since
-	case q.failFast:
-		return q.Since.Add(failFastDeadline)
-	default:
-		return q.Since.Add(Deadline)
+func (q *Resolution) deadline() time.Time {
+	if q.failFast {
+		return q.began.Add(failFastDeadline)
 	}
-}
-
-// verdict reports whether the question is over, and the position of the reply to give, or nobody.
-func (q *question) verdict(now time.Time) (winner int, over bool) {
-	if answer := q.earliestIn(answered); answer != nobody {
-		if failure := q.servfailThatOutranks(answer); failure != nobody {
-			return failure, true
-		}
-		return answer, true
-	}
-	hasFailure := q.earliestIn(failed) != nobody
-	if !now.Before(q.deadline()) || hasFailure && !q.somethingBetterMayCome(now) {
-		return q.bestFailure(), true
-	}
-	return nobody, false
-}
-
-func (q *question) earliestIn(wanted phase) int {
-	for i := range q.reached() {
-		if q.attempt(i).phase == wanted {
-			return i
-		}
-	}
-	return nobody
-}
-
-// servfailThatOutranks returns the position of an earlier, living upstream's SERVFAIL if the answer
-// is NXDOMAIN: the name may be one that only the earlier upstream can know.
-func (q *question) servfailThatOutranks(answer int) int {
-	if q.attempt(answer).reply.Rcode != dns.RcodeNameError {
-		return nobody
-	}
-	for i := range answer {
-		a := q.attempt(i)
-		if !a.failedWith(dns.RcodeServerFailure) {
-			continue
-		}
-		if state := a.status().state; state == Up || state == HeldDown {
-			return i
-		}
-	}
-	return nobody
-}
-
-// somethingBetterMayCome reports whether to go on with a failure in hand. An upstream that may
-// only have stalled is waited for, unless a later one has tried the name and failed.
-func (q *question) somethingBetterMayCome(now time.Time) bool {
-	laterOneTried := false
-	for i := q.usable() - 1; i >= 0; i-- {
-		a := q.attempt(i)
-		if !a.mayYetAnswer() {
-			laterOneTried = laterOneTried || a.failedOnTheName()
-			continue
-		}
-		s := a.status()
-		isAlive := s.state != Down && !a.metHardError(s)
-		if isAlive || s.mayOnlyHaveStalled(now) && !laterOneTried {
-			return true
-		}
-	}
-	return false
-}
-
-// bestFailure prefers the earliest reply that is about the name to one that only declines the question.
-func (q *question) bestFailure() int {
-	for i := range q.reached() {
-		if q.attempt(i).failedOnTheName() {
-			return i
-		}
-	}
-	return q.earliestIn(failed)
+	return q.began.Add(Deadline)
 }

@@ -12,7 +12,7 @@ const (
 )
 
 // Survey measures the links of new upstreams before they get questions, so that a slow one is not
-// taken for dead. It probes them in order until one replies. It marks none down: that is for real
+// taken for dead. It probes them in order until one resolves the probe. It marks none down: that is for real
 // questions to find, since an upstream may ignore probes, or be a server block that does not listen yet.
 func Survey(upstreams []*Upstream) {
 	limit := time.NewTimer(surveyLimit)
@@ -52,7 +52,7 @@ func (u *Upstream) beginSurvey() <-chan struct{} {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	done := make(chan struct{})
-	if u.state == Up && !u.hasEverReplied() {
+	if !u.down && !u.hasEverReplied() {
 		u.surveyDone, u.survey = done, surveying
 		u.wakeMonitor()
 	} else {
@@ -73,5 +73,5 @@ func (u *Upstream) endSurvey() {
 func (u *Upstream) isKnownToWork() bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return u.state == Up && u.hasEverReplied()
+	return !u.down && u.isResolver
 }

@@ -3,7 +3,6 @@ package failover
 import (
 	"cmp"
 	"fmt"
-	"net/netip"
 	"sync"
 	"time"
 
@@ -18,7 +17,7 @@ type Settings struct {
 	Silence time.Duration
 	// MaxFails is how many probes in a row may go unanswered. With 0 the upstream is never Down.
 	MaxFails int
-	// ProbeInterval is the least time between probes of an upstream that is out of use.
+	// ProbeInterval is the least time between probes of an upstream that is down, or that fails names.
 	ProbeInterval time.Duration
 	Probe         *exchange.Query
 	// OnlyProbe forbids other probes, which are for upstreams that ignore Probe.
@@ -76,19 +75,19 @@ func (u *Upstream) Close() {
 func (u *Upstream) State() State {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	return u.state
+	return u.state()
 }
 
-func (u *Upstream) readStatus(s *status, client netip.Addr) {
+func (u *Upstream) readStatus(s *status) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	u.describe(s, client)
+	u.describe(s)
 }
 
 func (u *Upstream) isInOutage(now time.Time) bool {
-	var s status
-	u.readStatus(&s, netip.Addr{})
-	return s.isInOutage(now)
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	return u.isSilent() && now.Sub(u.silentSince) >= OutageAfter
 }
 
 func (u *Upstream) lastError() error {
@@ -112,18 +111,19 @@ func (u *Upstream) onAnswer(sent *send, reply *dns.Msg, now time.Time) {
 	defer u.mu.Unlock()
 	// A slow answer says nothing about the link, but a fast one bounds its delay.
 	u.rtt = min(cmp.Or(u.rtt, took), took)
-	if exchange.Resolves(reply) && query.Opcode == dns.OpcodeQuery {
-		u.onResolvedName(sent.attempt.question.Source)
-		u.learnOwnName(query, reply)
-		if u.makesABetterProbe(took) {
-			u.recentQuery = query
-		}
+	u.onSignOfLife(now)
+	u.learnOfEDNS(query, reply, now)
+	if query.Opcode != dns.OpcodeQuery {
+		return
 	}
-	u.onSignOfLife(sent.at, now)
+	if exchange.Resolves(reply) && u.makesABetterProbe(took) {
+		u.recentQuery = query
+	}
+	u.weigh(query, reply, took, now)
 }
 
-// onUnusableReply has the upstream probed, since it may give nothing better to any question.
-func (u *Upstream) onUnusableReply(sentAt, now time.Time) {
+// onTrouble has the upstream probed after one request's error, since others may fare no better.
+func (u *Upstream) onTrouble(sentAt, now time.Time) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
 	if u.mayBeMarkedDown() && !u.heardAt.After(sentAt) {
@@ -133,29 +133,30 @@ func (u *Upstream) onUnusableReply(sentAt, now time.Time) {
 }
 
 // onSignOfLife takes any reply as proof of life. The caller holds the lock.
-func (u *Upstream) onSignOfLife(sentAt, now time.Time) {
+func (u *Upstream) onSignOfLife(now time.Time) {
+	if u.hasStalled(now) {
+		u.budget.grantAfterStall(now.Sub(u.silentSince), len(u.waiters.all), now)
+	}
+	if u.hasStalled(now) || !u.hasEverReplied() && !u.failingSince.IsZero() {
+		// The probes that went unanswered meanwhile say nothing about what it resolves.
+		u.failingSince, u.recheckedAt = time.Time{}, time.Time{}
+		u.wantProbe(now)
+	}
 	if u.isSilent() {
-		if u.hasStalled(now) {
-			u.budget.grantAfterStall(now.Sub(u.silentSince), len(u.waiters.all), now)
-		}
 		u.wakeMonitor()
 	}
-	isFirstReply := !u.hasEverReplied()
 	u.heardAt, u.errorAt, u.lastErr = now, time.Time{}, nil
 	u.forgetSilence()
 	u.endSurvey()
 	u.waiters.wakeForReply()
-
-	switch {
-	case u.state == Down && isFirstReply:
-		// A hold-down is for an upstream that has worked and then failed.
-		u.moveTo(Up, "it has replied for the first time", now)
-	case u.state == Down:
-		u.moveTo(HeldDown, "", now)
-	case u.hasServedHoldDown(sentAt):
-		u.moveTo(Up, fmt.Sprintf("it replies, after %s out of use", now.Sub(u.leftAt).Round(time.Millisecond)), now)
+	if u.down {
+		u.down, u.returnedAt = false, now
+		u.report(u.state(), fmt.Sprintf("it replies, after %s out of use", now.Sub(u.leftAt).Round(time.Millisecond)))
 	}
 }
+
+// MarkUnreachable is for a hard error that is known without sending anything, such as a name that has no address.
+func (u *Upstream) MarkUnreachable(err error) { u.onHardError(err, time.Now()) }
 
 func (u *Upstream) onHardError(err error, now time.Time) {
 	u.mu.Lock()
@@ -166,23 +167,21 @@ func (u *Upstream) onHardError(err error, now time.Time) {
 	}
 	u.errorAt, u.lastErr = now, err
 	u.beginSilence(now)
-	switch {
-	case !u.mayBeMarkedDown():
+	if u.mayBeMarkedDown() && !u.down {
+		u.markDown(err.Error(), now)
+	} else if !u.down {
 		u.waiters.wakeAll()
-	case u.state != Down:
-		u.moveTo(Down, err.Error(), now)
 	}
 }
 
-// moveTo changes the state, and tells all who wait. The caller holds the lock.
-func (u *Upstream) moveTo(state State, cause string, now time.Time) {
-	if isWorthReporting(u.state, state) {
-		u.changes = append(u.changes, change{state, cause})
-	}
-	u.enter(state, now)
+func (u *Upstream) markDown(cause string, now time.Time) {
+	u.down, u.leftAt = true, now
+	u.report(Down, cause)
+}
+
+// report tells the observer of a new state, and all who wait. The caller holds the lock.
+func (u *Upstream) report(state State, cause string) {
+	u.changes = append(u.changes, change{state, cause})
 	u.waiters.wakeAll()
 	u.wakeMonitor()
 }
-
-// isWorthReporting picks what an operator would act on: leaving use, going from bad to dead, and returning.
-func isWorthReporting(from, to State) bool { return from == Up || from == Demoted || to == Up }

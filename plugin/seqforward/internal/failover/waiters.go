@@ -39,7 +39,7 @@ func (u *Upstream) addWaiter(a *attempt) {
 	if a.phase == unasked {
 		u.budget.earn()
 	}
-	u.describe(&a.seen, a.question.Source)
+	u.describe(&a.seen)
 }
 
 func (u *Upstream) removeWaiter(a *attempt) {

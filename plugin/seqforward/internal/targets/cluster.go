@@ -64,7 +64,9 @@ func (c *Cluster) LookUp(ctx context.Context, name string) (Answer, error) {
 			continue
 		}
 		if err != nil && c.systemMayKnow(name) {
+			deniedHere := answer.Denied
 			answer, err = c.Outside(ctx, name)
+			answer.Denied = answer.Denied || err != nil && deniedHere
 		}
 		answer.TTL = min(answer.TTL, ttl)
 		return answer, err
@@ -83,7 +85,7 @@ func (c *Cluster) systemMayKnow(name string) bool {
 func (c *Cluster) find(ctx context.Context, name string) (Answer, *dns.CNAME, error) {
 	ctx, cancel := context.WithTimeout(context.WithValue(ctx, ownLookupKey{}, true), resolverTimeout)
 	defer cancel()
-	failure := errNoAddress
+	failure, denied := errNoAddress, true
 	for _, block := range c.Blocks {
 		if !block.has(name) {
 			continue
@@ -92,14 +94,14 @@ func (c *Cluster) find(ctx context.Context, name string) (Answer, *dns.CNAME, er
 		if err == nil {
 			return answer, nil, nil
 		}
-		failure = err
+		failure, denied = err, denied && answer.Denied
 		if reply, err := block.ask(ctx, name, dns.TypeCNAME); err == nil && len(reply.Answer) > 0 {
 			if alias, isAlias := reply.Answer[0].(*dns.CNAME); isAlias {
 				return Answer{}, alias, nil
 			}
 		}
 	}
-	return Answer{}, nil, fmt.Errorf("in this server: %w", failure)
+	return Answer{Denied: denied}, nil, fmt.Errorf("in this server: %w", failure)
 }
 
 func (b ClusterBlock) ask(ctx context.Context, name string, qtype uint16) (reply *dns.Msg, err error) {

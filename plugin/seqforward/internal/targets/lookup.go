@@ -1,12 +1,14 @@
 package targets
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"math"
 	"net"
 	"net/netip"
+	"sync"
 	"time"
 
 	"github.com/miekg/dns"
@@ -30,6 +32,8 @@ type Answer struct {
 	Owner string
 	// LacksIPv4 and LacksIPv6 are set if the lookup failed for that family alone.
 	LacksIPv4, LacksIPv6 bool
+	// Denied comes with an error. It is set if the name is known to have no address, and not if the lookup failed.
+	Denied bool
 }
 
 func (a Answer) saysNothingOf(addr netip.Addr) bool {
@@ -49,17 +53,18 @@ func Through(resolvers []netip.AddrPort) LookUp {
 			return Answer{}, ctx.Err()
 		}
 		if len(resolvers) == 0 {
-			return askSystem(ctx, name)
+			return askSystem(ctx, net.DefaultResolver, name)
 		}
 		var failures []error
+		denied := true
 		for _, resolver := range resolvers {
 			answer, err := addresses(ctx, name, overNetwork(resolver))
 			if err == nil {
 				return answer, nil
 			}
-			failures = append(failures, fmt.Errorf("%s: %w", resolver, err))
+			failures, denied = append(failures, fmt.Errorf("%s: %w", resolver, err)), denied && answer.Denied
 		}
-		return Answer{}, oneLine(failures)
+		return Answer{Denied: denied}, oneLine(failures)
 	}
 }
 
@@ -72,14 +77,35 @@ func oneLine(failures []error) error {
 	return joined
 }
 
-func askSystem(ctx context.Context, name string) (Answer, error) {
+func askSystem(ctx context.Context, system *net.Resolver, name string) (Answer, error) {
 	ctx, cancel := context.WithTimeout(ctx, systemTimeout)
 	defer cancel()
-	addrs, err := net.DefaultResolver.LookupNetIP(ctx, "ip", name)
-	for i, addr := range addrs {
-		addrs[i] = addr.Unmap()
+	// One call for both families would hide a failure of either.
+	lookUp := func(network string) (addrs []netip.Addr, failure error) {
+		addrs, err := system.LookupNetIP(ctx, network, name)
+		dnsErr, isDNSErr := errors.AsType[*net.DNSError](err)
+		if _, hasOtherFamily := errors.AsType[*net.AddrError](err); hasOtherFamily || isDNSErr && dnsErr.IsNotFound {
+			return nil, nil
+		}
+		return addrs, err
 	}
-	return Answer{Addrs: addrs, TTL: systemTTL}, err
+	var (
+		ipv6   []netip.Addr
+		err6   error
+		asking sync.WaitGroup
+	)
+	asking.Go(func() { ipv6, err6 = lookUp("ip6") })
+	ipv4, err4 := lookUp("ip4")
+	asking.Wait()
+
+	answer := Answer{TTL: systemTTL, LacksIPv4: err4 != nil, LacksIPv6: err6 != nil}
+	for _, addr := range append(ipv4, ipv6...) {
+		answer.Addrs = append(answer.Addrs, addr.Unmap())
+	}
+	if len(answer.Addrs) == 0 {
+		return Answer{Denied: err4 == nil && err6 == nil}, cmp.Or(err4, err6, errNoAddress)
+	}
+	return answer, nil
 }
 
 // server returns the reply to a question.
@@ -124,13 +150,13 @@ func addresses(ctx context.Context, name string, ask server) (Answer, error) {
 		answer.LacksIPv6 = isFailure(more)
 		answer.add(more)
 	}
-	switch {
+	switch denied := !answer.LacksIPv4 && !answer.LacksIPv6; {
 	case len(answer.Addrs) > 0:
 		return answer, nil
 	case reply.Rcode != dns.RcodeSuccess:
-		return Answer{}, fmt.Errorf("the answer is %s", dns.RcodeToString[reply.Rcode])
+		return Answer{Denied: denied}, fmt.Errorf("the answer is %s", dns.RcodeToString[reply.Rcode])
 	default:
-		return Answer{}, errNoAddress
+		return Answer{Denied: denied}, errNoAddress
 	}
 }
 

@@ -93,7 +93,10 @@ func (n *Name) Refresh(ctx context.Context, lookUp LookUp, self Self) (changed b
 	n.mu.Unlock()
 
 	after := before
-	if err == nil {
+	if answer.Denied {
+		// The addresses of a deleted Service may soon be a stranger's.
+		after = nil
+	} else if err == nil {
 		held := slices.DeleteFunc(slices.Clone(before), func(addr netip.Addr) bool { return !answer.saysNothingOf(addr) })
 		found := inStableOrder(before, append(held, answer.Addrs...))
 		after = slices.DeleteFunc(slices.Clone(found), func(addr netip.Addr) bool { return self.isAt(ctx, n.at(addr), answer.Owner) })

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"strings"
 	"testing"
@@ -11,6 +12,8 @@ import (
 
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
+	"github.com/coredns/coredns/plugin/pkg/dnstest"
+	"github.com/coredns/coredns/plugin/test"
 	"github.com/miekg/dns"
 )
 
@@ -146,6 +149,49 @@ func TestClusterLookUp(t *testing.T) {
 	cluster.SystemSearch = []string{"ns.svc.cluster.local", "svc.cluster.local"}
 	expect("absent.@", "[192.0.2.99] 1m0s")
 	expect("a.@", "[10.96.0.1] 30s")
+}
+
+func TestADeletedServiceLosesItsAddresses(t *testing.T) {
+	name := mustName(t, "dns.ns.svc.cluster.local")
+	for i, step := range []struct {
+		block records
+		want  string
+	}{
+		{records{"dns.@ 5 A 10.96.0.10"}, "[10.96.0.10:53]"},
+		{records{"this fails to parse, and so gives SERVFAIL"}, "[10.96.0.10:53]"},
+		{records{}, "[dns.ns.svc.cluster.local:53]"},
+	} {
+		cluster := clusterWith(t, step.block)
+		if name.Refresh(t.Context(), cluster.LookUp, Self{Cluster: cluster}); fmt.Sprint(name.Targets()) != step.want {
+			t.Errorf("step %d: got %s, want %s", i, name.Targets(), step.want)
+		}
+	}
+}
+
+func TestTheSystemsFailureForOneFamilyIsNoticed(t *testing.T) {
+	server := dnstest.NewMultipleServer(func(w dns.ResponseWriter, query *dns.Msg) {
+		reply := new(dns.Msg).SetRcode(query, dns.RcodeNameError)
+		switch q := query.Question[0]; {
+		case q.Name == "gone.test.":
+		case q.Qtype == dns.TypeA:
+			reply.Rcode = dns.RcodeServerFailure
+		default:
+			reply.Rcode, reply.Answer = dns.RcodeSuccess, []dns.RR{test.AAAA(q.Name + " 5 AAAA 2001:db8::1")}
+		}
+		_ = w.WriteMsg(reply)
+	})
+	defer server.Close()
+	_, port, _ := net.SplitHostPort(server.Addr)
+	system := &net.Resolver{PreferGo: true, Dial: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		return new(net.Dialer).DialContext(ctx, network, "127.0.0.1:"+port)
+	}}
+
+	if answer, err := askSystem(t.Context(), system, "ns.test."); err != nil || !answer.LacksIPv4 || answer.LacksIPv6 || len(answer.Addrs) != 1 {
+		t.Errorf("got %+v, %v", answer, err)
+	}
+	if answer, err := askSystem(t.Context(), system, "gone.test."); err == nil || !answer.Denied {
+		t.Errorf("got %+v, %v", answer, err)
+	}
 }
 
 func TestServiceOfThisPodIsALoop(t *testing.T) {

@@ -52,6 +52,14 @@ func (t Target) String() string {
 	}
 }
 
+// Origin is equal for the upstreams that share a rank, which are the addresses of one host name.
+func (t Target) Origin() string {
+	if t.Hostname != "" {
+		t.Addr = netip.AddrPortFrom(netip.Addr{}, t.Addr.Port())
+	}
+	return t.String()
+}
+
 // Source is what one TO argument stands for: an address, a file or a host name.
 type Source struct {
 	Targets []Target

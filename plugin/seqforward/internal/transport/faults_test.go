@@ -3,6 +3,7 @@ package transport
 import (
 	"crypto/tls"
 	"fmt"
+	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -39,7 +40,7 @@ func TestRejectedClientCertificateIsAHardError(t *testing.T) {
 
 func TestHTTPStatus(t *testing.T) {
 	eachKind(t, []string{"https", "http1"}, func(t *testing.T, _ *server, link exchange.Link) {
-		for status, hard := range map[int]bool{401: true, 403: true, 404: true, 429: true, 400: false, 413: false, 503: false} {
+		for status, hard := range map[int]bool{401: true, 403: true, 404: true, 429: false, 400: false, 413: false, 503: false} {
 			result := send(link, fmt.Sprintf("%d.status.", status)).next(t)
 			if (result.Fault == exchange.Unreachable) != hard || !strings.Contains(result.Err.Error(), http.StatusText(status)) {
 				t.Errorf("%d: got %+v", status, result)
@@ -80,4 +81,39 @@ func TestUnparsableReplyIsReportedAtOnce(t *testing.T) {
 			t.Errorf("got %+v", result)
 		}
 	})
+}
+
+func TestARefusalBesideOpenRequestsIsNoHardError(t *testing.T) {
+	eachKind(t, []string{"https", "http1"}, func(t *testing.T, s *server, link exchange.Link) {
+		send(link, "slow.test.")
+		eventually(t, "the first query", func() bool { return len(s.seen()) > 0 })
+		if result := send(link, "403.status.", asProbe).next(t); result.Fault != exchange.Busy {
+			t.Errorf("got %+v", result)
+		}
+	})
+}
+
+func TestGuessedIDsEndTheWaitOnUDP(t *testing.T) {
+	forger, err := net.ListenUDP("udp", &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer forger.Close()
+	link := newLink(t, "udp", addrPort(forger.LocalAddr()), nil)
+	for guesses, isTaken := range map[uint16]bool{maxGuesses - 1: true, maxGuesses: false} {
+		got, packet := send(link, fmt.Sprintf("n%d.test.", guesses)), make([]byte, 512)
+		n, from, err := forger.ReadFrom(packet)
+		if err != nil {
+			t.Fatal(err)
+		}
+		reply := answerTo(unpack(packet[:n]))
+		reply.Id -= guesses
+		for range guesses + 1 {
+			_, _ = forger.WriteTo(pack(reply), from)
+			reply.Id++
+		}
+		if result := got.next(t); (result.Reply != nil) != isTaken || (result.Fault == exchange.Forged) == isTaken {
+			t.Errorf("after %d wrong ids: %+v", guesses, result)
+		}
+	}
 }

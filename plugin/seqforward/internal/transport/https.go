@@ -111,10 +111,10 @@ func readResponse(response *http.Response, request exchange.Request) exchange.Re
 		return exchangeFailed(err)
 	}
 	result, _ := request.Query.Accept(packet, exchange.Stream)
-	if result.Reply != nil {
-		// Junk gives 0, and too large a number the largest (RFC 9111, section 1.2.2).
-		age, _ := strconv.ParseUint(response.Header.Get("Age"), 10, 32)
+	// Junk gives 0, and too large a number the largest (RFC 9111, section 1.2.2).
+	if age, _ := strconv.ParseUint(response.Header.Get("Age"), 10, 32); age > 0 && result.Reply != nil {
 		exchange.Age(result.Reply, uint32(age))
+		result.Packet = nil
 	}
 	return result
 }
@@ -123,6 +123,8 @@ func readResponse(response *http.Response, request exchange.Request) exchange.Re
 func faultOf(status int, isProbe bool) exchange.Fault {
 	isAboutTheQuery := status == http.StatusBadRequest || status == http.StatusRequestEntityTooLarge || status == http.StatusRequestURITooLong
 	switch {
+	case status == http.StatusTooManyRequests, status == http.StatusRequestTimeout:
+		return exchange.Busy
 	case isAboutTheQuery && !isProbe:
 		return exchange.Unusable
 	case status >= http.StatusBadRequest && status < http.StatusInternalServerError:

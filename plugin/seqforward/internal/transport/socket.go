@@ -23,6 +23,8 @@ const (
 	receiveBuffer = 320 << 10
 	// maxStrays retires a socket whose port someone seems to have found.
 	maxStrays = 32
+	// maxGuesses is how many replies to a question may have a wrong id before it is asked over TCP.
+	maxGuesses = 3
 	// silentAfter is a little less than a question waits before its first resend.
 	silentAfter = 40 * time.Millisecond
 
@@ -54,7 +56,10 @@ type socket struct {
 type waiter struct {
 	query    *exchange.Query
 	receiver exchange.Receiver
+	guesses  int
 }
+
+var errForged = errors.New("replies to the question came with wrong ids")
 
 func newSocket(conn *net.UDPConn, now time.Time) *socket {
 	_ = conn.SetReadBuffer(receiveBuffer) // the default will do
@@ -111,7 +116,7 @@ func (s *socket) add(request *exchange.Request, now time.Time) (id uint16, ok bo
 	for {
 		id := randomID()
 		if _, taken := s.pending[id]; !taken {
-			s.pending[id], s.newest = waiter{request.Query, request.Receiver}, request.Receiver
+			s.pending[id], s.newest = waiter{query: request.Query, receiver: request.Receiver}, request.Receiver
 			return id, true
 		}
 	}
@@ -173,8 +178,11 @@ func (s *socket) deliver(packet []byte) {
 
 	var result exchange.Result
 	isResponse := false
-	if ok && awaited {
+	if ok && awaited && w.guesses < maxGuesses {
 		result, isResponse = w.query.Accept(packet, framing)
+	}
+	if !isResponse {
+		s.countGuess(packet)
 	}
 
 	s.mu.Lock()
@@ -190,6 +198,25 @@ func (s *socket) deliver(packet []byte) {
 		s.silentAt.Store(0)
 		result.Local = s.conn.LocalAddr()
 		w.receiver.Receive(result)
+	}
+}
+
+// countGuess holds a stray against the requests whose question it has. A forger who knows the port has
+// only the id to find, and would else get thousands of tries at a reply that is then kept.
+func (s *socket) countGuess(packet []byte) {
+	var forged []exchange.Receiver
+	s.mu.Lock()
+	for id, w := range s.pending {
+		if w.query.IsQuestionOf(packet) {
+			if w.guesses++; w.guesses == maxGuesses {
+				forged = append(forged, w.receiver)
+			}
+			s.pending[id] = w
+		}
+	}
+	s.mu.Unlock()
+	for _, receiver := range forged {
+		receiver.Receive(exchange.Result{Err: errForged, Fault: exchange.Forged, Local: s.conn.LocalAddr()})
 	}
 }
 

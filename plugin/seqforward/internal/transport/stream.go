@@ -73,10 +73,16 @@ func (s *stream) exchange(ctx context.Context, request exchange.Request) exchang
 	}
 	s.config.Connection(s.protocol, false)
 	conn, err := s.dial(ctx)
-	if err != nil {
-		return s.config.connectFailed(ctx, err)
+	if err == nil {
+		return s.roundTrip(ctx, conn, request.Query)
 	}
-	return s.roundTrip(ctx, conn, request.Query)
+	// An upstream that takes no more connections still serves those that it has.
+	if conn := s.takeIdle(); conn != nil {
+		if result := s.roundTrip(ctx, conn, request.Query); !wasLost(result) {
+			return result
+		}
+	}
+	return s.config.connectFailed(ctx, err)
 }
 
 func (s *stream) dial(ctx context.Context) (*connection, error) {

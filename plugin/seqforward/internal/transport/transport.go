@@ -119,10 +119,14 @@ func (w *workers) run(request exchange.Request, do func(context.Context, exchang
 	}
 	w.open.Add(1)
 	started := w.spawn(func() {
-		defer w.open.Add(-1)
 		ctx, cancel := context.WithTimeout(w.ctx, lifetime)
 		defer cancel()
-		request.Receiver.Receive(do(ctx, request))
+		result := do(ctx, request)
+		// An upstream that turns a request away while it has others may be at its limit of connections.
+		if others := w.open.Add(-1); others > 0 && result.Fault == exchange.Unreachable {
+			result.Fault = exchange.Busy
+		}
+		request.Receiver.Receive(result)
 	})
 	if !started {
 		request.Receiver.Receive(exchange.Result{Err: errClosed})

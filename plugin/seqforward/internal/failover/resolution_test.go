@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"fmt"
 	"math/rand/v2"
 	"slices"
 	"strings"
@@ -82,60 +83,70 @@ func TestSlowQuestionsLeaveResendsForLostOnes(t *testing.T) {
 	}
 }
 
-func TestRcodes(t *testing.T) {
-	rcode := func(code int) reaction { return reaction{rcode: code} }
-	servfail, refused, nxdomain := rcode(dns.RcodeServerFailure), rcode(dns.RcodeRefused), rcode(dns.RcodeNameError)
-	for want, cases := range map[string][][2]reaction{
-		"NOERROR from 1": {
-			{servfail, {}}, {refused, {}}, {rcode(dns.RcodeNotImplemented), {}},
-			{{rcode: dns.RcodeServerFailure, extended: dns.ExtendedErrorCodeNoReachableAuthority}, {}},
-			{{rcode: dns.RcodeRefused, extended: dns.ExtendedErrorCodeProhibited}, {}},
-		},
-		"NXDOMAIN from 0": {{nxdomain, {}}},
-		"NXDOMAIN from 1": {{refused, nxdomain}},
-		"SERVFAIL from 0": {
-			{servfail, nxdomain}, {servfail, refused}, {servfail, servfail},
-			{{rcode: dns.RcodeServerFailure, extended: dns.ExtendedErrorCodeDNSBogus}, {}},
-			{{rcode: dns.RcodeServerFailure, extended: dns.ExtendedErrorCodeBlocked}, {}},
-		},
-		"SERVFAIL from 1": {{refused, servfail}},
-		"REFUSED from 0":  {{refused, refused}},
-	} {
-		for _, reactions := range cases {
-			scenario(t, 2, func(t *testing.T, r *rig) {
-				r.fakes[0].set(always(reactions[0]))
-				r.fakes[1].set(always(reactions[1]))
-				expect(t, want, 0, 2*ms, r.ask("a.test."))
-			})
-		}
-	}
+var servfail, refused = reaction{rcode: dns.RcodeServerFailure}, reaction{rcode: dns.RcodeRefused}
 
-	scenario(t, 2, func(t *testing.T, r *rig) {
-		r.fakes[0].set(always(servfail))
-		expect(t, "SERVFAIL from 0", 0, ms, r.ask("pinned.test.", pinned))
-		r.policy.Failover = nil
-		expect(t, "SERVFAIL from 0", 0, ms, r.ask("a.test."))
-		expectUnasked(t, r.fakes[1])
-	})
+func TestNoRcodeOfAWorkingResolverSendsANameOn(t *testing.T) {
+	for _, rcode := range []int{dns.RcodeServerFailure, dns.RcodeRefused, dns.RcodeNotImplemented, dns.RcodeNameError} {
+		scenario(t, 2, func(t *testing.T, r *rig) {
+			r.fakes[0].set(onQuestions(reaction{rcode: rcode}))
+			expect(t, dns.RcodeToString[rcode]+" from 0", 0, 2*ms, r.load(1000, 20, "www.domain%d.test.")...)
+			expectUnasked(t, r.fakes[1])
+			expectHistory(t, r.fakes[0], "")
+			if probes := len(r.fakes[0].sent(true)); probes > 101 {
+				t.Errorf("%d probes in 50 s", probes)
+			}
+		})
+	}
+}
+
+func TestListedRcodes(t *testing.T) {
+	for first, want := range map[reaction]string{
+		servfail: "NOERROR from 1", {rcode: dns.RcodeNameError}: "NOERROR from 1", refused: "REFUSED from 0",
+		{rcode: dns.RcodeServerFailure, extended: dns.ExtendedErrorCodeNoReachableAuthority}: "NOERROR from 1",
+		{rcode: dns.RcodeServerFailure, extended: dns.ExtendedErrorCodeDNSBogus}:             "SERVFAIL from 0",
+		{rcode: dns.RcodeNameError, extended: dns.ExtendedErrorCodeBlocked}:                  "NXDOMAIN from 0",
+	} {
+		scenario(t, 2, func(t *testing.T, r *rig) {
+			r.fakes[0].set(onQuestions(first))
+			expect(t, want, 0, 2*ms, r.ask("a.test."))
+		}, func(r *rig) { r.policy.Failover = []int{dns.RcodeServerFailure, dns.RcodeNameError} })
+	}
 }
 
 func TestAFailureDoesNotWaitForTheDead(t *testing.T) {
-	servfail := always(reaction{rcode: dns.RcodeServerFailure})
-	scenario(t, 2, func(t *testing.T, r *rig) {
-		r.fakes[0].set(silent)
-		r.fakes[1].set(servfail)
-		expect(t, "SERVFAIL from 1", 0, 260*ms, r.ask("a.test."))
-	})
-	scenario(t, 2, func(t *testing.T, r *rig) {
-		r.fakes[0].set(servfail)
-		r.fakes[1].set(silent)
-		expect(t, "SERVFAIL from 0", 3*time.Second, 3010*ms, r.ask("it-may-have-stalled.test."))
-		expect(t, "SERVFAIL from 0", 0, ms, r.ask("it-has-not.test."))
-	})
-	scenario(t, 2, func(t *testing.T, r *rig) {
-		r.fakes[0].set(servfail)
-		r.fakes[1].set(closed)
-		expect(t, "SERVFAIL from 0", 0, 2*ms, r.ask("a.test."))
+	for _, failing := range []int{0, 1} {
+		want := fmt.Sprint("SERVFAIL from ", failing)
+		listed := func(r *rig) { r.policy.Failover = []int{dns.RcodeServerFailure} }
+		scenario(t, 2, func(t *testing.T, r *rig) {
+			r.fakes[failing].set(onQuestions(servfail))
+			r.fakes[1-failing].set(silent)
+			expect(t, want, 3*time.Second, 3010*ms, r.ask("it-may-have-stalled.test."))
+			expect(t, want, 0, ms, r.ask("it-has-not.test."))
+		}, listed)
+		scenario(t, 2, func(t *testing.T, r *rig) {
+			r.fakes[failing].set(onQuestions(servfail))
+			r.fakes[1-failing].set(closed)
+			expect(t, want, 0, 2*ms, r.ask("a.test."))
+		}, listed)
+	}
+}
+
+func TestAnEarlierUpstreamIsHeardOutIfTheCallerWaits(t *testing.T) {
+	for stall, want := range map[time.Duration]string{400 * ms: "NOERROR from 0", 2700 * ms: "NOERROR from 0", time.Minute: "NOERROR from 1"} {
+		scenario(t, 2, func(t *testing.T, r *rig) {
+			r.fakes[0].set(silent)
+			defer time.AfterFunc(stall, func() { r.fakes[0].set(healthy) }).Stop()
+			expect(t, want, 0, min(stall+260*ms, 3*time.Second), r.load(20, 20, "n%d.test.", patient)...)
+		})
+	}
+}
+
+func TestAQuestionBeginsWhereItIsTold(t *testing.T) {
+	scenario(t, 3, func(t *testing.T, r *rig) {
+		last := func(q *request) { q.First = 2 }
+		expect(t, "NOERROR from 2", ms, ms, r.ask("a.test.", last))
+		r.fakes[2].set(silent)
+		expect(t, "NOERROR from 0", 250*ms, 260*ms, r.ask("b.test.", last))
 	})
 }
 
@@ -216,13 +227,13 @@ func TestStallCostsTimeAndNoAnswers(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			const stall = 2500 * ms
-			for upstreams, edit := range map[int]func(*Question){1: func(*Question) {}, 2: pinned} {
+			for upstreams, edit := range map[int]func(*request){1: func(*request) {}, 2: pinned} {
 				scenario(t, upstreams, func(t *testing.T, r *rig) {
 					r.fakes[0].set(during(time.Now().Add(stall)))
 					time.AfterFunc(stall, func() { r.fakes[0].set(healthy) })
 					answers := r.load(600, 200, "n%d.test.", edit)
 					expect(t, "NOERROR from 0", 0, stall+300*ms, answers...)
-					if !answers[100].AllDown {
+					if !answers[100].allDown {
 						t.Error("a question that had only a down upstream was not marked so")
 					}
 					if sends := len(r.fakes[0].sent(false)); name == "paused" && sends > 650 {
@@ -301,7 +312,7 @@ func TestTruncation(t *testing.T) {
 		expectUnasked(t, r.fakes[1])
 
 		first.set(with(reaction{rcode: dns.RcodeServerFailure}))
-		expect(t, "NOERROR from 1", 3*ms, 3*ms, r.ask("a.test."))
+		expect(t, "SERVFAIL from 0", 2*ms, 2*ms, r.ask("a.test."))
 	})
 }
 
@@ -342,6 +353,45 @@ func TestFormerrIsRetriedWithoutEDNS(t *testing.T) {
 	})
 }
 
+func TestUpstreamThatTakesNoEDNS(t *testing.T) {
+	for _, withEDNS := range []reaction{{drop: true}, {rcode: dns.RcodeNotImplemented}, {rcode: dns.RcodeFormatError}} {
+		plainOnly := func(p packet) reaction {
+			if p.Query.HasEDNS() {
+				return withEDNS
+			}
+			return reaction{}
+		}
+		test := func(t *testing.T, r *rig) {
+			r.fakes[0].set(plainOnly)
+			expect(t, "NOERROR from 0", ms, 160*ms, r.load(3000, 10, "n%d.test.")...)
+			expectHistory(t, r.fakes[0], "")
+
+			r.fakes[0].set(healthy)
+			r.load(61, 1, "n%d.test.")
+			if got := r.ask("a.test."); !r.fakes[0].sent(false)[len(r.fakes[0].sent(false))-1].Query.HasEDNS() {
+				t.Errorf("it is still asked without EDNS: %s", got)
+			}
+		}
+		startedAs(t, plainOnly, test)
+		scenario(t, 2, test)
+	}
+}
+
+func TestAStallDoesNotTurnEDNSOff(t *testing.T) {
+	for stall := 10 * ms; stall < time.Second; stall += 10 * ms {
+		scenario(t, 1, func(t *testing.T, r *rig) {
+			r.fakes[0].set(silent)
+			time.AfterFunc(stall, func() { r.fakes[0].set(healthy) })
+			r.ask("a.test.")
+			time.Sleep(10 * ms)
+			r.ask("b.test.")
+			if sent := r.fakes[0].sent(false); !sent[len(sent)-1].Query.HasEDNS() {
+				t.Errorf("after a stall of %s it is asked without EDNS", stall)
+			}
+		})
+	}
+}
+
 func TestUpdateIsSentOnce(t *testing.T) {
 	scenario(t, 1, func(t *testing.T, r *rig) {
 		update, err := exchange.NewQuery(new(dns.Msg).SetUpdate("zone.test."))
@@ -349,7 +399,7 @@ func TestUpdateIsSentOnce(t *testing.T) {
 			t.Fatal(err)
 		}
 		r.fakes[0].set(onQuestions(reaction{delay: time.Second}))
-		expect(t, "NOERROR from 0", time.Second, 1001*ms, r.ask(".", func(q *Question) { q.Query = update }))
+		expect(t, "NOERROR from 0", time.Second, 1001*ms, r.ask(".", func(q *request) { q.Query = update }))
 		if sends := len(r.fakes[0].sent(false)); sends != 1 {
 			t.Errorf("it was sent %d times", sends)
 		}
@@ -360,7 +410,7 @@ func TestSkipNoneReachesADownUpstream(t *testing.T) {
 	scenario(t, 2, func(t *testing.T, r *rig) {
 		r.fakes[0].set(closed)
 		r.ask("a.test.")
-		expect(t, "NOERROR from 1", ms, ms, r.ask("loop.test.", func(q *Question) { q.SkipNone = true }))
+		expect(t, "NOERROR from 1", ms, ms, r.ask("loop.test.", func(q *request) { q.SkipNone = true }))
 		if sent := r.fakes[0].sent(false); sent[len(sent)-1].name != "loop.test." {
 			t.Error("the down upstream got no copy")
 		}
