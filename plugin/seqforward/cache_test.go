@@ -293,7 +293,7 @@ func TestExpressIsToldHowLongAHitHolds(t *testing.T) {
 		came := time.Now()
 		time.Sleep(2500 * ms)
 		asked := new(inquiry.Inquiry)
-		asked.AskForBasis(dns.Question{Name: "db.test.", Qtype: dns.TypeA, Qclass: dns.ClassINET})
+		asked.AskForBasis(&dns.Question{Name: "db.test.", Qtype: dns.TypeA, Qclass: dns.ClassINET})
 		got, _ := s.lookUp(context.WithValue(s.Context(), inquiry.Key{}, asked), "db")
 		basis, _ := asked.Stated()
 		if got != private+" ttl=58" || basis.Since.Sub(came) != 2*time.Second || basis.Until.Sub(came) != time.Minute || !basis.Holds() {
