@@ -25,7 +25,7 @@ func TestManifestEditsAreFollowed(t *testing.T) {
 	dns.Expect(web, "10.96.0.1")
 
 	dns.WriteFile("data/cluster/web.yaml", service("10.96.0"))
-	dns.AwaitLog(`data/cluster/web.yaml:4: Service default/web: spec.clusterIP "10.96.0" is not an IP address`, 1)
+	dns.AwaitLog(`data/cluster/web.yaml:1: Service default/web: spec.clusterIP "10.96.0" is not an IP address`, 1)
 	dns.AwaitMetric(e2e.Positive, broken)
 	dns.Expect(web, "10.96.0.1")
 
@@ -60,6 +60,27 @@ func TestLongYAMLListFitsKubeadmsLimit(t *testing.T) {
 	dns.WriteFile("cluster/wide.yaml", "kind: Service\nkeys: {"+strings.Repeat("a,", 2<<20)+"}")
 	dns.AwaitLog("cluster/wide.yaml: there is not enough memory to read this file within Go's limit of 136 MiB", 1)
 	dns.Expect("s1.default.svc.cluster.local A", "10.96.0.1")
+}
+
+func TestManyFilesFitKubeadmsLimit(t *testing.T) {
+	t.Parallel()
+	const objects = `{"kind": "Service", "metadata": {"name": "s%[1]d"}, "spec": {"clusterIP": "10.96.%[2]d.%[3]d", "ports": [{"name": "http", "port": 80}]}}
+{"kind": "EndpointSlice", "metadata": {"name": "s%[1]d-x7k2p", "labels": {"kubernetes.io/service-name": "s%[1]d"}}, "ports": [{"name": "http", "port": 80}],
+"endpoints": [{"addresses": ["10.1.%[2]d.%[3]d"], "hostname": "a"}, {"addresses": ["10.2.%[2]d.%[3]d"], "hostname": "b"}, {"addresses": ["10.3.%[2]d.%[3]d"]}]}`
+	dns := coredns.New(t)
+	dns.Env = append(dns.Env, "GOMEMLIMIT=136MiB")
+	for file := range 100 {
+		var text []byte
+		for i := file * 500; i < (file+1)*500; i++ {
+			text = fmt.Appendf(text, objects, i, i/256, i%256)
+		}
+		dns.WriteFile(fmt.Sprint("cluster/", file, ".json"), string(text))
+	}
+	dns.Start(e2e.Binary, e2e.ServerBlock(e2e.ClusterRecords(e2e.UsualZones, "manifests cluster")))
+	dns.Expect("b.s49999.default.svc.cluster.local A", "10.2.195.79")
+
+	dns.WriteFile("cluster/0.json", `{"kind": "Service", "metadata": {"name": "s0"}, "spec": {"clusterIP": "10.97.0.1"}}`)
+	dns.Await("s0.default.svc.cluster.local A", "10.97.0.1")
 }
 
 // dumpCluster returns all objects as "kubectl get ... -A" prints them: one List, as JSON and as YAML.

@@ -19,7 +19,8 @@ type fileSet struct {
 	// unreadable holds the error of each of paths that could not be scanned last time.
 	unreadable map[string]string
 
-	memory memoryGuard
+	// unindexed is the indexCost of the objects that have been read since the index was last filled.
+	unindexed int
 	// skipped are the files that this load or refresh has found to be no manifests.
 	skipped shortList
 }
@@ -68,11 +69,12 @@ func (s *fileSet) load() error {
 // readFile returns the objects of a file. With maySkip, one that is no manifest has none, and is no error.
 func (s *fileSet) readFile(f found, maySkip bool) (entries []entry, err error) {
 	var warnings []string
-	text, err := readText(f, &s.memory)
+	text, err := readText(f, s.unindexed)
 	if err == nil {
-		entries, warnings, err = parse(f.path, text, s.selectors, &s.memory)
+		entries, warnings, err = parse(f.path, text, s.selectors, s.unindexed)
 	}
 	logWarnings(warnings)
+	s.unindexed += indexCost(entries)
 	if err != nil && maySkip {
 		if reason := whySkipped(f.path, err); reason != "" {
 			s.skipped.add(func() string { return "Skipping " + reason })

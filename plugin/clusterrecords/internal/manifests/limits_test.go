@@ -25,20 +25,19 @@ func doubling(first, format string) string {
 }
 
 func TestCostlyFilesAreOrdinaryBrokenOnes(t *testing.T) {
-	const tooManyAliases = "aliases repeat more than 4 MiB"
+	const tooManyAliases = "aliases repeat more than "
 	long := strings.Repeat("x", 100_000)
 	listOf := func(alias string) string { return "{kind: List, items: [" + strings.Repeat(alias+", ", 2000) + "]}" }
 	for name, test := range map[string]struct{ text, want string }{
-		"negative position":   {webYAML + "  ports[-1]: 1\n", `f:10: invalid YAML: mapping key "ports[-1]" is neither a field nor`},
-		"equal keys":          {webYAML + strings.Repeat("a: 1\n", 2000), `f:11: invalid YAML: mapping key "a" already defined at line 10`},
-		"equal keys, no kind": {"apiVersion: v1\nmetadata:\n" + strings.Repeat("a: 1\n", 2000), "f:1: this is not a Kubernetes object"},
-		"aliased string":      {webYAML + "a: &a " + long + "\nb: [" + strings.Repeat("*a, ", 2000) + "]", "f:11: " + tooManyAliases},
-		"aliased key":         {webYAML + "a: &a " + long + "\nb: [" + strings.Repeat("{*a : 1}, ", 2000) + "]", "f:11: " + tooManyAliases},
-		"aliased Lists":       {"s: &s {kind: Service, metadata: {name: web}}\nl: &l " + listOf("*s") + "\n<<: " + listOf("*l"), "f:3: " + tooManyAliases},
+		"equal keys":          {webYAML + strings.Repeat("a: 1\n", 2000), `f:1: invalid YAML: key "a" already set`},
+		"equal keys, no kind": {"apiVersion: v1\nmetadata:\n" + strings.Repeat("a: 1\n", 2000), `f:1: invalid YAML: key "a" already set`},
+		"aliased string":      {webYAML + "a: &a " + long + "\nb: [" + strings.Repeat("*a, ", 2000) + "]", "f:1: " + tooManyAliases},
+		"aliased key":         {webYAML + "a: &a " + long + "\nb: [" + strings.Repeat("{*a : 1}, ", 2000) + "]", "f:1: " + tooManyAliases},
+		"aliased Lists":       {"s: &s {kind: Service, metadata: {name: web}}\nl: &l " + listOf("*s") + "\n<<: " + listOf("*l"), "f:1: " + tooManyAliases},
 		"doubling lists":      {webYAML + doubling("[]", "[*a%[2]d, *a%[2]d]"), tooManyAliases},
 		"doubling merges":     {webYAML + doubling("{}", "{<<: [*a%[2]d, *a%[2]d]}"), tooManyAliases},
-		"List in itself":      {"&a {kind: List, items: [*a]}", "f:1: values are nested more than 1000 deep, or an alias contains itself"},
-		"merge of itself":     {"&a {kind: List, <<: *a}", "f:1: values are nested more than 1000 deep"},
+		"List in itself":      {"&a {kind: List, items: [*a]}", "f:1: invalid YAML: anchor 'a' value contains itself"},
+		"merge of itself":     {"&a {kind: List, <<: *a}", "f:1: invalid YAML: anchor 'a' value contains itself"},
 		"deep YAML":           {webYAML + "a: " + strings.Repeat("[", 1e6), "f:10: invalid YAML: exceeded max depth"},
 		"deep JSON":           {`{"kind": "List", "items": ` + strings.Repeat("[", 1e6), "f:1: invalid JSON: "},
 	} {
@@ -49,7 +48,7 @@ func TestCostlyFilesAreOrdinaryBrokenOnes(t *testing.T) {
 }
 
 func TestKeysThatLookLikePathsAreUnknownFields(t *testing.T) {
-	for _, key := range []string{"ports[0]", "ports[9]", "ports.-1", "ports[0][-1]", "ports..", "other[-1]"} {
+	for _, key := range []string{"ports[-1]", "ports[0]", "ports[9]", "ports.-1", "ports[0][-1]", "ports..", "other[-1]"} {
 		entries, warnings, err := parseText(webYAML + "  " + key + ": 1\n")
 		if err != nil || len(entries) != 1 || len(warnings) != 1 || !strings.Contains(warnings[0], "unknown field") {
 			t.Errorf("%s: got %v, %q, %v", key, entries, warnings, err)
@@ -97,8 +96,9 @@ func TestEditThatCannotBeOpenedIsTriedAgain(t *testing.T) {
 // leaveMemory sets Go's memory limit so that files may take so many bytes, and returns how to undo that.
 func leaveMemory(t *testing.T, size float64) (undo func()) {
 	runtime.GC()
-	used, _ := heapUse()
-	usual := debug.SetMemoryLimit(int64((used + size) / refuseShare))
+	var stats runtime.MemStats
+	runtime.ReadMemStats(&stats)
+	usual := debug.SetMemoryLimit(int64((float64(stats.HeapAlloc) + size) / memoryShare))
 	undo = func() { debug.SetMemoryLimit(usual) }
 	t.Cleanup(undo)
 	return undo
@@ -108,7 +108,6 @@ func TestFilesThatDoNotFitTheMemoryAreRefused(t *testing.T) {
 	texts := map[string]string{
 		"one long mapping": webYAML + "a: {" + strings.Repeat("a,", 1e6) + "}",
 		"one large object": `{"kind": "EndpointSlice", "endpoints": [` + strings.Repeat("{},", 2e5) + "{}]}",
-		"many values":      `{"kind": "List", "items": [` + strings.Repeat("1,", 1e6) + "1]}",
 		"many objects":     `{"kind": "ServiceList", "items": [` + repeated(5e4, `{"metadata": {"name": "s%d"}},`) + "{}]}",
 	}
 	leaveMemory(t, 20*mebibyte)
@@ -116,6 +115,14 @@ func TestFilesThatDoNotFitTheMemoryAreRefused(t *testing.T) {
 		if _, _, err := parseText(text); !errors.Is(err, errNoMemory) {
 			t.Errorf("%s: got %v", name, err)
 		}
+	}
+}
+
+func TestValuesThatAreNoObjectsTakeNoMemory(t *testing.T) {
+	text := `{"kind": "List", "items": [` + strings.Repeat("1,", 1e6) + "1]}"
+	leaveMemory(t, 20*mebibyte)
+	if _, _, err := parseText(text); err == nil || !strings.Contains(err.Error(), "this is not a Kubernetes object") {
+		t.Errorf("got %v", err)
 	}
 }
 

@@ -2,86 +2,64 @@ package manifests
 
 import (
 	"cmp"
+	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
+	"regexp"
 	"slices"
 	"strings"
 
-	core "k8s.io/api/core/v1"
-	discovery "k8s.io/api/discovery/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/runtime"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
-	mcs "sigs.k8s.io/mcs-api/pkg/apis/v1alpha1"
+	kubejson "sigs.k8s.io/json"
 
-	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/slim"
 )
 
-// entry is one object of a file.
-type entry struct {
-	kind  index.Kind
-	key   index.Key
-	place place
-	// object is nil if a selector hides it or it gives no records.
-	object index.Object
-}
+// errNoManifest is for what else a repository holds: a chart's values, a CI pipeline, a package.json.
+var errNoManifest = errors.New("the file holds no Kubernetes object")
 
-// indexCost is about how many bytes it takes to put the entry into the index.
-func (e entry) indexCost() int {
-	const perObject, perAddress = 300, 80
-	switch object := e.object.(type) {
-	case *index.Slice:
-		return perObject + perAddress*object.All().Len()
-	case *index.Service:
-		return perObject + perAddress*(len(object.ClusterIPs)+len(object.External))
-	case *index.Pod:
-		return perObject + perAddress*len(object.Addrs)
-	default:
-		return perObject
-	}
-}
+// typeField tells a manifest with a syntax error from a file in another dialect, such as JSON with comments.
+var typeField = regexp.MustCompile(`\b(kind|apiVersion)["']?\s*:`)
 
-// apiKinds are the kinds that are read. The group tells a Service from, say, Knative's.
-var apiKinds = map[string]struct {
-	group string
-	new   func() meta.Object
-	kinds index.Kinds
-}{
-	"Namespace":     {core.GroupName, func() meta.Object { return new(core.Namespace) }, index.KindsOf(index.Namespaces)},
-	"Service":       {core.GroupName, func() meta.Object { return new(core.Service) }, index.KindsOf(index.Services)},
-	"Pod":           {core.GroupName, func() meta.Object { return new(core.Pod) }, index.KindsOf(index.Pods)},
-	"EndpointSlice": {discovery.GroupName, func() meta.Object { return new(discovery.EndpointSlice) }, index.KindsOf(index.Slices, index.ImportSlices)},
-	"ServiceImport": {mcs.GroupName, func() meta.Object { return new(mcs.ServiceImport) }, index.KindsOf(index.Imports)},
+// parser reads one file.
+type parser struct {
+	path      string
+	selectors slim.Selectors
+	// unindexed is the indexCost of what has been read, in this file and others, and is not yet served.
+	unindexed int
+	// repeated is what aliases have repeated.
+	repeated, mostRepeated float64
+
+	entries  []entry
+	warnings shortList
+	// stray is about the first value that is no object. That breaks the file if it is a manifest at all.
+	stray      error
+	isManifest bool
 }
 
 // parse returns the objects in a file's text. An error names the file and the line.
-func parse(path string, text []byte, selectors slim.Selectors, memory *memoryGuard) (entries []entry, warnings []string, err error) {
-	p := parser{path: path, selectors: selectors, memory: memory}
-	reserved := memory.reserved
-	if err = p.file(text); err == nil {
+func parse(path string, text []byte, selectors slim.Selectors, unindexed int) (entries []entry, warnings []string, err error) {
+	p := parser{path: path, selectors: selectors, unindexed: unindexed, mostRepeated: float64(aliasAllowance + aliasFactor*len(text))}
+	at := place{path: path}
+	switch err = p.file(text); {
+	case errors.Is(err, errSyntax) && !typeField.Match(text):
+		err = fmt.Errorf("%w; %w", err, errNoManifest)
+	case err == nil && p.stray != nil && !p.isManifest:
+		err = errorAt(1, "%w", errNoManifest)
+	case err == nil && p.stray != nil:
+		err = p.stray
+	case err == nil:
 		// The entries are kept for as long as the file is served, so they should have no spare capacity.
 		return slices.Clone(p.entries), p.warnings.lines(path+": ", " warnings"), nil
 	}
-	memory.reserved = reserved
-	at := place{path: path}
 	if fault, ok := errors.AsType[*lineError](err); ok {
 		at.line = fault.line
 	}
 	return nil, nil, fmt.Errorf("%s: %w", at, err)
 }
 
-type parser struct {
-	path      string
-	selectors slim.Selectors
-	memory    *memoryGuard
-	faults    []valueFault
-
-	entries  []entry
-	warnings shortList
-}
+func (p *parser) checkMemory(wanted int) error { return checkMemory(p.unindexed + wanted) }
 
 func (p *parser) file(text []byte) (err error) {
 	// A bug that one file brings out, here or in a decoder, must not stop the answers from the others.
@@ -90,124 +68,112 @@ func (p *parser) file(text []byte) (err error) {
 			err = errorAt(0, "the file could not be read, which is a bug: %v", cause)
 		}
 	}()
-	documents, err := p.read(text)
-	if err != nil {
-		return err
+
+	// Like kubectl, this takes JSON values for as long as there are any, and the rest as YAML.
+	rest, jsonErr := document{text, 1, inJSON}, error(nil)
+	for next := rest.trimLeft(jsonSpace); next.startsWith("{") || next.startsWith("["); next = rest.trimLeft(jsonSpace) {
+		length, _, err := scanJSON(next.text)
+		if err != nil {
+			jsonErr = next.jsonError(err)
+			break
+		}
+		if err := p.document(next.to(length), "", 0); err != nil {
+			return err
+		}
+		rest = next.from(length)
 	}
-	return p.documents(documents, "", 0)
+	rest.format = inYAML
+	for d := range rest.yamlDocuments() {
+		switch err := p.yamlDocument(d); {
+		case jsonErr != nil && errors.Is(err, errSyntax):
+			return jsonErr // it is not YAML in flow style either, so that is the likelier help
+		case jsonErr != nil && errors.Is(err, errNoMemory):
+			return fmt.Errorf("%w; if it is YAML, %w", jsonErr, err)
+		case err != nil:
+			return err
+		}
+		jsonErr = nil
+	}
+	return nil
 }
 
-func (p *parser) documents(documents []*document, impliedKind string, depth int) error {
-	for i, d := range documents {
-		documents[i] = nil // so that a long List shrinks as its objects grow
-		if err := p.document(d, impliedKind, depth); err != nil {
+// yamlDocument reads a List an item at a time. If the items do not stand alone, as with an alias from one to another, it reads it whole.
+func (p *parser) yamlDocument(d document) error {
+	list, items := d.cutYAMLItems()
+	if items == nil {
+		return p.document(d, "", 0)
+	}
+	before := *p
+	v, err := p.convert(list)
+	if err == nil {
+		err = p.value(v, items, "", 0)
+	}
+	if !errors.Is(err, errSyntax) || before.checkMemory(decodingCost(d.text)) != nil {
+		return err
+	}
+	*p = before
+	return p.document(d, "", 0)
+}
+
+func (p *parser) document(d document, impliedKind string, depth int) (err error) {
+	v := value{document: d}
+	if d.format != inJSON {
+		if v, err = p.convert(d); err != nil {
 			return err
 		}
 	}
-	return nil
+	var items iter.Seq[document]
+	v.document, items = v.cutJSONItems()
+	return p.value(v, items, impliedKind, depth)
 }
 
 // maxListDepth lets one list hold others, as "jq --slurp" makes of several dumps.
 const maxListDepth = 2
 
-// document reads an object or a list. The items of a ServiceList and the like have an implied kind.
-func (p *parser) document(d *document, impliedKind string, depth int) error {
-	kind := cmp.Or(d.kind, impliedKind)
-	if err := p.memory.spend(escapeCost * (len(kind) + len(d.apiVersion))); err != nil {
-		return errorAt(d.line, "%w", err)
+// value reads an object, or a list whose items have been cut out. Those of a ServiceList and the like have an implied kind.
+func (p *parser) value(v value, items iter.Seq[document], impliedKind string, depth int) error {
+	if err := p.checkMemory(len(v.text)); err != nil {
+		return err
 	}
-	if itemKind, isList := strings.CutSuffix(kind, "List"); isList || d.isArray() {
-		switch _, ours := apiKinds[itemKind]; {
-		case itemKind != "" && !ours:
-			return nil
-		case depth >= maxListDepth:
-			return errorAt(d.line, "lists are nested too deeply")
-		case !d.hasItems:
-			return errorAt(d.lineOf("items"), "%s has no list of items", kind)
-		default:
-			return p.documents(d.items, itemKind, depth+1)
-		}
+	var head struct {
+		meta.TypeMeta
+		Metadata *skipped        `json:"metadata"`
+		Items    json.RawMessage `json:"items"`
 	}
-	if kind == "" {
+	_ = kubejson.UnmarshalCaseSensitivePreserveInts(v.text, &head) // what is no object has no kind
+	kind := cmp.Or(head.Kind, impliedKind)
+	p.isManifest = p.isManifest || kind != "" || head.APIVersion != "" && (head.Metadata != nil || head.Items != nil)
+
+	itemKind, isList := strings.CutSuffix(kind, "List")
+	switch _, ours := apiKinds[itemKind]; {
+	case depth == 0 && string(v.text) == "null", isList && itemKind != "" && !ours:
+		return nil
+	case v.fault != nil && (kind == "" || isList || ours):
+		return v.fault
+	case v.startsWith("["):
+		itemKind = ""
+	case kind == "":
 		// kubectl prints a list's kind last, so this is also how a file that was cut short looks.
-		return errorAt(d.line, "this is not a Kubernetes object, or is cut short: it has no kind")
+		p.stray = cmp.Or(p.stray, errorAt(v.line, "this is not a Kubernetes object, or is cut short: it has no kind"))
+	case !isList:
+		return p.object(v.document, kind, head.APIVersion)
+	case items == nil && string(head.Items) != "null":
+		return errorAt(v.line, "%s has no list of items", kind)
 	}
 
-	if ours, err := p.isOurs(d, kind); !ours {
-		return err
+	if items == nil {
+		return nil
+	} else if depth >= maxListDepth {
+		p.stray = cmp.Or(p.stray, errorAt(v.line, "lists are nested too deeply"))
+		return nil
 	}
-	known := apiKinds[kind]
-	object := known.new()
-	if err := p.decode(d, kind, object); err != nil {
-		return err
-	}
-	if names := object.GetLabels(); kind == "EndpointSlice" && names[discovery.LabelServiceName]+names[mcs.LabelServiceName] == "" {
-		p.warn(d, "metadata", "EndpointSlice %s belongs to no Service: it lacks the label %s", slim.Key(object), discovery.LabelServiceName)
-	}
-	for indexKind := range known.kinds.All() {
-		if err := p.add(d, kind, indexKind, object); err != nil {
+	for item := range items {
+		if item.format == inJSON && len(v.itemLines) > 0 {
+			item.line, v.itemLines = v.itemLines[0], v.itemLines[1:]
+		}
+		if err := p.document(item, itemKind, depth+1); err != nil || p.stray != nil && p.isManifest {
 			return err
 		}
 	}
-	return nil
-}
-
-// isOurs reports whether a document is of a kind that is read. A near miss is an error, not another kind.
-func (p *parser) isOurs(d *document, kind string) (bool, error) {
-	version := d.apiVersion
-	group, _, grouped := strings.Cut(version, "/")
-	for name, known := range apiKinds {
-		switch {
-		case !strings.EqualFold(name, kind):
-		case grouped && group != known.group && strings.Contains(group, "."): // someone else's kind
-		case name != kind:
-			return false, errorAt(d.lineOf("kind"), "kind %q must be written %q", kind, name)
-		case grouped && group != known.group:
-			return false, errorAt(d.lineOf("apiVersion"), "%s: apiVersion %q has the wrong group", kind, version)
-		default:
-			return true, nil
-		}
-	}
-	switch gvk := schema.FromAPIVersionAndKind(version, kind); {
-	case kind == "Endpoints":
-		p.warn(d, "kind", "Endpoints are not read; write an EndpointSlice")
-	case builtIn.IsVersionRegistered(gvk.GroupVersion()) && !builtIn.Recognizes(gvk):
-		p.warn(d, "kind", "ignoring kind %q, which %s does not have", kind, version)
-	}
-	return false, nil
-}
-
-// builtIn knows all kinds of the groups that are read, so any other kind in those is misspelt.
-var builtIn = func() *runtime.Scheme {
-	scheme := runtime.NewScheme()
-	utilruntime.Must(errors.Join(core.AddToScheme(scheme), discovery.AddToScheme(scheme)))
-	return scheme
-}()
-
-func (p *parser) warn(d *document, field, format string, args ...any) {
-	p.warnings.add(func() string {
-		return fmt.Sprintf("%s: %s", place{p.path, d.lineOf(field)}, fmt.Sprintf(format, args...))
-	})
-}
-
-func (p *parser) add(d *document, apiKind string, kind index.Kind, object meta.Object) error {
-	at := place{p.path, d.line}
-	if object.GetName() == "" {
-		object.SetName(object.GetGenerateName() + at.String())
-	}
-	e := entry{kind: kind, key: slim.Key(object), place: at}
-
-	if p.selectors.For(kind).Matches(labels.Set(object.GetLabels())) {
-		var flaws []slim.Flaw
-		e.object, flaws = slim.Object(kind, object)
-		for _, flaw := range flaws {
-			if !flaw.Tolerable {
-				return errorAt(d.lineOf(flaw.Field), "%s %s: %s", apiKind, e.key, flaw)
-			}
-			p.warn(d, flaw.Field, "%s %s: %s", apiKind, e.key, flaw)
-		}
-	}
-	p.entries = append(p.entries, e)
-	p.memory.reserved += e.indexCost()
 	return nil
 }

@@ -30,7 +30,7 @@ spec:
 )
 
 func parseText(text string) ([]entry, []string, error) {
-	return parse("f", []byte(text), slim.Selectors{}, new(memoryGuard))
+	return parse("f", toUTF8([]byte(text)), slim.Selectors{}, 0)
 }
 
 func indent(text string) string { return strings.ReplaceAll(text, "\n", "\n  ") }
@@ -42,30 +42,33 @@ func utf16(text string, order unicode.Endianness) string {
 
 // spellings are all the same one Service.
 var spellings = map[string]string{
-	"plain":                 webYAML,
-	"CRLF and BOM":          "\ufeff" + strings.ReplaceAll(webYAML, "\n", "\r\n"),
-	"PowerShell":            utf16(webYAML, unicode.LittleEndian),
-	"UTF-16 JSON":           utf16(webJSON, unicode.BigEndian),
-	"separators":            "# top\n---\n---\n# nothing\n--- # web\n" + webYAML + "...\n---\n",
-	"kubectl list":          "apiVersion: v1\nitems:\n- " + indent(webYAML) + "\nkind: List\n",
-	"bare sequence":         "- " + indent(webYAML),
-	"empty lists":           "kind: List\nitems: []\n---\nkind: List\nitems:\n---\n" + webYAML,
-	"typed list":            `{"kind": "ServiceList", "items": [` + strings.Replace(webJSON, `"apiVersion": "v1", "kind": "Service",`, "", 1) + "]}",
-	"Latin-1":               "# caf\xe9\n" + webYAML,
-	"Latin-1 after a BOM":   "\ufeff# caf\xe9\n" + webYAML,
-	"boolean words":         strings.Replace(webYAML, "name: web", "name: web\n  labels: {ready: no}", 1) + "  publishNotReadyAddresses: Yes\n",
-	"JSON":                  webJSON,
-	"JSON list":             `{"items": [` + webJSON + `], "kind": "List"}`,
-	"JSON array":            "[" + webJSON + "]",
-	"JSON stream":           `{"kind": "ConfigMap"}` + "\n" + webJSON,
-	"flow style":            "{kind: Service, metadata: {name: web}, spec: {clusterIP: 10.96.0.20, ports: [{port: 80}]}}",
-	"leading zeros":         strings.Replace(webYAML, "10.96.0.20", "10.096.0.020", 1),
-	"numeric key":           strings.Replace(webYAML, "name: web", "name: web\n  annotations: {80: http}", 1),
-	"unknown fields":        webYAML + "  fromTheFuture: {a: 1}\n",
-	"anchors":               "x: &base {kind: Service, spec: {clusterIP: 10.96.0.20, ports: [{port: 80}]}}\n<<: *base\nmetadata: {name: web}\n",
-	"merge order":           "x: [&a {kind: Service}, &b {kind: Pod, metadata: {name: other}}]\n<<: [*a, *b]\n" + strings.Replace(webYAML, "kind: Service\n", "", 1),
-	"aliased item":          "x: &web\n  " + indent(webYAML) + "\nkind: List\nitems: [*web]\n",
-	"faults in other kinds": "kind: Deployment\na: .nan\na: 2\nimage: {{ .Values.image }}\nb: !Ref c\n---\n" + webYAML,
+	"plain":                  webYAML,
+	"CRLF and BOM":           "\ufeff" + strings.ReplaceAll(webYAML, "\n", "\r\n"),
+	"CR":                     strings.ReplaceAll("kind: Secret\n---\n"+webYAML, "\n", "\r"),
+	"PowerShell":             utf16(webYAML, unicode.LittleEndian),
+	"UTF-16 JSON":            utf16(webJSON, unicode.BigEndian),
+	"separators":             "# top\n---\n---\n# nothing\n--- # web\n" + webYAML + "...\n---\n",
+	"kubectl list":           "apiVersion: v1\nitems:\n- " + indent(webYAML) + "\nkind: List\n",
+	"bare sequence":          "- " + indent(webYAML),
+	"empty lists":            "kind: List\nitems: []\n---\nkind: List\nitems:\n---\n" + webYAML,
+	"typed list":             `{"kind": "ServiceList", "items": [` + strings.Replace(webJSON, `"apiVersion": "v1", "kind": "Service",`, "", 1) + "]}",
+	"Latin-1":                "# caf\xe9\n" + webYAML,
+	"Latin-1 after a BOM":    "\ufeff# caf\xe9\n" + webYAML,
+	"boolean words":          strings.Replace(webYAML, "name: web", "name: web\n  labels: {ready: \"no\"}", 1) + "  publishNotReadyAddresses: Yes\n",
+	"JSON":                   webJSON,
+	"JSON list":              `{"items": [` + webJSON + `], "kind": "List"}`,
+	"JSON array":             "[" + webJSON + "]",
+	"JSON stream":            `{"kind": "ConfigMap"}` + "\n" + webJSON,
+	"flow style":             "{kind: Service, metadata: {name: web}, spec: {clusterIP: 10.96.0.20, ports: [{port: 80}]}}",
+	"leading zeros":          strings.Replace(webYAML, "10.96.0.20", "10.096.0.020", 1),
+	"numeric key":            strings.Replace(webYAML, "name: web", "name: web\n  annotations: {80: http}", 1),
+	"unknown fields":         webYAML + "  fromTheFuture: {a: 1}\n",
+	"anchors":                "x: &base {kind: Service, spec: {clusterIP: 10.96.0.20, ports: [{port: 80}]}}\n<<: *base\nmetadata: {name: web}\n",
+	"merge order":            "x: [&a {kind: Service}, &b {kind: Pod, metadata: {name: other}}]\n<<: [*a, *b]\n" + strings.Replace(webYAML, "kind: Service\n", "", 1),
+	"merge with an override": "x: &base {kind: Service, metadata: {name: other}}\n<<: *base\n" + strings.Replace(webYAML, "kind: Service\n", "", 1),
+	"JSON, then YAML":        `{"kind": "ConfigMap"}` + "\n---\n" + webYAML,
+	"aliased item":           "x: &web\n  " + indent(webYAML) + "\nkind: List\nitems: [*web]\n",
+	"faults in other kinds":  "kind: Deployment\na: .nan\na: 2\nimage: {{ .Values.image }}\nb: !Ref c\n---\n" + webYAML,
 	"other kinds": webYAML + "---\nkind: Deployment\nspec: {replicas: many}\n---\nkind: AllowList\n" +
 		"---\napiVersion: serving.knative.dev/v1\nkind: Service\nmetadata: {name: fn}\n",
 }
@@ -89,35 +92,40 @@ func TestFaultsAreLocated(t *testing.T) {
 	edit := func(text, from, to string) string { return strings.Replace(text, from, to, 1) }
 	for text, want := range map[string]string{
 		edit(webYAML, "  name", "\tname"):                                "f:4: invalid YAML: found character that cannot start any token",
-		webYAML + "---\n" + edit(webYAML, "0.20", "0"):                   `f:16: Service default/web: spec.clusterIP "10.96.0" is not an IP address`,
-		webYAML + "metadata: {name: two}\n":                              `f:10: invalid YAML: mapping key "metadata" already defined`,
-		edit(webYAML, "port: 80", `port: "80"`):                          "f:8: Service: spec.ports.0.port must be a whole number, not string",
-		webYAML + "  - port: eighty\n":                                   "f:10: Service: spec.ports.1.port must be a whole number, not string",
-		edit(webYAML, "name: web", "name: 7"):                            "f:4: Service: metadata.name must be a string, not number",
-		edit(webYAML, "name: web", "name: Web"):                          `f:4: Service default/Web: metadata.name "Web" must be`,
-		edit(webYAML, "name: web", "nome: web"):                          "f:4: Service has no metadata.name",
-		edit(webYAML, "name: web", "name: w\n  namespace: a.b"):          `f:5: Service: metadata.namespace "a.b" is not a valid name`,
-		webYAML + "  type: clusterip\n":                                  `f:10: Service default/web: spec.type "clusterip" must be ClusterIP, `,
-		webYAML + "  type: ExternalName\n":                               `f:6: Service default/web: spec.externalName "" must be set`,
-		webYAML + "    protocol: tcp\n":                                  `f:10: Service default/web: spec.ports.0.protocol "tcp" must be TCP, UDP or SCTP`,
-		slice + "- addresses:\n  - 10.0.0.2\n  - db\n":                   `f:9: EndpointSlice default/s: endpoints.1.addresses.1 "db" is not an IP address`,
-		slice + "  hostname: db.0\n":                                     `f:7: EndpointSlice default/s: endpoints.0.hostname "db.0" must be`,
+		webYAML + "---\n" + edit(webYAML, "0.20", "0"):                   `f:11: Service default/web: spec.clusterIP "10.96.0" is not an IP address`,
+		webYAML + "metadata: {name: two}\n":                              `f:1: invalid YAML: key "metadata" already set`,
+		edit(webYAML, "port: 80", `port: "80"`):                          "f:1: Service: spec.ports.port must be a whole number, not string",
+		webYAML + "  - port: eighty\n":                                   "f:1: Service: spec.ports.port must be a whole number, not string",
+		edit(webYAML, "name: web", "name: 7"):                            "f:1: Service: metadata.name must be a string, not number",
+		edit(webYAML, "name: web", "name: Web"):                          `f:1: Service default/Web: metadata.name "Web" must be`,
+		edit(webYAML, "name: web", "nome: web"):                          "f:1: Service has no metadata.name",
+		edit(webYAML, "name: web", "name: w\n  namespace: a.b"):          `f:1: Service: metadata.namespace "a.b" is not a valid name`,
+		webYAML + "  type: clusterip\n":                                  `f:1: Service default/web: spec.type "clusterip" must be ClusterIP, `,
+		webYAML + "  type: ExternalName\n":                               `f:1: Service default/web: spec.externalName "" must be set`,
+		webYAML + "    protocol: tcp\n":                                  `f:1: Service default/web: spec.ports.0.protocol "tcp" must be TCP, UDP or SCTP`,
+		slice + "- addresses:\n  - 10.0.0.2\n  - db\n":                   `f:1: EndpointSlice default/s: endpoints.1.addresses.1 "db" is not an IP address`,
+		slice + "  hostname: db.0\n":                                     `f:1: EndpointSlice default/s: endpoints.0.hostname "db.0" must be`,
 		"apiVersion: v1\nitems:\n- " + indent(webYAML):                   "f:1: this is not a Kubernetes object, or is cut short",
 		"NAME   TYPE        CLUSTER-IP\nweb    ClusterIP   None":         "f:1: the file holds no Kubernetes object",
 		webYAML + "---\n" + webYAML + " type: x\n":                       "f:20: invalid YAML: did not find expected key",
 		webYAML + "  type: *none\n":                                      "f:10: invalid YAML: unknown anchor",
 		"\n```yaml\n" + webYAML:                                          "f:2: invalid YAML: ",
-		edit(webYAML, "Service", "service"):                              `f:2: kind "service" must be written "Service"`,
+		edit(webYAML, "Service", "service"):                              `f:1: kind "service" must be written "Service"`,
 		edit(webYAML, "v1", "core/v1"):                                   `f:1: Service: apiVersion "core/v1" has the wrong group`,
-		edit(webYAML, "port: 80", "name: http"):                          `f:8: Service default/web: spec.ports.0.port "" must be set`,
-		webYAML + "  clusterIPs: [10.96.0.21]\n":                         `f:6: Service default/web: spec.clusterIP "10.96.0.20" must equal the first`,
-		webYAML + "  a: .inf\n":                                          "f:10: invalid YAML: Kubernetes has no value .inf",
-		webYAML + "  <<: 1\n":                                            "f:10: invalid YAML: only a mapping can be merged",
-		edit(webYAML, "web", "{{ .Release.Name }}"):                      "f:4: invalid YAML: a mapping or list is used as a key",
+		edit(webYAML, "port: 80", "name: http"):                          `f:1: Service default/web: spec.ports.0.port "" must be set`,
+		webYAML + "  clusterIPs: [10.96.0.21]\n":                         `f:1: Service default/web: spec.clusterIP "10.96.0.20" must equal the first`,
+		webYAML + "  a: .inf\n":                                          "f:1: invalid YAML: json: unsupported value: +Inf",
+		webYAML + "  <<: 1\n":                                            "f:1: invalid YAML: map merge requires map",
+		edit(webYAML, "web", "{{ .Release.Name }}"):                      "f:1: invalid YAML: invalid map key",
 		webYAML + "---\nreplicas: 1\n":                                   "f:11: this is not a Kubernetes object",
-		"kind: List\nitems: none\n":                                      "f:2: List has no list of items",
-		"\n" + edit(webJSON, "0.20", "0"):                                `f:5: Service default/web: spec.clusterIP "10.96.0" is not`,
-		"[\n{\"kind\": \"Secret\"},\n" + edit(webJSON, "80", "[]") + "]": "f:6: Service: spec.ports.0.port must be a whole number, not array",
+		edit(webYAML, "name: web", "name: no"):                           "f:1: Service: metadata.name must be a string, not bool",
+		"kind: Deployment\n" + webYAML:                                   `f:1: invalid YAML: key "kind" already set`,
+		"  kind: Secret\n" + webYAML:                                     "f:2: invalid YAML: ",
+		webYAML + "...\n" + webYAML:                                      "f:1: invalid YAML: documents must be separated",
+		"{kind: List, items: [\n{kind: Secret},\n{kind: Service}]}":      "f:3: Service has no metadata.name",
+		"kind: List\nitems: none\n":                                      "f:1: List has no list of items",
+		"\n" + edit(webJSON, "0.20", "0"):                                `f:2: Service default/web: spec.clusterIP "10.96.0" is not`,
+		"[\n{\"kind\": \"Secret\"},\n" + edit(webJSON, "80", "[]") + "]": "f:3: Service: spec.ports.port must be a whole number, not array",
 		edit(webJSON, `"spec":`, `"spec"`):                               "f:4: invalid JSON: invalid character '{' after object key",
 		webJSON + "\n" + edit(webJSON, `"spec":`, `"spec"`):              "f:9: invalid JSON: invalid character '{' after object key",
 		strings.TrimSuffix(webJSON, "}"):                                 "f:4: invalid JSON: the file ends inside a value",
@@ -133,10 +141,10 @@ func TestLikelyMistakesAreWarnedOf(t *testing.T) {
 	for text, want := range map[string]string{
 		slice + "  conditions: {ready: no}\n":                                "",
 		"kind: Pod\nmetadata: {name: p}\nspec: {containers: [{stdin: yes}]}": "",
-		slice + "  ready: false\n":                                           `f:7: EndpointSlice s: ignoring unknown field "endpoints[0].ready"`,
-		strings.Replace(slice, "kubernetes.io/", "", 1):                      "f:3: EndpointSlice default/s belongs to no Service: it lacks the label kubernetes.io/service-name",
+		slice + "  ready: false\n":                                           `f:1: EndpointSlice s: ignoring unknown field "endpoints[0].ready"`,
+		strings.Replace(slice, "kubernetes.io/", "", 1):                      "f:1: EndpointSlice default/s belongs to no Service: it lacks the label kubernetes.io/service-name",
 		"apiVersion: v1\nkind: ConfigMap\n":                                  "",
-		"apiVersion: v1\nkind: Servcie\n":                                    `f:2: ignoring kind "Servcie", which v1 does not have`,
+		"apiVersion: v1\nkind: Servcie\n":                                    `f:1: ignoring kind "Servcie", which v1 does not have`,
 		"kind: Endpoints\n":                                                  "f:1: Endpoints are not read; write an EndpointSlice",
 		"kind: Service\nmetadata: {name: web}\n":                             "",
 	} {
@@ -181,7 +189,7 @@ func FuzzParse(f *testing.F) {
 	}
 	f.Add([]byte("&a {kind: List, items: [*a]}"))
 	f.Fuzz(func(t *testing.T, text []byte) {
-		entries, _, err := parse("f.yaml", text, slim.Selectors{}, new(memoryGuard))
+		entries, _, err := parse("f.yaml", toUTF8(text), slim.Selectors{}, 0)
 		if err != nil && (!strings.HasPrefix(err.Error(), "f.yaml:") || strings.Contains(err.Error(), "which is a bug")) {
 			t.Fatalf("the error does not name the file, or comes from a panic: %v", err)
 		}

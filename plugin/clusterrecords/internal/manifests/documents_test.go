@@ -1,13 +1,12 @@
 package manifests
 
 import (
+	"errors"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 )
 
-// listLength makes a List of several pieces.
 const listLength = 600
 
 func repeated(count int, format string) string {
@@ -48,23 +47,37 @@ func longLists() map[string]string {
 		"kind comes last": "items:\n" + strings.ReplaceAll(block, "kind: Service", "apiVersion: v1") + "kind: ServiceList",
 		"aliases":         aliased,
 		"KYAML":           "---\n{\n  items: [" + flow + "],\n  kind: \"List\",\n}\n",
+		"kubectl's KYAML": "---\n{\n  apiVersion: \"v1\",\n  items: [{\n" + strings.TrimSuffix(repeated(listLength, `    kind: "Service",
+    metadata: {
+      name: "s%d",
+      annotations: {a: "  }, {`+padding+`"},
+    },
+  }, {
+`), ", {\n") + "],\n  kind: \"List\",\n}\n",
+		"JSON":            `{"items": [` + strings.TrimSuffix(repeated(listLength, `{"metadata": {"name": "s%d", "annotations": {"a": "], {`+padding+`"}}},`+"\n"), ",\n") + `], "kind": "ServiceList"}`,
 		"flow in a block": "kind: List\nitems: [" + strings.TrimSuffix(flow, ", ") + "]\n",
 		"bare flow":       "[" + flow + "]",
 	}
 }
 
-func TestCutListsReadAsUncutOnes(t *testing.T) {
+func TestLongListsAreReadWhole(t *testing.T) {
 	for name, text := range longLists() {
-		cut, uncut := newConverter([]byte(text), findCuts([]byte(text)), new(memoryGuard)), newConverter([]byte(text), nil, new(memoryGuard))
-		if err := cut.documents(); err != nil || cut.cutsDone != 1 || len(cut.cuts[0].bounds) < 4 {
-			t.Errorf("%s: want it read in several pieces, got %v, %v", name, cut.cuts, err)
-		}
-		if must(t, uncut.documents()); !slices.Equal(cut.json, uncut.json) {
-			t.Errorf("%s: cutting changes the values or their lines", name)
-		}
 		if entries, _, err := parseText(text); err != nil || len(entries) != listLength || entries[599].key.Name != "s599" {
 			t.Errorf("%s: got %d objects, %v", name, len(entries), err)
 		}
+	}
+}
+
+func TestListsAsKubectlPrintsThemAreReadAnItemAtATime(t *testing.T) {
+	lists := longLists()
+	leaveMemory(t, 2*mebibyte)
+	for _, name := range []string{"kubectl", "CRLF", "indented", "lone dashes", "bare sequence", "among documents", "kind comes last", "kubectl's KYAML", "JSON"} {
+		if entries, _, err := parseText(lists[name]); err != nil || len(entries) != listLength {
+			t.Errorf("%s: got %d objects, %v", name, len(entries), err)
+		}
+	}
+	if _, _, err := parseText(lists["bare flow"]); !errors.Is(err, errNoMemory) {
+		t.Errorf("a List that is read at once fits too, so this test shows nothing: %v", err)
 	}
 }
 
@@ -74,9 +87,12 @@ func TestFaultsInLongListsAreLocated(t *testing.T) {
 		text := lists[name]
 		before, _, _ := strings.Cut(text, "s555")
 		line := 1 + strings.Count(before, "\n")
-		for typed, reason := range map[string]string{"555": "Service: metadata.name must be a string", "@": "invalid YAML"} {
+		start := 1 + strings.Count(before[:strings.LastIndex(before, "kind: Service")], "\n")
+		for typed, want := range map[string]string{
+			"555": fmt.Sprintf("f:%d: Service: metadata.name must be a string", start), "@": fmt.Sprintf("f:%d: invalid YAML", line),
+		} {
 			_, _, err := parseText(strings.Replace(text, "s555", typed, 1))
-			if want := fmt.Sprintf("f:%d: %s", line, reason); err == nil || !strings.HasPrefix(err.Error(), want) {
+			if err == nil || !strings.HasPrefix(err.Error(), want) {
 				t.Errorf("%s: got %v, want %s", name, err, want)
 			}
 		}
@@ -84,14 +100,14 @@ func TestFaultsInLongListsAreLocated(t *testing.T) {
 }
 
 func TestWrongCutsChangeNothing(t *testing.T) {
-	lines := repeated(20_000, "  - line %d\n")
+	lines := repeated(20, "  - line %d\n")
 	for name, text := range map[string]string{
 		"in a block scalar":  "kind: ConfigMap\nx: |\n" + lines + "---\n" + webYAML,
-		"in a quoted string": "kind: ConfigMap\nx:\n  - \"\n" + lines + "  \"\n---\n" + webYAML,
-		"alias after it":     "x:\n  - &name web\n" + lines + strings.Replace(webYAML, "web", "*name", 1),
+		"in a quoted string": "kind: List\nitems:\n  - kind: ConfigMap\n    x: \"\n" + lines + "  \"\n---\n" + webYAML,
+		"alias after it":     "items:\n  - &name web\n" + lines + strings.Replace(webYAML, "web", "*name", 1),
 	} {
 		entries, _, err := parseText(text)
-		if len(findCuts([]byte(text))) != 1 || err != nil || len(entries) != 1 || entries[0].key.Name != "web" {
+		if err != nil || len(entries) != 1 || entries[0].key.Name != "web" {
 			t.Errorf("%s: got %v, %v", name, entries, err)
 		}
 	}
