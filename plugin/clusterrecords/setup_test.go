@@ -56,7 +56,7 @@ func TestBadConfiguration(t *testing.T) {
 		"kubeconfig " + empty + " prod":    `context was not found for specified context: prod`,
 		"endpoint https://127.0.0.1:1\ntls /no/cert /no/key /no/ca": `Testfile:3 - tls: open /no/ca: no such file`,
 		"manifests /no/such/folder":                                 `Testfile:2 - manifests: stat /no/such/folder: no such file`,
-		"manifests " + broken:                                       `Testfile:2 - manifests: ` + broken + `:4: Service default/web: spec.clusterIP "10.0.0.256" is not an IP address`,
+		"manifests " + broken:                                       `Testfile:2 - manifests: ` + broken + `:1: Service default/web: spec.clusterIP "10.0.0.256" is not an IP address`,
 	} {
 		err := setup(caddy.NewTestController("dns", "clusterrecords cluster.local {\n"+body+"\n}"))
 		if err == nil || !strings.Contains(err.Error(), want) || !strings.HasPrefix(err.Error(), "plugin/clusterrecords: Testfile:") {

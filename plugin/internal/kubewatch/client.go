@@ -14,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/watch"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/metrics"
+	"k8s.io/client-go/util/flowcontrol"
 )
 
 const (
@@ -55,7 +56,7 @@ func NewClient(config *rest.Config, httpClient *http.Client, limits Limits) (*Cl
 	return &Client{rest: restClient, limiter: limiter}, err
 }
 
-func (c *Client) request(r *Resource, options meta.ListOptions) *rest.Request {
+func (c *Client) request(r Resource, options meta.ListOptions) *rest.Request {
 	options.LabelSelector, options.FieldSelector = r.Labels, r.Fields
 	root := "/apis"
 	if r.Group == "" {
@@ -70,18 +71,11 @@ func (c *Client) request(r *Resource, options meta.ListOptions) *rest.Request {
 		SpecificallyVersionedParams(&options, meta.ParameterCodec, meta.SchemeGroupVersion).SetHeader("Accept", accept)
 }
 
-type listRequest struct {
-	resource *Resource
-	// version is empty for the current state.
-	version string
-	timeout time.Duration
-}
-
-// list visits each object, page by page, and returns the version of the whole.
-func (c *Client) list(ctx context.Context, list listRequest, visit visitor) (resourceVersion string, err error) {
-	options := meta.ListOptions{Limit: pageSize, ResourceVersion: list.version}
+// list visits each object, page by page, and returns the version of the whole. oldest is empty for the current state.
+func (c *Client) list(ctx context.Context, resource Resource, oldest string, timeout time.Duration, visit visitor) (version string, err error) {
+	options := meta.ListOptions{Limit: pageSize, ResourceVersion: oldest}
 	for {
-		page, err := c.page(ctx, list, c.request(list.resource, options), visit)
+		page, err := c.page(ctx, resource, c.request(resource, options), cmp.Or(timeout, defaultListTimeout), visit)
 		if err != nil || page.Continue == "" {
 			return page.ResourceVersion, err
 		}
@@ -89,8 +83,7 @@ func (c *Client) list(ctx context.Context, list listRequest, visit visitor) (res
 	}
 }
 
-func (c *Client) page(ctx context.Context, list listRequest, request *rest.Request, visit visitor) (page meta.ListMeta, err error) {
-	timeout := cmp.Or(list.timeout, defaultListTimeout)
+func (c *Client) page(ctx context.Context, resource Resource, request *rest.Request, timeout time.Duration, visit visitor) (page meta.ListMeta, err error) {
 	err = c.limiter.inFlight(ctx, func() error {
 		// This ends a slow list before the watchdog would, which spares the watches on its connection.
 		ctx, cancel := context.WithTimeoutCause(ctx, timeout, errNoResponse)
@@ -102,32 +95,32 @@ func (c *Client) page(ctx context.Context, list listRequest, request *rest.Reque
 		body, err := request.Timeout(timeout).Stream(watchdog.ctx)
 		if err == nil {
 			defer body.Close()
-			page, err = decodeList(body, list.resource, visit)
+			page, err = decodeList(watchedBody{body, watchdog}, &resource, visit)
 		}
 		return watchdog.explain(err)
 	})
 	return page, err
 }
 
-// currentVersion returns the resource's version in etcd. It is a consistent read, so an API server whose
+// currentVersion returns the resource's version in etcd, or 0. It is a consistent read, so an API server whose
 // cache lags gives no older one. It asks for one name, which need not exist, so that etcd reads one key.
-func (c *Client) currentVersion(ctx context.Context, resource *Resource) (uint64, error) {
-	one := *resource
-	one.Fields = "metadata.name=fleetdns-version-check"
-	if !one.ClusterScoped {
-		one.Namespace = cmp.Or(one.Namespace, meta.NamespaceDefault)
+func (c *Client) currentVersion(ctx context.Context, resource Resource) uint64 {
+	resource.Fields = "metadata.name=fleetdns-version-check"
+	if !resource.ClusterScoped {
+		resource.Namespace = cmp.Or(resource.Namespace, meta.NamespaceDefault)
 	}
-	request := c.request(&one, meta.ListOptions{Limit: 1}).MaxRetries(0)
-	page, err := c.page(ctx, listRequest{resource: &one, timeout: versionTimeout}, request, func(runtime.Object) error { return nil })
-	return parseVersion(page.ResourceVersion), err
+	request := c.request(resource, meta.ListOptions{Limit: 1}).MaxRetries(0)
+	// This fails while etcd is down, which keeps no change from us.
+	page, _ := c.page(ctx, resource, request, versionTimeout, func(runtime.Object) error { return nil })
+	return parseVersion(page.ResourceVersion)
 }
 
 var errWatchDropped = errors.New("the connection closed or timed out")
 
 // watch opens a watch. client-go does not limit those, and where the API server
 // streams its lists they are nearly the only requests made, so that is done here.
-func (c *Client) watch(watchdog *watchdog, resource *Resource, options meta.ListOptions) (w watch.Interface, err error) {
-	defer watchdog.responded()
+func (c *Client) watch(watchdog *watchdog, resource Resource, options meta.ListOptions) (w watch.Interface, err error) {
+	defer watchdog.timer.Stop()
 	ctx := watchdog.ctx
 	options.Watch = true
 	request := c.request(resource, options).MaxRetries(0)
@@ -151,4 +144,43 @@ func (c *Client) watch(watchdog *watchdog, resource *Resource, options meta.List
 // observeLatency fills client-go's histogram, which leaves out requests whose response is read as a stream.
 func observeLatency(ctx context.Context, request *rest.Request, start time.Time) {
 	metrics.RequestLatency.Observe(ctx, http.MethodGet, *request.URL(), time.Since(start))
+}
+
+// Limits bound the load on the API server. Zero means the default.
+type Limits struct {
+	QPS         float32
+	Burst       int
+	MaxInflight int
+}
+
+// defaultQPS is ten times client-go's, at which paging through 10,000 Services and their
+// slices would take longer than the default startup_timeout.
+const defaultQPS = 50
+
+// limiter applies the limits to all of a Client's requests together.
+type limiter struct {
+	rate  flowcontrol.RateLimiter
+	slots chan struct{} // nil if there is no limit
+}
+
+func newLimiter(limits Limits) *limiter {
+	l := &limiter{rate: flowcontrol.NewTokenBucketRateLimiter(cmp.Or(limits.QPS, defaultQPS), cmp.Or(limits.Burst, rest.DefaultBurst))}
+	if limits.MaxInflight > 0 {
+		l.slots = make(chan struct{}, limits.MaxInflight)
+	}
+	return l
+}
+
+// inFlight runs request in one of the slots. A watch holds its slot only until it is
+// established, or fewer slots than kinds would leave some kinds unwatched for good.
+func (l *limiter) inFlight(ctx context.Context, request func() error) error {
+	if l.slots != nil {
+		select {
+		case l.slots <- struct{}{}:
+			defer func() { <-l.slots }()
+		case <-ctx.Done():
+			return ctx.Err()
+		}
+	}
+	return request()
 }

@@ -1,22 +1,23 @@
 // Package kubewatch keeps a store equal to one list of Kubernetes objects, using only list and watch.
 //
-// It wraps client-go's reflector, and adds what a DNS server needs of it. A list never holds many
+// It does what a DNS server needs, and client-go's reflector does not. A list never holds many
 // whole objects at once. A watch that stalls or breaks is resumed without a new list. A restored
 // etcd is noticed. The store's owner is told whenever changes are not arriving.
 package kubewatch
 
 import (
+	"cmp"
 	"context"
-	"sync"
+	"errors"
 	"sync/atomic"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/tools/cache"
-	"k8s.io/klog/v2"
 )
 
 // Options say what a Reflector follows, and how.
@@ -34,7 +35,18 @@ type Options struct {
 	ListTimeout time.Duration
 }
 
-// Observer hears how a Reflector is doing. Its methods must not block. Only RolledBack may be called during another.
+// Store is what a Reflector writes to, with no queue or cache between. Objects have the type of Resource.Item.
+type Store[T any] interface {
+	// Parse returns what is kept of a listed object. Only that is held until the list is whole.
+	Parse(meta.Object) T
+	// Replace is given a whole list.
+	Replace([]T)
+	// Put and Delete are given the changes that follow it.
+	Put(meta.Object)
+	Delete(meta.Object)
+}
+
+// Observer hears how a Reflector is doing. Its methods are called one at a time, and must not block.
 type Observer interface {
 	// Failed is called for each list or watch that fails. The Reflector keeps trying.
 	Failed(verb string, err error)
@@ -46,111 +58,156 @@ type Observer interface {
 	RolledBack(Rollback)
 }
 
+// renewalTakes is how long the gap between a watch's timeout and the next watch may be without counting as an outage.
+const renewalTakes = time.Second
+
 // Reflector follows one list.
 type Reflector struct {
-	client   *Client
-	options  Options
-	store    reflectorStore
-	observer Observer
+	run    func(context.Context)
+	outage atomic.Pointer[outage]
+}
 
-	// resource is Options.Resource as it was last located.
-	resource   atomic.Pointer[Resource]
-	health     *health
-	version    *version
-	retryAfter retryAfter
-	hasListed  atomic.Bool
-
-	// These are for the attempt under way.
-	listedAt    atomic.Pointer[time.Time]
-	unreachable atomic.Bool
-	// emptyWatches counts the watches in a row that have ended at once, with no event.
-	emptyWatches atomic.Int32
+// outage is a time without a whole list and a working watch.
+type outage struct {
+	since time.Time
+	grace time.Duration
 }
 
 // New returns a Reflector that fills the store. It contacts nothing until it runs.
 func New[T any](client *Client, options Options, store Store[T], observer Observer) *Reflector {
-	r := &Reflector{client: client, options: options, observer: observer, health: newHealth(observer), version: newVersion(observer)}
-	r.store = storeAdapter[T]{store, r}
-	r.resource.Store(&options.Resource)
+	r := new(Reflector)
+	r.run = (&follower[T]{Options: options, client: client, store: store, observer: observer, outage: &r.outage}).run
+	r.outage.Store(&outage{since: time.Now()})
 	return r
 }
 
-// DownFor returns how long changes have not been arriving, which is 0 while they are.
-func (r *Reflector) DownFor() time.Duration { return r.health.downFor() }
-
 // Run follows the list until ctx ends.
-func (r *Reflector) Run(ctx context.Context) {
-	ctx = context.WithValue(ctx, retryAfterKey{}, &r.retryAfter)
-	for {
-		current, err := r.runUntilRollback(ctx)
-		if err != nil {
-			return
-		}
-		r.version.reset(current)
+func (r *Reflector) Run(ctx context.Context) { r.run(ctx) }
+
+// DownFor returns how long changes have not been arriving, which is 0 while they are.
+func (r *Reflector) DownFor() time.Duration {
+	if o := r.outage.Load(); o != nil && time.Since(o.since) >= o.grace {
+		return time.Since(o.since)
 	}
+	return 0
 }
 
-// runUntilRollback returns the version that the API server has gone back to. It fails only when ctx ends.
-func (r *Reflector) runUntilRollback(ctx context.Context) (current uint64, err error) {
-	ctx, cancel := context.WithCancel(ctx)
-	var following sync.WaitGroup
-	defer following.Wait()
-	defer cancel()
-	following.Go(func() { r.follow(ctx) })
-	return r.awaitRollback(ctx)
+// follower is a Reflector at work. One goroutine uses it.
+type follower[T any] struct {
+	Options
+	client     *Client
+	store      Store[T]
+	observer   Observer
+	outage     *atomic.Pointer[outage]
+	retryAfter retryAfter
+
+	// version is where the next watch starts. It is empty before the first list, and if the next must be of the current state.
+	version  string
+	history  history
+	listedAt time.Time
+	// broken is set from a failure until a watch has proved to work, since an API server refuses
+	// one by opening it and sending an error. After a stall, even one that stays open proves nothing.
+	broken, stalled bool
+	unreachable     bool
 }
 
-// follow lists and watches until ctx ends. It starts with no memory of a version.
-func (r *Reflector) follow(ctx context.Context) {
-	logger := klog.FromContext(ctx)
-	source := listWatch{streams: r.options.StreamLists, ListWatch: &cache.ListWatch{
-		// The reflector offers a list a context that never ends, so it gets ours.
-		ListWithContextFunc:  func(context.Context, meta.ListOptions) (runtime.Object, error) { return r.list(ctx) },
-		WatchFuncWithContext: r.watch,
-	}}
-	reflector := cache.NewReflectorWithOptions(source, r.options.Resource.Item, r.store, cache.ReflectorOptions{
-		Name: r.options.Resource.String(), Logger: &logger,
-		// This spaces the attempts to resume a watch.
-		Backoff: &wait.Backoff{Duration: firstRetry, Factor: 2, Steps: 8, Cap: quickRetry, Jitter: retryJitter},
-	})
-
+func (f *follower[T]) run(ctx context.Context) {
+	ctx = context.WithValue(ctx, retryAfterKey{}, &f.retryAfter)
 	var retry backoff
-	for {
+	for delay := time.Duration(0); f.pause(ctx, delay) == nil; {
 		started := time.Now()
-		err := r.locate(ctx)
+		f.unreachable = false
+		err := f.list(ctx)
 		if err == nil {
-			err = reflector.ListAndWatchWithContext(ctx)
+			err = f.keepWatching(ctx)
 		}
-		last := attempt{took: time.Since(started), err: err, unreachable: r.unreachable.Swap(false)}
-		if at := r.listedAt.Swap(nil); at != nil {
-			last.listed, last.watched = true, time.Since(*at)
+		last := attempt{took: time.Since(started), err: err, unreachable: f.unreachable}
+		if !f.listedAt.Before(started) {
+			last.listed, last.watched = true, time.Since(f.listedAt)
 		}
-		if sleep(ctx, wait.Jitter(retry.after(last), retryJitter)) != nil {
-			return
+		if delay = wait.Jitter(retry.after(last), retryJitter); errors.Is(err, errMustList) {
+			delay = 0
 		}
 	}
 }
 
-type listWatch struct {
-	*cache.ListWatch
-	streams bool
+// pause waits for the delay, or for longer if the API server has asked for that. It fails only when ctx ends.
+func (f *follower[T]) pause(ctx context.Context, delay time.Duration) error {
+	select {
+	case <-ctx.Done():
+	case <-time.After(max(delay, f.retryAfter.left())):
+	}
+	return ctx.Err()
 }
 
-// IsWatchListSemanticsUnSupported is how client-go asks whether it may stream a list.
-func (l listWatch) IsWatchListSemanticsUnSupported() bool { return !l.streams }
+// list fills the store. If the list is streamed, it returns only when that watch has ended.
+func (f *follower[T]) list(ctx context.Context) error {
+	if f.Locate != nil {
+		located, err := f.Locate(ctx)
+		if err != nil {
+			return f.fail(ctx, "list", err)
+		}
+		f.Resource.GroupVersionResource = located
+	}
+	oldest := ""
+	if f.StartFromCache && f.listedAt.IsZero() {
+		oldest = "0" // however old the cache is
+	}
 
-func (r *Reflector) locate(ctx context.Context) (err error) {
-	if r.options.Locate == nil {
+	if f.StreamLists {
+		before := f.listedAt
+		switch err := f.watch(ctx, cmp.Or(oldest, f.version), map[types.NamespacedName]T{}); {
+		case f.listedAt != before && (err == nil || canResume(err)):
+			return nil
+		case f.listedAt != before:
+			return err
+		case apierrors.IsTooManyRequests(err):
+			return f.fail(ctx, "watch", err)
+		}
+		// A plain list shows whether anything is wrong.
+		if err := f.pause(ctx, 0); err != nil {
+			return err
+		}
+	}
+
+	var parsed []T
+	version, err := f.client.list(ctx, f.Resource, oldest, f.ListTimeout, func(object runtime.Object) error {
+		parsed = append(parsed, f.store.Parse(object.(meta.Object)))
 		return nil
+	})
+	if err != nil {
+		return f.fail(ctx, "list", err)
 	}
-	if err := r.retryAfter.wait(ctx); err != nil {
-		return err
-	}
-	resource := r.options.Resource
-	if resource.GroupVersionResource, err = r.options.Locate(ctx); err != nil {
-		r.failed(ctx, "list", err)
-		return err
-	}
-	r.resource.Store(&resource)
+	f.replace(parsed, version)
 	return nil
+}
+
+func (f *follower[T]) replace(parsed []T, version string) {
+	f.store.Replace(parsed)
+	f.version, f.listedAt, f.broken, f.stalled = version, time.Now(), false, false
+	f.history.restartAt(parseVersion(version), f.observer)
+}
+
+func (f *follower[T]) fail(ctx context.Context, verb string, err error) error {
+	if ctx.Err() == nil {
+		f.unreachable = f.unreachable || isUnreachable(err)
+		f.down(time.Now())
+		f.observer.Failed(verb, err)
+	}
+	return err
+}
+
+func (f *follower[T]) down(since time.Time) {
+	if earlier := f.outage.Load(); earlier != nil {
+		since = earlier.since
+	}
+	f.outage.Store(&outage{since: since})
+	f.broken = true
+}
+
+func (f *follower[T]) up() {
+	if ended := f.outage.Swap(nil); ended != nil {
+		f.observer.Watching(time.Since(ended.since))
+	}
+	f.broken, f.stalled = false, false
 }

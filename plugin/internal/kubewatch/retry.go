@@ -1,9 +1,10 @@
 package kubewatch
 
 import (
-	"context"
 	"errors"
 	"net/http"
+	"strconv"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -62,20 +63,41 @@ func (b *backoff) after(a attempt) time.Duration {
 	return *delay
 }
 
-// sleep fails if ctx ends.
-func sleep(ctx context.Context, d time.Duration) error {
-	select {
-	case <-ctx.Done():
-	case <-time.After(d):
-	}
-	return ctx.Err()
-}
-
 // isUnreachable reports whether no working API server saw the request. A proxy may say so in its place.
 func isUnreachable(err error) bool {
 	var refusal apierrors.APIStatus
 	if !errors.As(err, &refusal) {
-		return true
+		return !errors.Is(err, errMustList) && !errors.Is(err, errCacheAhead)
 	}
 	return refusal.Status().Code == http.StatusBadGateway || refusal.Status().Code == http.StatusServiceUnavailable
+}
+
+// maxRetryAfter keeps one wrong header from stopping changes for good.
+const maxRetryAfter = 5 * time.Minute
+
+// retryAfter holds back a Reflector's requests for as long as the API server has asked.
+// It travels in their context, under retryAfterKey.
+type retryAfter struct{ untilUnixNano atomic.Int64 }
+
+type retryAfterKey struct{}
+
+func (r *retryAfter) set(seconds int) {
+	r.untilUnixNano.Store(time.Now().Add(time.Duration(min(seconds, int(maxRetryAfter.Seconds()))) * time.Second).UnixNano())
+}
+
+func (r *retryAfter) left() time.Duration { return time.Until(time.Unix(0, r.untilUnixNano.Load())) }
+
+// retryAfterReader reads the header from each response, since client-go's errors do not always keep it.
+type retryAfterReader struct{ next http.RoundTripper }
+
+func (t retryAfterReader) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := t.next.RoundTrip(request)
+	if err != nil || response.StatusCode < http.StatusBadRequest {
+		return response, err
+	}
+	seconds, invalid := strconv.Atoi(response.Header.Get("Retry-After"))
+	if asker, found := request.Context().Value(retryAfterKey{}).(*retryAfter); found && invalid == nil {
+		asker.set(seconds)
+	}
+	return response, nil
 }

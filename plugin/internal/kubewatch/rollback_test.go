@@ -107,6 +107,21 @@ func TestLostChangesAreNotReplayed(t *testing.T) {
 	})
 }
 
+func TestStuckCacheDelaysChangesForALimitedTime(t *testing.T) {
+	apitest.Run(t, func(t *testing.T) {
+		r, watch := newSyncedRig(t)
+		r.Version.Store(200)
+		stuck := time.Now()
+		r.awaitRelist(watch).Page(200, "", apitest.Service("b", 150))
+		if took := time.Since(stuck); took < maxLag || took > maxLag+time.Minute {
+			t.Errorf("the list came after %s", took)
+		}
+		r.openWatch(200)
+		r.expect("b")
+		r.expectReports(0)
+	})
+}
+
 func TestChecksAreFewAndRaiseNoFalseAlarm(t *testing.T) {
 	const watches = 40
 	for name, c := range map[string]struct {

@@ -2,11 +2,15 @@ package kubewatch
 
 import (
 	"context"
-	"sync"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/apimachinery/pkg/watch"
 )
@@ -25,194 +29,205 @@ const (
 	// provenAfter is how long a quiet watch must last to end an outage. A refusal comes at once.
 	provenAfter = time.Second
 
-	// shortWatch is client-go's limit: the reflector lists again if a watch ends sooner than this, with no event.
-	shortWatch = time.Second
-	// maxEmptyWatches is how many such watches in a row are resumed all the same.
+	// listingTimeout is for a watch that starts with a list, which may be of any size.
+	listingTimeout = 10 * time.Minute
+
+	// maxEmptyWatches is how many watches in a row may end within provenAfter, with no event.
 	// More suggest an event that cannot be decoded, and only a list gets past that.
 	maxEmptyWatches = 3
 )
 
-// timedWatch passes a watch's events on, and ends it if it stalls. To the reflector that
-// is an ordinary end, so it watches on from the last event and lists nothing.
-type timedWatch struct {
-	reflector *Reflector
-	watchdog  *watchdog
-	timeout   time.Duration
-	// streamsList is set for a watch that starts with a list. That may take longer than
-	// any timeout, so the server has not been told of one, and it is ended from here.
-	streamsList bool
+var (
+	errInterrupted = errors.New("the watch has ended early")
+	errEmptyWatch  = fmt.Errorf("%w, with no event", errInterrupted)
+	errMustList    = errors.New("the watch cannot bring the store up to date")
+)
 
-	events            chan watch.Event
-	stopOnce          sync.Once
-	stopped, finished chan struct{}
+// canResume reports whether a new watch can go on from where one has failed.
+func canResume(err error) bool { return isUnreachable(err) || apierrors.IsTooManyRequests(err) }
 
-	// Only relay's goroutine uses these. hasEvent leaves out the events of a streamed list.
-	lastEvent, dueAt    time.Time
-	isListing, hasEvent bool
+// keepWatching opens one watch after another, until a new list is needed.
+func (f *follower[T]) keepWatching(ctx context.Context) error {
+	var delay time.Duration
+	for empty := 0; f.pause(ctx, wait.Jitter(delay, retryJitter)) == nil; {
+		err := f.watch(ctx, f.version, nil)
+		if empty++; !errors.Is(err, errEmptyWatch) {
+			empty = 0
+		}
+		switch {
+		case err == nil:
+			delay = 0
+		case !canResume(err) || empty > maxEmptyWatches:
+			return err
+		default:
+			delay = min(max(2*delay, firstRetry), quickRetry)
+		}
+	}
+	return ctx.Err()
 }
 
-func newTimedWatch(ctx context.Context, r *Reflector, streamsList bool) *timedWatch {
-	w := &timedWatch{reflector: r, watchdog: newWatchdog(ctx, respondTimeout), streamsList: streamsList}
+// watch applies the events of one watch, and returns nil if that has lasted until its timeout.
+// Unless listed is nil, the watch starts with a list, which is gathered there. Errors before its end are not reported.
+func (f *follower[T]) watch(ctx context.Context, version string, listed map[types.NamespacedName]T) error {
 	// The jitter keeps kinds and replicas from renewing together.
-	w.timeout = wait.Jitter(watchTimeout, 1.0/3).Truncate(time.Second)
-	if r.health.isAfterStall() {
-		w.timeout = watchTimeoutAfterStall
+	timeout := wait.Jitter(watchTimeout, 1.0/3).Truncate(time.Second)
+	if f.stalled {
+		timeout = watchTimeoutAfterStall
 	}
-	return w
-}
-
-func (w *timedWatch) start(ctx context.Context, source watch.Interface) {
-	w.events, w.stopped, w.finished = make(chan watch.Event), make(chan struct{}), make(chan struct{})
-	go func() {
-		defer close(w.finished)
-		defer close(w.events)
-		defer w.watchdog.release()
-		defer source.Stop()
-		w.relay(ctx, source)
-	}()
-}
-
-// ResultChan implements watch.Interface.
-func (w *timedWatch) ResultChan() <-chan watch.Event { return w.events }
-
-// Stop implements watch.Interface. It waits, so that this watch's end is known before the next one's start.
-func (w *timedWatch) Stop() {
-	w.stopOnce.Do(func() { close(w.stopped) })
-	<-w.finished
-}
-
-func (w *timedWatch) relay(ctx context.Context, source watch.Interface) {
-	w.lastEvent, w.dueAt, w.isListing = time.Now(), time.Now().Add(w.timeout), w.streamsList
-	timer := time.NewTimer(w.timeout)
-	defer timer.Stop()
-	var lasted <-chan time.Time
-	if !w.streamsList {
-		lasted = time.After(provenAfter)
+	// Just before it ends a watch the server sends a bookmark, so the next can start from there however quiet the kind is.
+	options := meta.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(timeout.Seconds()))}
+	if listed != nil {
+		options.SendInitialEvents, options.ResourceVersionMatch = new(true), meta.ResourceVersionMatchNotOlderThan
+		options.TimeoutSeconds = new(int64(listingTimeout.Seconds()))
 	}
+	watchdog := newWatchdog(ctx, respondTimeout)
+	defer watchdog.release()
+	source, err := f.client.watch(watchdog, f.Resource, options)
+	if err != nil {
+		if listed == nil {
+			return f.fail(ctx, "watch", err)
+		}
+		return err
+	}
+	defer source.Stop()
+
+	s := stream{events: source.ResultChan(), watchdog: watchdog, lastEvent: time.Now()}
+	if listed != nil {
+		if err := f.receiveList(&s, listed); err != nil {
+			return err
+		}
+	}
+	return f.receiveChanges(ctx, &s, timeout, listed != nil)
+}
+
+// stream is an open watch.
+type stream struct {
+	events    <-chan watch.Event
+	watchdog  *watchdog
+	lastEvent time.Time
+}
+
+func (f *follower[T]) receiveList(s *stream, listed map[types.NamespacedName]T) error {
 	for {
-		timer.Reset(w.allowedSilence())
+		var event watch.Event
 		select {
-		case <-w.stopped:
-			w.interrupted()
-			return
-		case <-lasted:
-			w.reflector.health.lasted()
-		case <-timer.C:
-			w.timedOut()
-			return
-		case event, open := <-source.ResultChan():
-			if !open || isBrokenStream(event) {
-				w.closed()
-				return
-			}
-			event = w.checked(ctx, event)
-			w.received(event)
-			select {
-			case w.events <- event:
-			case <-w.stopped:
-			}
-			if event.Type == watch.Error {
-				w.interrupted()
-				return
-			}
+		case <-time.After(respondTimeout):
+			return f.giveUp(s)
+		case event = <-s.events:
+		}
+		object, err := f.objectOf(event)
+		if err != nil {
+			return err
+		}
+		s.lastEvent = time.Now()
+		switch key := (types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}); {
+		case event.Type == watch.Deleted:
+			delete(listed, key)
+		case event.Type != watch.Bookmark:
+			listed[key] = f.store.Parse(object)
+		case object.GetAnnotations()[meta.InitialEventsAnnotationKey] == "true":
+			f.replace(slices.Collect(maps.Values(listed)), object.GetResourceVersion())
+			return nil
 		}
 	}
 }
 
-func (w *timedWatch) allowedSilence() time.Duration {
-	switch {
-	case w.isListing:
-		return respondTimeout
-	case w.streamsList:
-		return time.Until(w.dueAt)
-	default:
-		// Events that are still arriving after the timeout are a backlog, not a stall.
-		return max(time.Until(w.dueAt), 0) + stallGrace
-	}
-}
-
-// checked replaces an event that a restore has undone with an error, after which the reflector lists again.
-func (w *timedWatch) checked(ctx context.Context, event watch.Event) watch.Event {
-	object, hasVersion := event.Object.(meta.Object)
-	if !hasVersion || w.isListing || event.Type == watch.Error {
-		return event
-	}
-	if err := w.reflector.checkEvent(ctx, object.GetResourceVersion()); err != nil {
-		w.reflector.health.failed("watch", err)
-		return watch.Event{Type: watch.Error, Object: &apierrors.NewResourceExpired(err.Error()).ErrStatus}
-	}
-	return event
-}
-
-func (w *timedWatch) received(event watch.Event) {
-	if event.Type == watch.Error {
-		w.refused(apierrors.FromObject(event.Object))
-		return
-	}
-	w.lastEvent = time.Now()
-	w.reflector.health.received()
-	switch {
-	case !w.isListing:
-		w.hasEvent = true
-	case endsList(event):
-		w.isListing, w.dueAt = false, w.lastEvent.Add(w.timeout)
-	}
-}
-
-func (w *timedWatch) refused(err error) {
-	if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
-		w.reflector.retryAfter.delay(seconds)
-	}
-	// After these a plain list follows, which shows whether anything is wrong.
-	if leadsToList := w.isListing || apierrors.IsResourceExpired(err) || apierrors.IsGone(err); !leadsToList {
-		w.reflector.health.failed("watch", err)
-	}
-}
-
-func (w *timedWatch) timedOut() {
-	if isOursToEnd := w.streamsList && !w.isListing; isOursToEnd {
-		w.reflector.health.renewing()
-		return
-	}
-	w.reflector.health.stalled(w.lastEvent)
-	w.reflector.version.interrupted()
-	w.watchdog.abandon(errNoResponse)
-}
-
-func (w *timedWatch) interrupted() {
-	w.reflector.health.watchEnded()
-	w.reflector.version.interrupted()
-}
-
-// closed is for a watch that the server has ended, or whose connection has broken.
-func (w *timedWatch) closed() {
-	// The server's clock started a little before ours.
-	if isOnTime := !w.isListing && time.Until(w.dueAt) <= w.timeout/4; isOnTime {
-		w.reflector.health.received()
-		w.reflector.health.renewing()
+// receiveChanges ends the watch itself if the server has not been told of the timeout.
+func (f *follower[T]) receiveChanges(ctx context.Context, s *stream, timeout time.Duration, endsIt bool) error {
+	opened, dueAt, proven := s.lastEvent, time.Now().Add(timeout), time.After(provenAfter)
+	if f.broken {
+		// A restore interrupts watches, and the sooner the check follows, the fewer new writes there are to hide it.
+		f.history.checkAt = opened
 	} else {
-		w.interrupted()
+		f.up()
 	}
-
-	isEmpty := !w.isListing && !w.hasEvent && time.Since(w.lastEvent) < shortWatch
-	if !isEmpty {
-		w.reflector.emptyWatches.Store(0)
-	} else if w.reflector.emptyWatches.Add(1) <= maxEmptyWatches {
-		// Drawn out, it does not make the reflector list again.
+	for hasEvent := false; ; {
+		// Events that are still arriving after the timeout are a backlog, not a stall.
+		silence := max(time.Until(dueAt), time.Until(s.lastEvent)) + stallGrace
+		if endsIt {
+			silence = time.Until(dueAt)
+		}
 		select {
-		case <-time.After(shortWatch):
-		case <-w.stopped:
+		case <-proven:
+			if !f.stalled {
+				f.up()
+			}
+		case <-time.After(max(time.Until(f.history.checkAt), f.retryAfter.left())):
+			f.history.startCheck(ctx, f.client, f.Resource)
+		case result := <-f.history.checked:
+			if f.history.needsList(result, f.observer) {
+				f.version = ""
+				f.down(time.Now())
+				return errMustList
+			}
+		case <-time.After(silence):
+			if !endsIt {
+				return f.giveUp(s)
+			}
+			return f.renew()
+		case event := <-s.events:
+			object, err := f.objectOf(event)
+			if err == nil {
+				err = f.apply(ctx, event.Type, object)
+			}
+			switch interrupted := errors.Is(err, errInterrupted); {
+			case err == nil:
+				s.lastEvent, hasEvent = time.Now(), true
+				f.up()
+				continue
+			case interrupted && time.Until(dueAt) <= timeout/4: // the server's clock started a little before ours
+				return f.renew()
+			case interrupted && !hasEvent && time.Since(opened) < provenAfter:
+				err = errEmptyWatch
+			case !interrupted && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err):
+				return f.fail(ctx, "watch", err)
+			}
+			f.down(time.Now())
+			return err
 		}
 	}
 }
 
-// isBrokenStream reports an error that client-go made of a connection's end, such as when another kind's
-// stall has closed the one that they share. Passed on, it would cause a list where a new watch will do.
-func isBrokenStream(event watch.Event) bool {
-	return event.Type == watch.Error && apierrors.HasStatusCause(apierrors.FromObject(event.Object), "ClientWatchDecoding")
+// objectOf fails for an error, and for the zero event of a watch that has ended.
+func (f *follower[T]) objectOf(event watch.Event) (meta.Object, error) {
+	if object, isObject := event.Object.(meta.Object); isObject && event.Type != watch.Error {
+		return object, nil
+	}
+	err := apierrors.FromObject(event.Object)
+	// client-go makes such an error of a connection's end, as when another kind's stall has closed the one that they share.
+	if event.Type != watch.Error || apierrors.HasStatusCause(err, "ClientWatchDecoding") {
+		return nil, errInterrupted
+	}
+	if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
+		f.retryAfter.set(seconds)
+	}
+	return nil, err
 }
 
-func endsList(event watch.Event) bool {
-	object, ok := event.Object.(meta.Object)
-	return ok && event.Type == watch.Bookmark && object.GetAnnotations()[meta.InitialEventsAnnotationKey] == "true"
+func (f *follower[T]) apply(ctx context.Context, change watch.EventType, object meta.Object) error {
+	if err := f.history.advance(ctx, f.client, f.Resource, parseVersion(object.GetResourceVersion())); err != nil {
+		f.version = ""
+		return err
+	}
+	if change == watch.Deleted {
+		f.store.Delete(object)
+	} else if change != watch.Bookmark {
+		f.store.Put(object)
+	}
+	f.version = object.GetResourceVersion()
+	return nil
+}
+
+func (f *follower[T]) renew() error {
+	f.up()
+	f.outage.Store(&outage{since: time.Now(), grace: renewalTakes})
+	return nil
+}
+
+func (f *follower[T]) giveUp(s *stream) error {
+	s.watchdog.abandon()
+	f.down(s.lastEvent)
+	f.stalled = true
+	f.observer.Stalled(time.Since(s.lastEvent))
+	return errInterrupted
 }

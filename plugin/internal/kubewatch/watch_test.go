@@ -158,10 +158,13 @@ func TestSilenceBeforeTheListIsWhole(t *testing.T) {
 	apitest.Run(t, func(t *testing.T) {
 		r := newRig(t, Options{StreamLists: true})
 		r.Next(apitest.StreamedList).Event("ADDED", apitest.Service("a", 5))
-		r.Next(apitest.StreamedList) // gets no response at all
 		r.Next(apitest.PagedList).Send(`{"items": [`)
+		stalled := time.Now()
 		r.expect("unsynced")
-		r.Next(apitest.StreamedList).Refuse(http.StatusUnprocessableEntity)
+		r.Next(apitest.StreamedList) // gets no response at all
+		if took := time.Since(stalled); took > 25*time.Second {
+			t.Errorf("a page that stalled was given up after %s", took)
+		}
 		r.Next(apitest.PagedList).Page(7, "", apitest.Service("b", 6))
 		r.openWatch(7)
 		r.expect("b")
@@ -172,7 +175,7 @@ func TestConnectionThatNeverOpensIsGivenUp(t *testing.T) {
 	apitest.Run(t, func(t *testing.T) {
 		r, _ := newSyncedRig(t)
 		r.Break(apitest.Dropping)
-		time.Sleep(shortWatch + connectTimeout + time.Second)
+		time.Sleep(connectTimeout + 2*time.Second)
 		r.locked(func() {
 			if len(r.failures) != 1 || !errors.Is(r.failures[0], errNoConnection) {
 				t.Errorf("got %v", r.failures)

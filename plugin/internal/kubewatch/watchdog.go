@@ -3,9 +3,11 @@ package kubewatch
 import (
 	"context"
 	"errors"
+	"io"
+	"math"
 	"net"
 	"net/http/httptrace"
-	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -23,47 +25,45 @@ type watchdog struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 
-	mu    sync.Mutex // guards the fields below
-	conn  net.Conn
 	timer *time.Timer
+	conn  atomic.Pointer[net.Conn]
 }
 
 // newWatchdog returns one whose ctx is for the request. Call release when that is over.
 func newWatchdog(ctx context.Context, respond time.Duration) *watchdog {
 	d := new(watchdog)
-	d.ctx, d.cancel = context.WithCancelCause(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
-		GetConn: func(string) { d.expect(nil, connectTimeout, errNoConnection) },
-		GotConn: func(info httptrace.GotConnInfo) { d.expect(info.Conn, respond, errNoResponse) },
-	}))
-	return d
-}
-
-func (d *watchdog) expect(conn net.Conn, within time.Duration, otherwise error) {
-	d.responded()
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	d.conn, d.timer = conn, time.AfterFunc(within, func() { d.abandon(otherwise) })
-}
-
-// responded ends the wait. The request may go on.
-func (d *watchdog) responded() {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	if d.timer != nil {
-		d.timer.Stop()
+	expect := func(conn *net.Conn, within time.Duration) {
+		d.conn.Store(conn)
+		d.timer.Reset(within)
 	}
+	d.ctx, d.cancel = context.WithCancelCause(httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{
+		GetConn: func(string) { expect(nil, connectTimeout) },
+		GotConn: func(info httptrace.GotConnInfo) { expect(&info.Conn, respond) },
+	}))
+	d.timer = time.AfterFunc(math.MaxInt64, d.abandon)
+	return d
 }
 
 // abandon ends the request and its connection. HTTP/2 would send the next request over
 // the same one, whereas a new one may get past the fault, or reach another API server.
-func (d *watchdog) abandon(cause error) {
-	d.mu.Lock()
-	conn := d.conn
-	d.mu.Unlock()
-	if conn != nil && d.ctx.Err() == nil {
-		defer conn.Close()
+func (d *watchdog) abandon() {
+	if conn := d.conn.Load(); conn == nil {
+		d.cancel(errNoConnection)
+	} else if d.ctx.Err() == nil {
+		d.cancel(errNoResponse)
+		_ = (*conn).Close()
 	}
-	d.cancel(cause)
+}
+
+// watchedBody has the watchdog end a response that stalls half-way.
+type watchedBody struct {
+	io.Reader
+	watchdog *watchdog
+}
+
+func (b watchedBody) Read(buffer []byte) (int, error) {
+	b.watchdog.timer.Reset(respondTimeout)
+	return b.Reader.Read(buffer)
 }
 
 // explain replaces the error of a request that was abandoned with the reason for that.
@@ -75,6 +75,6 @@ func (d *watchdog) explain(err error) error {
 }
 
 func (d *watchdog) release() {
-	d.responded()
+	d.timer.Stop()
 	d.cancel(nil)
 }
