@@ -11,7 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
-	"github.com/fleetdns/fleetdns/plugin/internal/apitest"
+	"github.com/fleetdns/fleetdns/test/apitest"
 )
 
 func TestBackoff(t *testing.T) {

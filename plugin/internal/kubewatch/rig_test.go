@@ -18,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 
-	"github.com/fleetdns/fleetdns/plugin/internal/apitest"
 	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
+	"github.com/fleetdns/fleetdns/test/apitest"
 )
 
 var services = Resource{GroupVersionResource: core.SchemeGroupVersion.WithResource("services"), Item: &core.Service{}, List: &core.ServiceList{}}

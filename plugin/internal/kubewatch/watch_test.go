@@ -6,7 +6,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/fleetdns/fleetdns/plugin/internal/apitest"
+	"github.com/fleetdns/fleetdns/test/apitest"
 )
 
 func TestStalledWatchIsResumedWithoutAList(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"slices"
 	"testing"
 
-	"github.com/fleetdns/fleetdns/plugin/internal/apitest"
+	"github.com/fleetdns/fleetdns/test/apitest"
 )
 
 func key(name string) Key { return Key{Namespace: "org", Name: name} }

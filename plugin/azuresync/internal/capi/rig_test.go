@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/yaml"
 
-	"github.com/fleetdns/fleetdns/plugin/internal/apitest"
+	"github.com/fleetdns/fleetdns/test/apitest"
 )
 
 // decode returns the object that a YAML document describes, in the namespace org unless it names another.

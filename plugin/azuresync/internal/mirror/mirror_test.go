@@ -17,7 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
-	"github.com/fleetdns/fleetdns/plugin/internal/apitest"
+	"github.com/fleetdns/fleetdns/test/apitest"
 )
 
 // rig is a Mirror of the names of Services, but for those that are called "ignored".

@@ -12,8 +12,8 @@ import (
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/slim"
-	"github.com/fleetdns/fleetdns/plugin/internal/apitest"
 	"github.com/fleetdns/fleetdns/plugin/internal/kubewatch"
+	"github.com/fleetdns/fleetdns/test/apitest"
 )
 
 func TestMain(m *testing.M) {
