@@ -9,6 +9,8 @@ type (
 	Word = corefile.Word
 	// Plan is what is to be done with a stanza.
 	Plan = corefile.Plan
+	// Edit is one step of a Plan.
+	Edit = corefile.Edit
 )
 
 // Convert returns how a stock stanza becomes ours, if a plugin in this binary takes its place.

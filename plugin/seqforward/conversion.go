@@ -18,10 +18,7 @@ import (
 // This file has the rules for -convert and -revert that the option table names.
 // Which stanza of a server block takes a name is for the tools to keep, since only they see the whole block.
 
-const (
-	stockName   = "forward"
-	asByDefault = "that is what " + pluginName + " does by default"
-)
+const stockName = "forward"
 
 func init() {
 	options.Register(corefile.Counterpart{Ours: pluginName, Stock: stockName, Convert: convertUpstreams, Revert: revertUpstreams})
@@ -49,8 +46,10 @@ func convertUpstreams(s *corefile.Rewrite) {
 
 func revertUpstreams(s *corefile.Rewrite) {
 	s.SetEffect("a question waits for read_timeout, 2s by default, whether an upstream is silent or slow, and no name survives an outage")
-	if !hasOneAddress(s) && len(s.Lines("policy")) == 0 {
-		s.Add("policy sequential", asByDefault)
+	if policies := s.Lines("policy"); len(policies) == 0 && !hasOneAddress(s) {
+		s.Add("policy sequential", "that is what "+pluginName+" does by default")
+	} else if len(policies) == 1 && policies[0].WrittenValue() == string(random) {
+		policies[0].Drop("nothing is lost, since that is what " + stockName + " does by default")
 	}
 	if len(s.Args()) > 0 {
 		warnOfCertificateNames(s)

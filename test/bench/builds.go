@@ -100,7 +100,7 @@ func installStock(ctx context.Context, dir string) (string, error) {
 }
 
 var debianPackages = map[string]string{
-	"taskset": "util-linux", "dnsperf": "dnsperf", "nsd": "nsd", "dnsmasq": "dnsmasq-base", "dnsdist": "dnsdist",
+	"taskset": "util-linux", "dnsperf": "dnsperf", "nsd": "nsd", "dnsmasq": "dnsmasq-base", "dnsdist": "dnsdist", "unbound": "unbound",
 }
 
 // program returns the path of a program, or "". Debian keeps daemons outside an ordinary user's PATH.

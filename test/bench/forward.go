@@ -8,6 +8,8 @@ import (
 const (
 	// outsideNames are so many that none is asked twice at a time, and no server can join two questions.
 	outsideNames = 200_000
+	// cachedNames are what a large cluster's pods may have in use.
+	cachedNames = 10_000
 	// outsideZones each have an address of their own, so that a reply to another question shows.
 	outsideZones = 250
 )
@@ -35,6 +37,31 @@ setLocal("127.0.0.1:{dns}")
 newServer({address="%s", source="127.0.0.1"}):setUp()
 `
 
+const dnsdistCache = `getPool(""):setCache(newPacketCache(100000))`
+
+// unboundConfig forwards every name, and so never asks a root server. Its caches hold the whole load, and like ours it validates nothing.
+const unboundConfig = `server:
+  interface: 127.0.0.1
+  port: {dns}
+  outgoing-interface: 127.0.0.1
+  do-ip6: no
+  do-not-query-localhost: no
+  username: ""
+  chroot: ""
+  directory: ""
+  pidfile: ""
+  use-syslog: no
+  num-threads: 1
+  module-config: "iterator"
+  msg-cache-size: 32m
+  rrset-cache-size: 64m
+remote-control:
+  control-enable: no
+forward-zone:
+  name: "."
+  forward-addr: 127.0.0.1@%s
+`
+
 func (b *bench) startUpstream(t *scope) *server {
 	var zone strings.Builder
 	for i := range outsideZones {
@@ -44,6 +71,11 @@ func (b *bench) startUpstream(t *scope) *server {
 	return nsd.awaitAnswer(t, outsideQuestion(0))
 }
 
+func (b *bench) launchDnsdist(t *scope, config string) *server {
+	return launch(t, "dnsdist", fmt.Sprint(b.machine.serverCore), config, nil, program("dnsdist"), "--config", "conf", "--supervised", "--disable-syslog")
+}
+
+// forward has no cache in any server. Ours still keeps each reply, for serve_stale.
 func (b *bench) forward(t *scope) []result {
 	upstream := b.startUpstream(t)
 	var servers []*server
@@ -54,12 +86,31 @@ func (b *bench) forward(t *scope) []result {
 		servers = append(servers,
 			launch(t, "dnsmasq", fmt.Sprint(b.machine.serverCore), fmt.Sprintf(dnsmasqConfig, upstream.port()), nil,
 				program("dnsmasq"), "--conf-file=conf", "--keep-in-foreground", "--pid-file=", "--log-facility=-"),
-			launch(t, "dnsdist", fmt.Sprint(b.machine.serverCore), fmt.Sprintf(dnsdistConfig, upstream.Addr), nil,
-				program("dnsdist"), "--config", "conf", "--supervised", "--disable-syslog"))
+			b.launchDnsdist(t, fmt.Sprintf(dnsdistConfig, upstream.Addr)))
 	}
+	r := b.cpuPerOutsideAnswer(t, "forwarded, distinct names", servers, newLoad(t, "forward", outsideNames, outsideQuestion))
+	return []result{r.comparing(better(plainName, noTarget), better(stockName, 1.6), better("dnsmasq", 1), better("dnsdist", 1))}
+}
+
+// cached gives stock's cache room for all the names, and ours what -convert makes of that.
+func (b *bench) cached(t *scope) []result {
+	upstream := b.startUpstream(t)
+	var servers []*server
+	for _, x := range b.builds() {
+		servers = append(servers, b.launchConverted(t, x, "forward . "+upstream.Addr+"\ncache {\nsuccess 100000\n}"))
+	}
+	if !b.noPeers {
+		servers = append(servers,
+			launch(t, "Unbound", fmt.Sprint(b.machine.serverCore), fmt.Sprintf(unboundConfig, upstream.port()), nil, program("unbound"), "-d", "-c", "conf"),
+			b.launchDnsdist(t, fmt.Sprintf(dnsdistConfig, upstream.Addr)+dnsdistCache))
+	}
+	r := b.cpuPerOutsideAnswer(t, "cached outside names", servers, newLoad(t, "cached", cachedNames, outsideQuestion))
+	return []result{r.comparing(better(plainName, noTarget), better(stockName, noTarget), better("Unbound", 1), better("dnsdist", 1))}
+}
+
+func (b *bench) cpuPerOutsideAnswer(t *scope, title string, servers []*server, l load) result {
 	for _, s := range servers {
 		s.awaitAnswer(t, outsideQuestion(0))
 	}
-	r := b.cpuPerAnswer(t, "forwarded, distinct names", entrants(servers, newLoad(t, "forward", outsideNames, outsideQuestion)))
-	return []result{r.comparing(better(plainName, noTarget), better(stockName, 1.5), better("dnsmasq", 1), better("dnsdist", noTarget))}
+	return b.cpuPerAnswer(t, title, entrants(servers, l))
 }

@@ -30,6 +30,7 @@ var onlyDnsperf, dnsperfAndNSD = []string{"dnsperf"}, []string{"dnsperf", "nsd"}
 // rows run in this order. Freshness is the last to use the large cluster, since it changes the endpoints.
 var rows = []row{
 	{"forward", (*bench).forward, []string{"dnsperf", "nsd", "dnsmasq", "dnsdist"}, false},
+	{"cached", (*bench).cached, []string{"dnsperf", "nsd", "unbound", "dnsdist"}, false},
 	{"clusterip", (*bench).clusterIP, dnsperfAndNSD, true},
 	{"headless", (*bench).headless, dnsperfAndNSD, true},
 	{"srv", (*bench).srv, dnsperfAndNSD, true},

@@ -46,7 +46,7 @@ func parseOptions(args []string) (o options, err error) {
 		o.env = append(o.env, pair)
 		return nil
 	})
-	flags.BoolVar(&o.noPeers, "no-peers", false, "leave out stock, NSD, dnsmasq and dnsdist")
+	flags.BoolVar(&o.noPeers, "no-peers", false, "leave out stock, NSD, Unbound, dnsmasq and dnsdist")
 	flags.BoolVar(&o.noExpress, "no-express", false, "run our binaries without express, which one given to -before may lack")
 	flags.BoolVar(&o.reload, "reload-cluster", false, "load the large cluster anew, though the cache has it")
 	flags.StringVar(&o.cache, "cache", ".cache", "the `folder` that keeps stock, the API server and the loaded cluster")

@@ -22,7 +22,11 @@ func sampleCorefiles(t *testing.T) []string {
 	return append([]string{"testdata/legacy.Corefile", "testdata/sequential.Corefile"}, e2e.SharedData(t, "corefiles/*.Corefile")...)
 }
 
-var obsoleteOption = regexp.MustCompile(`(?m)^\s*(upstream|resyncperiod)\b`)
+var (
+	obsoleteOption = regexp.MustCompile(`(?m)^\s*(upstream|resyncperiod)\b`)
+	// stockLine is a stanza of a server block that -convert should have replaced.
+	stockLine = regexp.MustCompile(`(?m)^    (kubernetes|forward|cache)\b`)
+)
 
 // TestCorefilesThereAndBack takes each Corefile the way of an operator: on stock, on our binary, converted, and reverted.
 func TestCorefilesThereAndBack(t *testing.T) {
@@ -59,7 +63,7 @@ func TestCorefilesThereAndBack(t *testing.T) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			original := e2e.ReadFile(t, path)
 			converted := e2e.MustRun(t, "-convert", original).Stdout
-			if !strings.Contains(converted, "clusterrecords") || strings.Contains(converted, "seqforward") != strings.Contains(original, "policy sequential") {
+			if stockLine.MatchString(converted) || !strings.Contains(converted, "express") || !strings.Contains(converted, "lameduck 20s") {
 				t.Errorf("the wrong plugins are in place:\n%s", converted)
 			}
 			if again := e2e.MustRun(t, "-convert", converted).Stdout; again != converted {
@@ -77,10 +81,7 @@ func TestCorefilesThereAndBack(t *testing.T) {
 			same("converted", converted)
 
 			if !obsoleteOption.MatchString(original) {
-				// So the answers of stock were those for the original too.
-				if reverted != original {
-					t.Errorf("the way back leads to\n%s", reverted)
-				}
+				expectWayBack(t, original, reverted)
 				e2e.MustRun(t, "-validate", original)
 				same("unchanged", original)
 				return
@@ -94,6 +95,16 @@ func TestCorefilesThereAndBack(t *testing.T) {
 			e2e.RunTool(t, t.TempDir(), original, "-validate", "-conf", "stdin").Expect(t, 1, "unknown property 'upstream'")
 			same("with one word changed", strings.Replace(original, "kubernetes", "clusterrecords", 1))
 		})
+	}
+}
+
+// rewrittenLine is one that the way there and back may change or move.
+var rewrittenLine = regexp.MustCompile(`(?m)^\s*((cache|disable|denial|success|lameduck|health|hosts|ttl|policy random)\b.*|\})\r?\n`)
+
+func expectWayBack(t *testing.T, original, reverted string) {
+	t.Helper()
+	if rewrittenLine.ReplaceAllString(reverted, "") != rewrittenLine.ReplaceAllString(original, "") || strings.Count(reverted, "cache") != strings.Count(original, "cache") {
+		t.Errorf("the way back leads to\n%s", reverted)
 	}
 }
 

@@ -39,8 +39,8 @@ func TestFilesAsPeopleKeepThem(t *testing.T) {
 
 			converted := e2e.RunTool(t, ".", "", "-convert", "-conf", path)
 			if verdict.status != 0 {
-				if converted.Stdout == "" {
-					t.Error("-convert prints nothing")
+				if converted.Status != 0 && converted.Stdout != original {
+					t.Errorf("-convert fails, and prints\n%s", converted.Stdout)
 				}
 				return
 			}
@@ -51,9 +51,7 @@ func TestFilesAsPeopleKeepThem(t *testing.T) {
 			if again := e2e.MustRun(t, "-convert", ours).Stdout; again != ours {
 				t.Errorf("a second -convert gives\n%s", again)
 			}
-			if reverted := e2e.MustRun(t, "-revert", ours).Stdout; reverted != original {
-				t.Errorf("the way back leads to\n%s", reverted)
-			}
+			expectWayBack(t, original, e2e.MustRun(t, "-revert", ours).Stdout)
 		})
 	}
 }

@@ -3,11 +3,13 @@ package cli
 
 import (
 	"cmp"
+	"errors"
 	"flag"
 	"fmt"
 	"io"
 	"os"
 	"slices"
+	"strings"
 
 	"github.com/coredns/caddy"
 
@@ -21,9 +23,17 @@ type command func(name, text string, out io.Writer) conf.Notes
 
 // Run parses the command line. If that has one of the three flags, it does the work and returns the exit status.
 func Run() (status int, ran bool) {
+	var converting convert.Options
+	flag.Func("snapshot", "With -convert, have clusterrecords keep its snapshot in this `file`", func(file string) error {
+		if converting.Snapshot = file; file == "" || strings.ContainsAny(file, "\"{}\\\r\n") {
+			return errors.New("it must be a path without quotes, braces, backslashes or line breaks")
+		}
+		return nil
+	})
+	toOurs := func(files ...*conf.File) (*conf.Editor, conf.Notes) { return converting.ToOurs(files...) }
 	commands := map[*bool]command{
 		flag.Bool("validate", false, "Check the Corefile, or a ConfigMap that holds it, without listening or contacting anything, and exit"): check,
-		flag.Bool("convert", false, "Print the Corefile with clusterrecords and seqforward in place, and exit"):                              rewriteWith(convert.ToOurs),
+		flag.Bool("convert", false, "Print the Corefile with clusterrecords, seqforward and express in place, and exit"):                     rewriteWith(toOurs),
 		flag.Bool("revert", false, "Print the Corefile for stock CoreDNS, and exit"):                                                         rewriteWith(convert.ToStock),
 	}
 	flag.Parse()
@@ -35,6 +45,8 @@ func Run() (status int, ran bool) {
 	}
 
 	switch {
+	case converting.Snapshot != "" && flag.Lookup("convert").Value.String() != "true":
+		fmt.Fprintln(os.Stderr, "-snapshot goes with -convert; to serve with a snapshot, give clusterrecords that option")
 	case len(chosen) == 0:
 		return 0, false
 	case len(chosen) > 1:
@@ -96,11 +108,11 @@ func check(name, text string, _ io.Writer) conf.Notes {
 	return doc.Locate(notes)
 }
 
-// direction is convert.ToOurs or convert.ToStock.
+// direction is ToOurs or convert.ToStock.
 type direction func(...*conf.File) (*conf.Editor, conf.Notes)
 
-// rewriteWith prints a Corefile even when it fails, unchanged if need be.
-// Behind a pipe to kubectl, no output would be an empty Corefile, and an outage.
+// rewriteWith prints the input unchanged if anything fails. Behind a pipe to kubectl,
+// a broken result would be an outage, and so would no output, which is an empty Corefile.
 func rewriteWith(change direction) command {
 	return func(name, text string, out io.Writer) conf.Notes {
 		text, notes := rewrite(change, name, text)
@@ -126,7 +138,13 @@ func rewrite(change direction, name, text string) (string, conf.Notes) {
 		notes.Add(conf.Place{File: name}, conf.Error, "%v", err)
 		return text, doc.Locate(notes)
 	}
-	return output, slices.Concat(doc.Locate(notes), doc.Locate(decisions), errorsInOutput(name, output))
+	notes = slices.Concat(doc.Locate(notes), doc.Locate(decisions), errorsInOutput(name, output))
+	if notes.Failed() {
+		notes = notes.Of(conf.Error)
+		notes.Add(conf.Place{File: name}, conf.Kept, "the input is printed unchanged, since the result would have errors")
+		return text, notes
+	}
+	return output, notes
 }
 
 func errorsInOutput(name, output string) conf.Notes {

@@ -62,7 +62,7 @@ func TestStatusOutputAndReport(t *testing.T) {
 		"back":              {toStock, ours, stock, "ok, 1 changed", 0},
 
 		"broken comes out unchanged": {toOurs, ". {\nkubernetes\n", ". {\nkubernetes\n", "stdin:2: error", 1},
-		"an error in the result":     {toStock, ". {\nazuresync a\ncache 0\n}", ". {\ncache 0\n}", "stdin (output):2: error: cache", 1},
+		"an error in the result":     {toStock, ". {\nazuresync a\ncache 0\n}", ". {\nazuresync a\ncache 0\n}", "stdin (output):2: error: cache", 1},
 		"part of a block":            {toStock, "log\nseqforward a. ::1\n", "log\nforward a. ::1\n", "ok, 1 changed", 0},
 		"part, with braces":          {toStock, "seqforward a. ::1 {\ntls\n}\n", "forward a. ::1 {\ntls\n}\n", "ok, 1 changed", 0},
 		"part, of unknown routing":   {toOurs, "forward a. ::1\n", "forward a. ::1\n", "the rest of its server block is not here", 0},

@@ -1,6 +1,7 @@
 package conf
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -70,6 +71,22 @@ func (b *buffer) skipBack(at int) int { return len(strings.TrimRight(b.text[:at]
 func (b *buffer) indent(w Word) string {
 	line := b.text[b.lineStart(w.start):w.start]
 	return line[:len(line)-len(strings.TrimLeft(line, " \t"))]
+}
+
+// innerIndent returns that of a stanza's options.
+func (b *buffer) innerIndent(s Stanza) string {
+	if present := s.Options(); len(present) > 0 && present[0][0].Beside(s[0]) && present[0][0].Line > s[0].Line {
+		return b.indent(present[0][0])
+	}
+	return b.indent(s[0]) + cmp.Or(b.indent(s[0]), "    ")
+}
+
+// format returns a stanza without the indent of its first line.
+func (b *buffer) format(indent, inner, head string, options []string) string {
+	if len(options) == 0 {
+		return head
+	}
+	return strings.Join(slices.Concat([]string{head + " {"}, options), b.newline+inner) + b.newline + indent + "}"
 }
 
 func blank(text string) bool { return strings.TrimSpace(text) == "" }

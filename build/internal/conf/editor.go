@@ -1,7 +1,6 @@
 package conf
 
 import (
-	"cmp"
 	"slices"
 	"strings"
 )
@@ -44,11 +43,7 @@ func (e *Editor) Remove(words []Word) {
 // of its own, without which stock plugins take it for an argument, and takes out braces that were emptied.
 func (e *Editor) Finish(s Stanza, options ...string) {
 	b := e.bufferOf(s[0])
-	indent := b.indent(s[0])
-	inner := indent + cmp.Or(indent, "    ")
-	if present := s.Options(); len(present) > 0 && present[0][0].Beside(s[0]) && present[0][0].Line > s[0].Line {
-		inner = b.indent(present[0][0])
-	}
+	indent, inner := b.indent(s[0]), b.innerIndent(s)
 	added := strings.Join(slices.Concat([]string{""}, options), b.newline+inner)
 
 	if s.open() < 0 {
@@ -102,4 +97,34 @@ func (e *Editor) PutAfter(s Stanza, text string) {
 	} else {
 		b.put[end] = append(b.put[end], b.newline+text)
 	}
+}
+
+// Format returns a new stanza for PutAfter, indented like its neighbour.
+func (e *Editor) Format(neighbour Stanza, head string, options ...string) string {
+	b := e.bufferOf(neighbour[0])
+	return b.format(b.indent(neighbour[0]), b.innerIndent(neighbour), head, options)
+}
+
+// AddStanza writes a stanza after a neighbour, or if that is imported at the end of the block.
+// It comes after the Finish of the neighbour, and reports false if the block is not in a text that is printed.
+func (e *Editor) AddStanza(block *Block, neighbour Stanza, head string, options ...string) bool {
+	if block.Partial() || !block.Keys[0].Source.Printed {
+		return false
+	}
+	end := neighbour[len(neighbour)-1]
+	switch {
+	case block.Owns(neighbour) && end.Beside(neighbour[0]) && (!block.Braced || block.closing.Line > end.lastLine):
+		e.PutAfter(neighbour, e.Format(neighbour, head, options...))
+	case block.closing.Source == block.Keys[0].Source && block.closing.Beside(block.Keys[0]):
+		b := e.bufferOf(block.closing)
+		outer := b.indent(block.Keys[0])
+		text := "    " + b.format(outer+"    ", outer+"        ", head, options) + b.newline + outer
+		if !blank(b.text[b.lineStart(block.closing.start):block.closing.start]) {
+			text = b.newline + outer + text
+		}
+		b.splice(block.closing.start, block.closing.start, text)
+	default:
+		return false
+	}
+	return true
 }

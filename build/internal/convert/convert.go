@@ -6,6 +6,7 @@
 package convert
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/fleetdns/fleetdns/build/internal/conf"
@@ -27,10 +28,20 @@ type rewrite struct {
 	// fileOf holds the file of each block.
 	fileOf map[*conf.Block]*conf.File
 	routes map[conf.ID]route
+	// renamed has the new directive of each stanza that -convert has changed.
+	renamed map[conf.ID]string
+	// unfinished are the stanzas whose lines change, each with the options to add.
+	unfinished map[conf.ID]*unfinished
+}
+
+type unfinished struct {
+	stanza  conf.Stanza
+	options []string
 }
 
 func newRewrite(files []*conf.File) *rewrite {
 	r := &rewrite{editor: new(conf.Editor), fileOf: map[*conf.Block]*conf.File{}, routes: map[conf.ID]route{}}
+	r.renamed, r.unfinished = map[conf.ID]string{}, map[conf.ID]*unfinished{}
 	for _, f := range files {
 		for _, b := range slices.Concat(f.Blocks, f.Spare) {
 			r.blocks, r.fileOf[b] = append(r.blocks, b), f
@@ -40,8 +51,14 @@ func newRewrite(files []*conf.File) *rewrite {
 	return r
 }
 
+// Options are those of -convert.
+type Options struct {
+	// Snapshot, unless empty, is the file for the snapshot option of clusterrecords.
+	Snapshot string
+}
+
 // ToOurs puts our plugins wherever they can take over. It returns the changes, and a note on each decision.
-func ToOurs(files ...*conf.File) (*conf.Editor, conf.Notes) {
+func (o Options) ToOurs(files ...*conf.File) (*conf.Editor, conf.Notes) {
 	r := newRewrite(files)
 	if r.notes.Failed() {
 		return r.editor, r.notes
@@ -72,18 +89,60 @@ func ToOurs(files ...*conf.File) (*conf.Editor, conf.Notes) {
 			}
 		}
 	}
+
+	r.moveCaches()
+	if o.Snapshot != "" {
+		r.addSnapshots(o.Snapshot)
+	}
+	if slices.ContainsFunc(r.blocks, func(b *conf.Block) bool { return len(r.ours(b, ourRecords, ourForward)) > 0 }) {
+		for _, b := range r.blocks {
+			r.lengthenLameduck(b)
+		}
+	}
+	for _, u := range r.unfinished {
+		r.editor.Finish(u.stanza, u.options...)
+	}
+	for _, b := range r.blocks {
+		r.addExpress(b)
+	}
 	return r.editor, r.notes
 }
 
 func (r *rewrite) convert(b *conf.Block, p plan) {
 	r.apply(p)
-	if p.changesLines() {
-		r.editor.Finish(p.stanza, p.addedOptions()...)
+	if r.renamed[p.stanza[0].ID()] = p.Directive; p.changesLines() {
+		r.addOptions(p.stanza, p.addedOptions()...)
 	}
 	if p.stanza.Name() == stockRecords {
 		r.warnOfUnsetZones(p.stanza)
 		r.noteCacheBypass(b, p)
+	} else if len(b.Unseen) > 0 {
+		r.notes.Add(p.stanza[0].Place, conf.Warning, "if %s has a forward, that is now asked before this stanza, wherever it is imported", b.Unseen[0].Text)
 	}
+}
+
+// addOptions adds each option once, however many blocks import the stanza.
+func (r *rewrite) addOptions(s conf.Stanza, options ...string) {
+	u := r.unfinished[s[0].ID()]
+	if u == nil {
+		u = &unfinished{stanza: s}
+		r.unfinished[s[0].ID()] = u
+	}
+	for _, option := range options {
+		if !slices.Contains(u.options, option) {
+			u.options = append(u.options, option)
+		}
+	}
+}
+
+// nameOf returns a stanza's directive as it will be printed.
+func (r *rewrite) nameOf(s conf.Stanza) string { return cmp.Or(r.renamed[s[0].ID()], s.Name()) }
+
+// ours returns a block's stanzas that have, or will have, one of those directives of ours.
+func (r *rewrite) ours(b *conf.Block, directives ...string) []conf.Stanza {
+	return slices.DeleteFunc(b.Named(stockRecords, ourRecords, stockForward, ourForward), func(s conf.Stanza) bool {
+		return !slices.Contains(directives, r.nameOf(s))
+	})
 }
 
 // reasons holds why stanzas stay as they are.
@@ -123,7 +182,7 @@ func whyRefused(b *conf.Block, p plan) string {
 		return "its name comes from the environment"
 	case slices.ContainsFunc(surplus, func(w conf.Word) bool { return !w.Beside(s[0]) }):
 		return "an option that it imports would have to change, and other stanzas may import that too"
-	case slices.ContainsFunc(b.Unseen, func(w conf.Word) bool { return within(s, w) }):
+	case slices.ContainsFunc(b.Unseen, func(w conf.Word) bool { return isInside(s, w) }):
 		return "it imports options that are not here, and " + ours + " may not take them"
 	}
 
@@ -145,7 +204,7 @@ func whyRefused(b *conf.Block, p plan) string {
 	return ""
 }
 
-func within(s conf.Stanza, w conf.Word) bool {
+func isInside(s conf.Stanza, w conf.Word) bool {
 	return w.Beside(s[0]) && s[0].Line <= w.Line && w.Line <= s[len(s)-1].Line
 }
 

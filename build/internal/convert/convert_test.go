@@ -5,6 +5,7 @@ import (
 	"io"
 	"log"
 	"os"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -15,6 +16,7 @@ import (
 	"github.com/fleetdns/fleetdns/build/internal/conf"
 	_ "github.com/fleetdns/fleetdns/plugin/azuresync"
 	_ "github.com/fleetdns/fleetdns/plugin/clusterrecords"
+	_ "github.com/fleetdns/fleetdns/plugin/express"
 	_ "github.com/fleetdns/fleetdns/plugin/seqforward"
 )
 
@@ -25,10 +27,13 @@ func TestMain(m *testing.M) {
 	}
 	log.SetOutput(io.Discard)
 	dnsserver.Directives = append(dnsserver.Directives, ourRecords, ourForward, "stranger")
+	dnsserver.Directives = slices.Insert(dnsserver.Directives, 0, "express")
 	os.Exit(m.Run())
 }
 
 type direction func(...*conf.File) (*conf.Editor, conf.Notes)
+
+var toOurs = direction(Options{}.ToOurs)
 
 func (rewrite direction) of(t interface{ Fatalf(string, ...any) }, text string) (string, conf.Notes) {
 	f, notes := new(conf.Reader).Parse(conf.NewSource("C", text))
@@ -40,6 +45,7 @@ func (rewrite direction) of(t interface{ Fatalf(string, ...any) }, text string) 
 }
 
 // example has | for a line break. An empty out is the same as in. A note that starts with ! must be absent.
+// The lines of express count only if out has one.
 type example struct {
 	in, out string
 	notes   []string
@@ -54,7 +60,7 @@ func (rewrite direction) expect(t *testing.T, examples []example) {
 				want = in
 			}
 			got, notes := rewrite.of(t, in)
-			if got != want {
+			if shown := expressLine.ReplaceAllString(got, ""); got != want && (shown != want || strings.Contains(want, "express")) {
 				t.Errorf("%s\n got %q\nwant %q\n%q", e.in, got, want, notes)
 			}
 			for _, note := range e.notes {
@@ -70,26 +76,30 @@ func (rewrite direction) expect(t *testing.T, examples []example) {
 	}
 }
 
+var expressLine = regexp.MustCompile(`\r?\n[ \t]*express`)
+
 func says(notes ...string) []string { return notes }
 
 func TestConvertKeepsCommentsAndLayout(t *testing.T) {
-	direction(ToOurs).expect(t, []example{
+	toOurs.expect(t, []example{
 		{
 			"# kubernetes|.:53 {|\tkubernetes   a.test { # forward|\t\tupstream|\t\tresyncperiod 5m # old|\t\tttl 5 10|\t}||\tforward . /etc/hosts ::1 {|\t\tpolicy sequential|\t\tread_timeout 300ms|\t} # end|}",
-			"# kubernetes|.:53 {|\tclusterrecords   a.test { # forward|\t\t# old|\t\tttl 5|\t}||\tseqforward . /etc/hosts ::1 {|\t\tpolicy sequential|\t\tfailover none|\t} # end|}",
-			says("C:3: changed: kubernetes becomes clusterrecords", "C:4: dropped: upstream", "C:6: dropped: 10", "C:9: changed: failover none is added",
+			"# kubernetes|.:53 {|\tclusterrecords   a.test { # forward|\t\t# old|\t\tttl 5|\t}||\tseqforward . /etc/hosts ::1 {|\t\tpolicy sequential|\t} # end|}",
+			says("C:3: changed: kubernetes becomes clusterrecords", "C:4: dropped: upstream", "C:6: dropped: 10",
 				"C:11: dropped: read_timeout 300ms", "C:9: warning: seqforward refuses questions beyond 4096"),
 		},
-		{". {|  forward . ::1 # one|}|", ". {|  seqforward . ::1 { # one|    failover none|  }|}|", nil},
-		{". {|  forward . ::1 ::2 { policy sequential }|}", ". {|  seqforward . ::1 ::2 {|    policy sequential|    failover none|  }|}", nil},
-		{".|forward . ::1", ".|seqforward . ::1 {|    failover none|}", nil},
+		{". {|  forward . ::1 ::2 # two|}|", ". {|  seqforward . ::1 ::2 { # two|    policy random|  }|  express|}|", says("policy random is added", "C:1: changed: express is added")},
+		{". {|forward . ::1 ::2 {|policy round_robin|}|}", ". {|seqforward . ::1 ::2 {|policy round_robin|}|}", nil},
+		{". {|forward . ::1|import custom/*.override|}", ". {|seqforward . ::1|import custom/*.override|}", says("warning: if custom/*.override has a forward")},
+		{". {|  forward . ::1 ::2 { force_tcp }|}", ". {|  seqforward . ::1 ::2 {|    force_tcp|    policy random|  }|}", nil},
+		{".|forward . ::1", ".|seqforward . ::1|express", nil},
 		{". {|  kubernetes {|    upstream|  }|}", ". {|  clusterrecords|}", nil},
 		{
 			". {|forward . ::1 {|failover REFUSED|read_timeout 4s|max_concurrent 9|}|}", ". {|seqforward . ::1 {|failover REFUSED|read_timeout 4s|max_concurrent 9|}|}",
-			says("read_timeout now means patience", "!failover none", "!4096"),
+			says("read_timeout now means patience", "!4096"),
 		},
 		{
-			". {|kubernetes {$DOMAIN} ip6.arpa|forward . {$UP} {|policy sequential|}|}", ". {|clusterrecords {$DOMAIN} ip6.arpa|seqforward . {$UP} {|policy sequential|failover none|}|}",
+			". {|kubernetes {$DOMAIN} ip6.arpa|forward . {$UP} {|policy sequential|}|}", ". {|clusterrecords {$DOMAIN} ip6.arpa|seqforward . {$UP} {|policy sequential|}|}",
 			nil,
 		},
 		{"(s) {|kubernetes|}|(spare) {|kubernetes|}|a. {|import s|}|b. {|import s|}", "(s) {|clusterrecords|}|(spare) {|clusterrecords|}|a. {|import s|}|b. {|import s|}", nil},
@@ -101,20 +111,14 @@ func TestConvertLeavesWhatWouldChange(t *testing.T) {
 	if err := os.WriteFile("part", []byte("kubernetes\n"), 0o600); err != nil {
 		t.Fatal(err)
 	}
-	t.Setenv("POLICY", "sequential")
 	stays := func(in, reason string) example { return example{in: in, notes: says(": kept: ", reason)} }
-	direction(ToOurs).expect(t, []example{
-		stays(". {|forward . ::1 ::2|}", "picks an upstream at random"),
-		stays(". {|forward . /none/resolv.conf|}", "picks an upstream at random"),
-		stays(". {|forward . ::1 ::2 {|policy sequential|policy round_robin|}|}", "policy round_robin spreads"),
-		stays(". {|forward . ::1 ::2 {|policy {$POLICY}|}|}", "comes from the environment"),
+	toOurs.expect(t, []example{
 		stays(". {|forward 10.0.0.0/15 ::1|}", "takes only 0.10.in-addr.arpa."),
 		stays(". {|forward . ::1 {|next NXDOMAIN|}|forward a. ::2|}", "C:5: kept: forward stays: the forward at C:2 hands"),
 		stays(". {|forward . ::1 {|max_connect_attempts 1|}|}", "use silence and patience"),
-		stays(". {|forward a.b. ::1|forward b. ::2|forward . ::3 ::4|}", "C:2: kept: forward stays: the forward at C:"),
+		stays(". {|forward a.b. ::1|forward b. ::2|forward . ::3 {|max_connect_attempts 1|}|}", "C:2: kept: forward stays: the forward at C:"),
 		stays(". {|seqforward . ::1|forward a. ::2|}", "asked before the seqforward at C:2"),
-		stays(". {|forward . ::1|import custom/*.override|}", "a forward in custom/*.override"),
-		stays("(s) {|forward a. ::1|}|.:1 {|import s|}|.:2 {|import s|forward . ::2 ::3|}", "the forward at C:9 stays"),
+		stays("(s) {|forward a. ::1|}|.:1 {|import s|}|.:2 {|import s|forward . ::2 {|max_connect_attempts 1|}|}", "the forward at C:9 stays"),
 		stays("(o) {|read_timeout 1s|}|. {|forward . ::1 {|import o|}|}", "other stanzas may import that too"),
 		stays(". {|import part|}", "part:1: kept: kubernetes stays: it is in an imported file"),
 		stays(". {|kubernetes a.test, b.test|}", "separate zones by spaces only"),
@@ -122,10 +126,10 @@ func TestConvertLeavesWhatWouldChange(t *testing.T) {
 		stays(". {|kubernetes { fallthrough }|}", "nothing falls through"),
 		stays(". {|kubernetes a.test {$MORE}|}", "if the pod does not set $MORE"),
 		stays(". {|forward *.a {$UP} {|policy sequential|}|}", "without the star"),
-		{in: ". {|forward . ::1 ::2|forward a. ::3|}", out: ". {|forward . ::1 ::2|seqforward a. ::3 {|    failover none|}|}"},
+		{in: ". {|forward . ::1 {|max_connect_attempts 1|}|forward a. ::3|}", out: ". {|forward . ::1 {|max_connect_attempts 1|}|seqforward a. ::3|}"},
 		{
-			in:  ". {|forward a. ::3|forward . ::1 ::2 {|except a.|}|}",
-			out: ". {|seqforward a. ::3 {|    failover none|}|forward . ::1 ::2 {|except a.|}|}",
+			in:  ". {|forward a. ::3|forward . ::1 {|except a.|max_connect_attempts 1|}|}",
+			out: ". {|seqforward a. ::3|forward . ::1 {|except a.|max_connect_attempts 1|}|}",
 		},
 	})
 }
@@ -145,7 +149,7 @@ func TestConvertWarns(t *testing.T) {
 		"kubernetes a. {|ttl 60|}|cache 30 b.":                  "!warning",
 		"kubernetes a. {|ttl 60|}":                              "!warning",
 	} {
-		_, notes := direction(ToOurs).of(t, strings.ReplaceAll(". {|"+in+"|}", "|", "\n"))
+		_, notes := toOurs.of(t, strings.ReplaceAll(". {|"+in+"|}", "|", "\n"))
 		text, absent := strings.CutPrefix(want, "!")
 		if slices.ContainsFunc(notes, func(n conf.Note) bool { return strings.Contains(n.String(), text) }) == absent {
 			t.Errorf("%s\n got %q\nwant %s", in, notes, want)
@@ -161,9 +165,15 @@ func TestRevert(t *testing.T) {
 	direction(ToStock).expect(t, []example{
 		{
 			". {|  seqforward . ::1 ::2 { # why|    pin a.|    patience 3s|    silence 1s|    fallback_ttl 9|  }|}",
-			". {|  forward . ::1 ::2 { # why|    read_timeout 3s|    policy sequential|    failover SERVFAIL REFUSED NOTIMP|  }|}",
-			says("C:3: dropped: pin a.: these names can now reach", "C:5: dropped: silence 1s", "C:6: dropped: fallback_ttl 9", "patience becomes read_timeout"),
+			". {|  forward a ::1 {|    read_timeout 3s|  }|  forward . ::1 ::2 { # why|    read_timeout 3s|    policy sequential|  }|}",
+			says("C:3: dropped: pin a.: each of these zones gets a forward", "C:5: dropped: silence 1s", "C:6: dropped: fallback_ttl 9", "patience becomes read_timeout"),
 		},
+		{
+			". {|seqforward . /etc/resolv.conf {|pin a. b.a. c.|except b.a.|failover REFUSED|}|}",
+			". {|forward a /etc/resolv.conf {|except b.a.|policy sequential|max_fails 0|max_connect_attempts 1|}|forward c /etc/resolv.conf {|except b.a.|policy sequential|max_fails 0|max_connect_attempts 1|}|" +
+				"forward . /etc/resolv.conf {|except b.a.|failover REFUSED|policy sequential|}|}", nil,
+		},
+		{". {|  seqforward . ::1 ::2 {|    policy random|  }|}", ". {|  forward . ::1 ::2|}", nil},
 		{". {|  seqforward . ::1 { # one|    failover none|  }|}", ". {|  forward . ::1 # one|}", nil},
 		{". {|  seqforward . ::1 {|    # why|    silence 1s|  }|}", ". {|  forward . ::1|    # why|}", nil},
 		{". {|  whoami|}|a. {|  errors|  azuresync a.|}|b. {|  log|}", ". {|  whoami|}|b. {|  log|}", says("C:4: dropped: this server block")},

@@ -18,9 +18,6 @@ func (r *rewrite) whyForwardStays(b *conf.Block, s conf.Stanza) string {
 		return "it hands questions to the next forward, which " + ourForward + " cannot do"
 	case b.Partial():
 		return "the rest of its server block is not here, and any other forward in it would be asked before " + ourForward
-	case len(b.Unseen) > 0:
-		return fmt.Sprintf("a forward in %s (imported at %s) would be asked before %s; if the pod has none there, you can switch by hand",
-			b.Unseen[0].Text, b.Unseen[0].Place, ourForward)
 	case !b.Owns(s) && editable(s[0]) && len(unseenBlocks) > 0:
 		return fmt.Sprintf("a block in %s may import this stanza too, and a forward there would be asked before %s", unseenBlocks[0].Text, ourForward)
 	}

@@ -46,7 +46,7 @@ func TestNotesOnCacheNameOnlyWhatItStored(t *testing.T) {
 		{"cluster.local", "cache 30 example.org", ""},
 		{"cluster.local", "", ""},
 	} {
-		for directive, rewrite := range map[string]direction{stockRecords: ToOurs, ourRecords: ToStock} {
+		for directive, rewrite := range map[string]direction{stockRecords: toOurs, ourRecords: ToStock} {
 			text := strings.ReplaceAll(fmt.Sprintf(". {|%s %s|%s|}", directive, c.zones, c.cache), "|", "\n")
 			_, notes := rewrite.of(t, text)
 			notes = slices.DeleteFunc(notes, func(n conf.Note) bool { return !strings.Contains(n.Text, "cache") })

@@ -37,6 +37,7 @@ var options = map[string][]string{
 	},
 	ourForward: {
 		"policy sequential", "patience 1s", "read_timeout 2s", "silence 1s", "pin a.test", "fallback_ttl 5s", "failover none", "failover REFUSED",
+		"cache", "cache 30", "cache 1m 0", "serve_stale 1h", "serve_stale off", "policy random", "pin b.a.test 10.0.0.0/15",
 		"except a.test", "except b.a.test", "force_tcp", "max_concurrent 0", "health_check 1s domain a.test", "tls", "source_address 127.0.0.1",
 	},
 }
@@ -57,6 +58,9 @@ func corefileOf(t *rapid.T, records string, forwarders ...string) string {
 	if rapid.Bool().Draw(t, "has records") {
 		zones := rapid.SampledFrom([]string{"", "cluster.local ip6.arpa", "cluster.local", "cluster.local a..b", "cluster.local, a", "cluster.local *.a"})
 		stanzas = append(stanzas, stanzaOf(t, records, zones.Draw(t, "zones"), "endpoint http://127.0.0.1:1"))
+	}
+	for _, other := range [][]string{{"", "cache", "cache 30 a.test", "cache 9 {\ndenial 9999 5\nserve_stale 1h\n}", "cache {\nkeepttl\n}"}, {"", "health", "health { lameduck 1s\n}"}} {
+		stanzas = append(stanzas, rapid.SampledFrom(other).Draw(t, "other"))
 	}
 	for i := range rapid.IntRange(0, 3).Draw(t, "forwarders") {
 		from := rapid.SampledFrom([]string{".", "a.test", "b.a.test", "c.test", "10.0.0.0/15", "10.0.0.0/8", "*.test"}).Draw(t, "from")
@@ -132,7 +136,7 @@ func (rewrite direction) holdsFor(t *testing.T, draw func(*rapid.T) string, also
 }
 
 func TestWhatStockStartsWeStartAfterConvert(t *testing.T) {
-	direction(ToOurs).holdsFor(t,
+	toOurs.holdsFor(t,
 		func(t *rapid.T) string {
 			return corefileOf(t, stockRecords, stockForward, stockForward, stockForward, ourForward)
 		},

@@ -29,6 +29,9 @@ func ToStock(files ...*conf.File) (*conf.Editor, conf.Notes) {
 		}
 	}
 	r.placeForwards()
+	for _, b := range r.blocks {
+		r.restoreCache(b)
+	}
 	for _, f := range files {
 		r.removeEmptiedBlocks(f)
 	}

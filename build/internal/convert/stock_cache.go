@@ -25,8 +25,13 @@ type cacheStanza struct {
 
 type ttlRange struct{ least, most int }
 
+// defaultTTLs are those for a success. A denial gets half as much at most.
+func defaultTTLs() ttlRange {
+	return ttlRange{int(dnsutil.MinimalDefaultTTL / time.Second), int(dnsutil.MaximumDefaultTTL / time.Second)}
+}
+
 func readCache(b *conf.Block, s conf.Stanza) cacheStanza {
-	least, most := int(dnsutil.MinimalDefaultTTL/time.Second), int(dnsutil.MaximumDefaultTTL/time.Second)
+	least, most := defaultTTLs().least, defaultTTLs().most
 	c := cacheStanza{
 		Stanza:   s,
 		ttls:     map[string]*ttlRange{"success": {least, most}, "denial": {least, most / 2}},
