@@ -29,11 +29,7 @@ func (s *stanza) stateBasis(ctx context.Context, q *dns.Question, view answer.Vi
 		return nil
 	}
 
-	zone := name.Zone
-	basis.Serial = func() uint32 {
-		now, _ := s.view()
-		return now.SerialOf(zone)
-	}
+	basis.Serial = s.serials[name.Zone]
 	if !node.Exists() {
 		for _, stamps := range view.ShortcutReads(name, q) {
 			basis.RestOn(&inquiry.Basis{Generation: view.Generation, Stamps: stamps})
@@ -41,6 +37,19 @@ func (s *stanza) stateBasis(ctx context.Context, q *dns.Question, view answer.Vi
 	}
 	asked.State(basis)
 	return asked
+}
+
+// serialsOf returns a function for each zone's present serial, which all kept replies share.
+func serialsOf(s *stanza) map[*answer.Zone]func() uint32 {
+	serials := map[*answer.Zone]func() uint32{}
+	for i := range s.cfg.answers.Zones {
+		zone := &s.cfg.answers.Zones[i]
+		serials[zone] = func() uint32 {
+			now, _ := s.view()
+			return now.SerialOf(zone)
+		}
+	}
+	return serials
 }
 
 // DescribeSource names the pod or the Service behind an address for express's log, or returns "".

@@ -20,6 +20,7 @@ type stanza struct {
 	block    cname.Block
 	// hostSearch is this server's own search path, which autopath takes for the nodes'.
 	hostSearch []string
+	serials    map[*answer.Zone]func() uint32
 
 	plan *snapshotPlan
 
@@ -50,6 +51,7 @@ func newStanza(cfg *config, store *store, plan *snapshotPlan, audience audience)
 		own: &serving{store: store, options: &cfg.answers, needs: cfg.answers.Needs()},
 	}
 	s.readiness = &readiness{[]*stanza{s}}
+	s.serials = serialsOf(s)
 	s.current.Store(s.own)
 	return s
 }

@@ -18,7 +18,7 @@ import (
 )
 
 const (
-	// replyBudget holds about 35,000 usual replies, and leaves a large cluster's index room in kubeadm's 170Mi.
+	// replyBudget holds about 40,000 usual replies, and leaves a large cluster's index room in kubeadm's 170Mi.
 	replyBudget = 16 << 20
 	// shutdownGrace is how long CoreDNS too waits for the questions that are under way.
 	shutdownGrace = 5 * time.Second
@@ -32,7 +32,7 @@ type backend struct {
 	mayAddOpcodes bool
 	// maxWorkers is how many questions one source may have in the chain, and fair.Most of it how many all may.
 	maxWorkers int
-	replies    *table.Table[*keptReply]
+	replies    *table.Table[keptReply]
 	reused     prometheus.Counter
 	overload   *overload
 	series     seriesSet
@@ -107,7 +107,7 @@ func (all *backends) attach(server *dnsserver.Server) {
 	b := &backend{
 		server: server, port: port, replaced: make(chan struct{}), mayAddOpcodes: found.mayAddOpcodes,
 		maxWorkers: maxWorkersFor(debug.SetMemoryLimit(-1), found.forwardLimit),
-		replies:    table.New[*keptReply](replyBudget), reused: reusedCount.WithLabelValues(server.Addr), overload: overloadOf(server.Addr),
+		replies:    table.New[keptReply](replyBudget), reused: reusedCount.WithLabelValues(server.Addr), overload: overloadOf(server.Addr),
 		series: seriesSet{byKey: map[seriesKey]*series{}},
 	}
 	all.byAddr.Store(server.Addr, b)

@@ -74,12 +74,12 @@ func (b *backend) reuse(w dns.ResponseWriter, r *dns.Msg, source netip.Addr) (ke
 	}
 	_, overTCP := w.RemoteAddr().(*net.TCPAddr)
 	began := now()
-	kept, key := b.find(scratch, query, source, overTCP, began)
+	kept, key := b.find(scratch, 0, query, source, overTCP, began)
 	if kept != nil && kept.template.Size() > maxDatagram {
 		defer largeWrites.Enter()()
 		// The wait may have been long.
 		began = now()
-		kept, key = b.find(scratch, query, source, overTCP, began)
+		kept, key = b.find(scratch, 0, query, source, overTCP, began)
 	}
 	if kept == nil {
 		return key, false

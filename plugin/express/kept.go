@@ -2,12 +2,14 @@ package express
 
 import (
 	"net/netip"
+	"slices"
 	"sync"
 	"time"
 	"unsafe"
 
 	"github.com/miekg/dns"
 
+	"github.com/fleetdns/fleetdns/plugin/express/internal/lanes"
 	"github.com/fleetdns/fleetdns/plugin/express/internal/wire"
 	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
 )
@@ -21,12 +23,15 @@ const (
 
 // keptReply is a reply of the chain's, with what it takes to use it again.
 type keptReply struct {
-	template wire.Template
-	// since and until are those of the basis, or 0.
+	template  wire.Template
+	condition inquiry.Condition
+	// These are the basis's. Each is zero if that lacks it.
 	since, until instant
-	series       *series
-	replySize    int
-	basis        inquiry.Basis
+	serial       func() uint32
+	countHit     func()
+
+	series               *series
+	replySize, basisSize int32
 }
 
 // instant is a time on the monotonic clock, which is quicker to read and to compare than a time.Time.
@@ -45,11 +50,11 @@ func instantOf(t time.Time) instant {
 }
 
 // Size implements table.Sized.
-func (k *keptReply) Size() int { return int(unsafe.Sizeof(*k)) + k.template.Size() + k.basis.Size() }
+func (k keptReply) Size() int { return int(unsafe.Sizeof(k)) + k.template.Size() + int(k.basisSize) }
 
 // isCurrent reports whether the chain would give this reply now.
 func (k *keptReply) isCurrent(now instant) bool {
-	return (k.until == 0 || now < k.until) && k.basis.Holds()
+	return (k.until == 0 || now < k.until) && k.condition.Holds()
 }
 
 func (k *keptReply) appendTo(dst, query []byte, now instant) []byte {
@@ -58,16 +63,16 @@ func (k *keptReply) appendTo(dst, query []byte, now instant) []byte {
 		v.Age = uint32(max(time.Duration(now-k.since), 0) / time.Second)
 	}
 	if k.template.HasSerial() {
-		v.Serial = k.basis.Serial()
+		v.Serial = k.serial()
 	}
 	return k.template.Append(dst, query, v)
 }
 
 // count moves the metrics that the chain would have.
 func (k *keptReply) count(querySize int, took time.Duration) {
-	k.series.count(querySize, k.replySize, took)
-	if k.basis.CountHit != nil {
-		k.basis.CountHit()
+	k.series.count(querySize, int(k.replySize), took)
+	if k.countHit != nil {
+		k.countHit()
 	}
 }
 
@@ -75,12 +80,14 @@ func (k *keptReply) count(querySize int, took time.Duration) {
 type scratch struct {
 	key          [wire.MaxKeyLen + 1]byte
 	query, reply [dns.MinMsgSize]byte
+	// found has a place for each packet of a batch.
+	found [lanes.BatchSize]keptReply
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-// find returns the current reply to a query. If there is none and the query repeats, it returns the key to keep one under.
-func (b *backend) find(s *scratch, query []byte, source netip.Addr, overTCP bool, now instant) (kept *keptReply, keepUnder string) {
+// find returns the current reply to a query, in that place of s. If there is none and the query repeats, it returns the key to keep one under.
+func (b *backend) find(s *scratch, place int, query []byte, source netip.Addr, overTCP bool, now instant) (kept *keptReply, keepUnder string) {
 	// CoreDNS decides by the transport and the address family when to compress and to truncate.
 	way := byte(source.BitLen())
 	if overTCP {
@@ -90,7 +97,8 @@ func (b *backend) find(s *scratch, query []byte, source netip.Addr, overTCP bool
 	if !isPlain {
 		return nil, ""
 	}
-	switch kept, found := b.replies.Get(key); {
+	kept, found := &s.found[place], false
+	switch *kept, found = b.replies.Get(key); {
 	case found && kept.isCurrent(now):
 		return kept, ""
 	case found || b.replies.Repeats(key):
@@ -112,10 +120,15 @@ func (b *backend) keep(key string, p *passage, series *series, shuffled bool) {
 	if err != nil || overUDP && len(packed) > maxDatagram {
 		return
 	}
-	kept := &keptReply{basis: p.basis, since: instantOf(p.basis.Since), until: instantOf(p.basis.Until), series: series, replySize: p.replySize}
-	rules := wire.Rules{Shuffled: shuffled, Cached: kept.since != 0, SteadyAnswers: p.basis.SteadyAnswers, SerialMoves: p.basis.Serial != nil}
-	var ok bool
-	if kept.template, ok = wire.NewTemplate(packed, rules); ok {
-		b.replies.Put(key, kept)
+	basis := &p.basis
+	kept := keptReply{
+		condition: basis.Condition(), since: instantOf(basis.Since), until: instantOf(basis.Until), serial: basis.Serial, countHit: basis.CountHit,
+		series: series, replySize: int32(p.replySize), basisSize: int32(basis.Size()),
+	}
+	rules := wire.Rules{Shuffled: shuffled, Cached: kept.since != 0, SteadyAnswers: basis.SteadyAnswers, SerialMoves: kept.serial != nil}
+	// Side by side, the key and the reply come from memory together.
+	both, ok := slices.Concat([]byte(key), packed), false
+	if kept.template, ok = wire.NewTemplate(both[len(key):], rules); ok {
+		b.replies.Put(both[:len(key)], kept)
 	}
 }

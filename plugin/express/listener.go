@@ -121,7 +121,7 @@ func (l *listener) Serve(packets []lanes.Packet, replies *lanes.Replies) {
 	count := 0
 	for i := range packets {
 		packet := &packets[i]
-		kept, key := b.find(scratch, packet.Data, packet.From.Addr.Addr(), false, began)
+		kept, key := b.find(scratch, i, packet.Data, packet.From.Addr.Addr(), false, began)
 		if kept == nil {
 			l.runChain(b, packet, key, replies)
 			continue

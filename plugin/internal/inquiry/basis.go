@@ -27,14 +27,27 @@ type Basis struct {
 	additions int
 }
 
+// Condition is the part of a Basis that says whether it holds.
+type Condition struct {
+	generation uint64
+	stamps     [3]*atomic.Uint64
+	also       func() bool
+}
+
+// Condition lets the rest of the Basis go.
+func (b *Basis) Condition() Condition { return Condition{b.Generation, b.Stamps, b.also} }
+
 // Holds reports whether nothing has changed since it was read. It does not look at the time.
-func (b *Basis) Holds() bool {
-	for _, stamp := range b.Stamps {
-		if stamp != nil && stamp.Load() > b.Generation {
+func (b *Basis) Holds() bool { return new(b.Condition()).Holds() }
+
+// Holds is the Basis's.
+func (c *Condition) Holds() bool {
+	for _, stamp := range c.stamps {
+		if stamp != nil && stamp.Load() > c.generation {
 			return false
 		}
 	}
-	return b.also == nil || b.also()
+	return c.also == nil || c.also()
 }
 
 // Require adds a condition.
@@ -66,9 +79,7 @@ func (b *Basis) EndBy(end time.Time) {
 
 // RestOn makes b hold only while another does, and count what that counts.
 func (b *Basis) RestOn(other *Basis) {
-	// A copy of just what Holds needs lets the rest of the other go.
-	held := Basis{Generation: other.Generation, Stamps: other.Stamps, also: other.also}
-	b.Require(held.Holds)
+	b.Require(new(other.Condition()).Holds)
 	if b.additions += other.additions; other.CountHit != nil {
 		b.OnHit(other.CountHit)
 	}
@@ -79,6 +90,6 @@ func (b *Basis) RestOn(other *Basis) {
 
 // Size returns about how many bytes the Basis refers to.
 func (b *Basis) Size() int {
-	const function, addition = 48, 96
-	return function + addition*b.additions
+	const addition = 96
+	return addition * b.additions
 }

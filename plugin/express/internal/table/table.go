@@ -12,7 +12,7 @@ import (
 
 const (
 	// slotOverhead is what otter spends on an entry.
-	slotOverhead = 112
+	slotOverhead = 80
 	// noteEvery so many uses of a value, otter is told of one. That ranks the values as well, for a part of the work.
 	noteEvery = 16
 )
@@ -38,11 +38,10 @@ func New[V Sized](budget uint64) *Table[V] {
 
 // Get returns the value under the key, which must not be changed.
 func (t *Table[V]) Get(key []byte) (value V, found bool) {
-	borrowed := unsafe.String(unsafe.SliceData(key), len(key))
 	if rand.Uint32()%noteEvery == 0 {
-		return t.values.GetIfPresent(borrowed)
+		return t.values.GetIfPresent(asString(key))
 	}
-	entry, found := t.values.GetEntryQuietly(borrowed)
+	entry, found := t.values.GetEntryQuietly(asString(key))
 	return entry.Value, found
 }
 
@@ -50,7 +49,14 @@ func (t *Table[V]) Get(key []byte) (value V, found bool) {
 func (t *Table[V]) Repeats(key []byte) bool { return t.seen.add(key) }
 
 // Put stores a value in place of the key's old one, unless all others are more useful.
-func (t *Table[V]) Put(key string, value V) { t.values.Set(key, value) }
+// It takes the key's bytes over.
+func (t *Table[V]) Put(key []byte, value V) {
+	// An update would keep the old key, and all that is allocated with it. How often the key has come is not forgotten.
+	t.values.Invalidate(asString(key))
+	t.values.Set(asString(key), value)
+}
+
+func asString(key []byte) string { return unsafe.String(unsafe.SliceData(key), len(key)) }
 
 // Usage returns the number of values, and the bytes that count against the budget.
 func (t *Table[V]) Usage() (values int, bytes uint64) {

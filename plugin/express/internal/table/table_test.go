@@ -17,7 +17,7 @@ func ask(table *Table[value], key []byte) bool {
 		return true
 	}
 	if table.Repeats(key) {
-		table.Put(string(key), value{})
+		table.Put(key, value{})
 	}
 	return false
 }
@@ -46,7 +46,7 @@ func askAll(table *Table[value], prefix string, count, rounds int) (share float6
 	return share
 }
 
-const budget, capacity = 1 << 20, 4700
+const budget, capacity = 1 << 20, 5500
 
 func TestKeysThatComeTwiceDoNotPushOutHotOnes(t *testing.T) {
 	table := New[value](budget)

@@ -19,7 +19,7 @@ type Rules struct {
 	SerialMoves bool
 }
 
-// NewTemplate makes a Template of the chain's reply to a query that has a key.
+// NewTemplate makes a Template of the chain's reply to a query that has a key, and takes those bytes over.
 // It reports false for a reply that it could not reproduce exactly.
 func NewTemplate(reply []byte, rules Rules) (t Template, ok bool) {
 	if len(reply) < HeaderLen || len(reply) > dns.MaxMsgSize || !isAnswer(Header(reply)) {
@@ -40,7 +40,7 @@ func NewTemplate(reply []byte, rules Rules) (t Template, ok bool) {
 		}
 	}
 
-	t = Template{packet: bytes.Clone(reply), nameEnd: l.nameEnd}
+	t = Template{packet: reply, nameEnd: l.nameEnd}
 	for i, r := range l.records {
 		if r.rrtype == dns.TypeOPT {
 			// Options, such as an upstream's cookie or an extended error, are for one exchange.
