@@ -83,7 +83,8 @@ func TestNoClientCanTell(t *testing.T) {
 			"express", []string{"loadbalance", "", "loadbalance\nbufsize 1232\nmetadata", "minimal"}[version%4],
 			strings.ReplaceAll(neighbours[version%4], ".NS", "."+w.ns.FQDN("x")[2:]),
 			e2e.ClusterRecords(e2e.UsualZones, append(options, kubeconfig, fmt.Sprint("ttl ", 900+version), "fallthrough in-addr.arpa ip6.arpa")...),
-			e2e.SeqForward(upstream),
+			// A cached failure lasts 1 s, so it could end between one server's question and the other's.
+			"seqforward servfail.test " + upstream, e2e.SeqForward(upstream, "cache"),
 		}
 		// The second block shares the index, and shows when a change has arrived without moving the first one's metrics.
 		return e2e.ServerBlock(lines...) + ".:{dns2} {\nbind 127.0.0.1\n" + e2e.ClusterRecords("cluster.local", kubeconfig) + "\n}\n"
