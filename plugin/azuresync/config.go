@@ -3,6 +3,7 @@ package azuresync
 import (
 	"cmp"
 	"crypto/sha256"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -11,6 +12,7 @@ import (
 
 	"github.com/coredns/caddy"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/client-go/rest"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
@@ -28,9 +30,8 @@ type config struct {
 	cloud      azure.Environment
 	caFile     string
 	connection kubeclient.Options
-	lease      capi.Key
 
-	serve, serveOnly bool
+	dryRun, serve, serveOnly bool
 
 	at corefile.Places
 }
@@ -39,6 +40,7 @@ type config struct {
 func parse(c *caddy.Controller, getenv func(string) string) (*config, error) {
 	cfg := &config{cloud: azure.Stock["public"], at: corefile.Places{pluginName: corefile.Here(c)}}
 	cfg.Selector, cfg.Resync, cfg.DeleteTimeout, cfg.TTL = labels.Everything(), 5*time.Minute, 15*time.Minute, 300
+	cfg.IngressNamespaces = []string{"kube-system"}
 	here := cfg.at[pluginName]
 
 	args := c.RemainingArgs()
@@ -99,6 +101,7 @@ func (cfg *config) readEnvironment(getenv func(string) string) {
 	base.Tenant, base.TokenFile = value("AZURE_TENANT_ID"), value("AZURE_FEDERATED_TOKEN_FILE")
 	if !base.Managed {
 		base.ClientID, base.Secret = value("AZURE_CLIENT_ID"), value("AZURE_CLIENT_SECRET")
+		cfg.Credentials.SecretFile = value("AZURE_CLIENT_SECRET_FILE")
 		cfg.Credentials.CertificateFile, base.Password = value("AZURE_CLIENT_CERTIFICATE_PATH"), getenv("AZURE_CLIENT_CERTIFICATE_PASSWORD")
 	}
 }
@@ -115,9 +118,9 @@ func (cfg *config) readFiles() error {
 		}
 		cfg.cloud.CA = string(content)
 	}
-	if cfg.lease.Name == "" {
+	if cfg.Lease.Name == "" {
 		namespace, _ := os.ReadFile(podNamespaceFile) // outside a pod there is none
-		cfg.lease = capi.Key{Name: pluginName, Namespace: cmp.Or(strings.TrimSpace(string(namespace)), cfg.connection.Namespace())}
+		cfg.Lease = capi.Key{Name: pluginName, Namespace: cmp.Or(strings.TrimSpace(string(namespace)), cfg.connection.Namespace())}
 	}
 	return nil
 }
@@ -125,6 +128,29 @@ func (cfg *config) readFiles() error {
 // writerKey is equal for stanzas that would write alike. The environment cannot change while the process runs.
 func (cfg *config) writerKey() string {
 	same := cfg.Config
-	same.Selector = nil
-	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%#v %q %q %s %s", same, cfg.Selector, cfg.cloud, cfg.lease, cfg.connection.Fingerprint())))
+	same.Selector, same.Azure = nil, nil
+	return fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%#v %q %q %t %s", same, cfg.Selector, cfg.cloud, cfg.dryRun, cfg.connection.Fingerprint())))
 }
+
+// connect contacts nothing.
+func (cfg *config) connect() (*capi.Fleet, *rest.Config, error) {
+	var client *capi.Client
+	connection, err := cfg.connection.Config()
+	if err == nil {
+		client, err = capi.NewClient(connection)
+	}
+	switch {
+	case errors.Is(err, kubeclient.ErrNotInPod):
+		return nil, nil, cfg.at[pluginName].Errorf("%w, so name the management cluster with kubeconfig", err)
+	case err != nil && cfg.at.Has("kubeconfig"):
+		return nil, nil, cfg.at["kubeconfig"].Errorf("kubeconfig: %w", err)
+	case err != nil:
+		return nil, nil, cfg.at[pluginName].Errorf("%w", err)
+	case cfg.serveOnly:
+		return capi.NewFleet(client, capi.Addresses), connection, nil
+	}
+	return capi.NewFleet(client, capi.Everything), connection, nil
+}
+
+// fleetKey is equal for stanzas that can share their watches.
+func (cfg *config) fleetKey() string { return fmt.Sprint(cfg.serveOnly, cfg.connection.Fingerprint()) }

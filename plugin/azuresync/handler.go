@@ -2,20 +2,24 @@ package azuresync
 
 import (
 	"context"
+	"slices"
 	"strings"
+	"sync/atomic"
 
 	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/request"
 	"github.com/miekg/dns"
 
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 	"github.com/fleetdns/fleetdns/plugin/internal/cname"
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
 
 // handler is a stanza's place in one plugin chain.
 type handler struct {
-	*stanza
+	*server
 	block cname.Block
 }
 
@@ -77,4 +81,82 @@ func (h *handler) soa(name string) dns.RR {
 		Hdr: dns.RR_Header{Name: zone, Rrtype: dns.TypeSOA, Class: dns.ClassINET, Ttl: ttl},
 		Ns:  zone, Mbox: "hostmaster." + h.cfg.Base + ".", Serial: 1, Refresh: 3600, Retry: 300, Expire: 2419200, Minttl: ttl,
 	}
+}
+
+// servers are those that are running.
+var servers lifecycle.Registry[struct{}, *server]
+
+// server is a stanza that answers.
+type server struct {
+	cfg    *config
+	fleet  *capi.Fleet
+	served atomic.Pointer[servedNames]
+}
+
+func (s *server) start() (stop func()) {
+	var releaseFleet func() bool
+	s.fleet, releaseFleet = fleets.Share(s.cfg.fleetKey(), s.fleet, (*capi.Fleet).Run)
+	s.served.Store(s.namesIn(s.fleet.Snapshot()))
+	stopFollowing, remove := lifecycle.Go(s.followNames), servers.Add(s)
+	return func() {
+		remove()
+		stopFollowing()
+		releaseFleet()
+	}
+}
+
+// servedNames holds where each name that is answered leads, by its fully qualified form in lower case.
+type servedNames map[string]plan.Target
+
+// followNames keeps the table current, so that a query costs one look-up and takes no lock.
+func (s *server) followNames(ctx context.Context) {
+	for {
+		fleet := s.fleet.Snapshot()
+		s.served.Store(s.namesIn(fleet))
+		select {
+		case <-ctx.Done():
+			return
+		case <-fleet.Outdated:
+		}
+	}
+}
+
+func (s *server) namesIn(fleet *capi.Snapshot) *servedNames {
+	namesakes := map[string][]*capi.Cluster{}
+	for _, c := range fleet.Clusters {
+		if !c.IsNameTaken(s.cfg.Base) {
+			namesakes[c.Name] = append(namesakes[c.Name], c)
+		}
+	}
+	names := servedNames{}
+	for name, clusters := range namesakes {
+		holder := s.holderAmong(clusters)
+		if holder == nil || !s.cfg.Selector.Matches(holder.Labels) {
+			continue
+		}
+		if target := s.cfg.Served(holder); target.Known() {
+			zone := "." + name + "." + s.cfg.Base + "."
+			names[plan.API+zone], names[plan.APIServer+zone] = target, target
+		}
+	}
+	return &names
+}
+
+// holderAmong returns the one of several Clusters that has their common name, or nil while only Azure knows.
+// The writer tells the others that the name is taken, but never one that is paused, not selected or not yet provisioned.
+func (s *server) holderAmong(clusters []*capi.Cluster) *capi.Cluster {
+	hasNoRecords := func(c *capi.Cluster) bool {
+		return !c.EitherHas(capi.Finalizer) && !c.EitherHas(capi.OperatorFinalizer)
+	}
+	isLeftAlone := func(c *capi.Cluster) bool { return c.IsPaused() || !s.cfg.Selector.Matches(c.Labels) }
+
+	for _, givesWay := range []func(*capi.Cluster) bool{hasNoRecords, isLeftAlone} {
+		if rest := slices.DeleteFunc(slices.Clone(clusters), givesWay); len(rest) > 0 {
+			clusters = rest
+		}
+	}
+	if len(clusters) > 1 {
+		return nil
+	}
+	return clusters[0]
 }

@@ -13,7 +13,7 @@ import (
 
 func TestAnswers(t *testing.T) {
 	const passedOn = dns.RcodeNotZone
-	h := &handler{stanza: &stanza{cfg: mustParse(t, "serve only|ttl 60", nil)}, block: cname.Block{Next: test.NextHandler(passedOn, nil)}}
+	h := &handler{server: &server{cfg: mustParse(t, "serve only|ttl 60", nil)}, block: cname.Block{Next: test.NextHandler(passedOn, nil)}}
 	addrs := []netip.Addr{netip.MustParseAddr("192.0.2.1"), netip.MustParseAddr("192.0.2.2"), netip.MustParseAddr("2001:db8::1")}
 	h.served.Store(&servedNames{"api.a.k8s.example.com.": {Addrs: addrs}, "api.b.k8s.example.com.": {Alias: "lb.example.net"}})
 	alias := []dns.RR{test.CNAME("api.b.k8s.example.com. 60 IN CNAME lb.example.net.")}

@@ -1,6 +1,7 @@
 package azuresync
 
 import (
+	"cmp"
 	"slices"
 	"strconv"
 	"strings"
@@ -9,6 +10,9 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/preview"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/reconcile"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/zonesync"
 )
 
@@ -30,6 +34,7 @@ var (
 	readyDesc     = newDesc("cluster_ready", "1 if a Cluster has all that it should have in Azure. Otherwise reason says why not.", namespaceLabel, nameLabel, "reason")
 	conflictsDesc = newDesc("conflicts", "Names, zones and tags that a Cluster should have, and someone else has.", namespaceLabel, nameLabel)
 	plannedDesc   = newDesc("planned_changes", "Changes that dry_run has held back for a Cluster.", namespaceLabel, nameLabel)
+	lastGoodDesc  = newDesc("cluster_last_success_timestamp_seconds", "When all of a Cluster's zones were last checked and found right.", namespaceLabel, nameLabel)
 	orphansDesc   = newDesc("orphans", "1 for each delegation whose Cluster has vanished.", namespaceLabel, nameLabel)
 
 	zoneDesc    = operatorDesc("zone_info", "1 for each zone in use.", "resource_group", "tenant_id", "subscription_id")
@@ -44,7 +49,7 @@ type collector struct{}
 
 func (collector) Describe(descs chan<- *prometheus.Desc) {
 	for _, desc := range []*prometheus.Desc{
-		leaderDesc, watchDesc, baseDesc, readyDesc, conflictsDesc, plannedDesc, orphansDesc, zoneDesc, recordsDesc, addressDesc,
+		leaderDesc, watchDesc, baseDesc, readyDesc, conflictsDesc, plannedDesc, lastGoodDesc, orphansDesc, zoneDesc, recordsDesc, addressDesc,
 	} {
 		descs <- desc
 	}
@@ -66,8 +71,11 @@ func (collector) Collect(metrics chan<- prometheus.Metric) {
 			metrics <- metric
 		}
 	}
-	for _, s := range slices.Backward(stanzas.All()) {
-		s.collect(set)
+	for _, w := range slices.Backward(writers.All()) {
+		w.collect(set)
+	}
+	for _, s := range slices.Backward(servers.All()) {
+		collectWatches(set, s.cfg.Base, s.fleet)
 	}
 }
 
@@ -78,38 +86,55 @@ func oneIf(condition bool) float64 {
 	return 0
 }
 
-func (s *stanza) collect(set gauge) {
-	base := s.cfg.Base
-	for kind, err := range s.fleet.Snapshot().Watches {
+func collectWatches(set gauge, base string, fleet *capi.Fleet) {
+	for kind, err := range fleet.Snapshot().Watches {
 		set(watchDesc, oneIf(err == nil), base, kind.String())
 	}
-	if s.elector != nil {
-		set(leaderDesc, oneIf(s.elector.Check() == nil), base)
-	}
-	if s.writer == nil {
-		return
-	}
-	controller := s.writer.controller.Load()
-	if controller == nil {
-		return
-	}
+}
 
-	status := controller.Status()
-	if status.Base != nil {
-		if set(baseDesc, oneIf(status.BaseUp), base); status.Base.Records != nil {
-			collectZone(set, *status.Base)
+func (w *writer) collect(set gauge) {
+	for _, cfg := range w.configs {
+		if collectWatches(set, cfg.Base, w.fleet); !cfg.dryRun {
+			set(leaderDesc, oneIf(w.elector.Check() == nil), cfg.Base)
 		}
 	}
-	slices.SortFunc(status.Zones, func(a, b zonesync.Zone) int { return strings.Compare(a.ID.String(), b.ID.String()) })
-	for _, zone := range status.Zones {
+	if controller := w.controller.Load(); controller != nil {
+		for _, status := range controller.Status() {
+			collectDomain(set, status)
+			for _, c := range status.Clusters {
+				if !c.LastGood.IsZero() {
+					set(lastGoodDesc, float64(c.LastGood.UnixMilli())/1000, status.Base.ID.Name, c.Key.Namespace, c.Key.Name)
+				}
+			}
+		}
+	}
+	if plan := w.plan.Load(); plan != nil {
+		for _, status := range plan.Status {
+			collectDomain(set, status)
+			base := status.Base.ID.Name
+			for _, c := range plan.Clusters {
+				changes := slices.DeleteFunc(slices.Clone(c.Changes), func(change preview.Change) bool { return cmp.Or(change.Base, base) != base })
+				if len(changes) > 0 || c.State == preview.Active {
+					set(plannedDesc, float64(len(changes)), base, c.Namespace, c.Name)
+				}
+			}
+		}
+	}
+}
+
+func collectDomain(set gauge, status reconcile.Status) {
+	base := status.Base.ID.Name
+	if !status.Release {
+		if set(baseDesc, oneIf(status.BaseUp), base); status.Base.Records != nil {
+			collectZone(set, status.Base)
+		}
+	}
+	for _, zone := range slices.SortedFunc(slices.Values(status.Zones), func(a, b zonesync.Zone) int { return strings.Compare(a.ID.Group.Name, b.ID.Group.Name) }) {
 		collectZone(set, zone)
 	}
 	for _, c := range status.Clusters {
 		set(readyDesc, oneIf(c.Ready), base, c.Key.Namespace, c.Key.Name, c.Reason)
 		set(conflictsDesc, float64(c.Conflicts), base, c.Key.Namespace, c.Key.Name)
-		if s.cfg.DryRun {
-			set(plannedDesc, float64(c.Planned), base, c.Key.Namespace, c.Key.Name)
-		}
 	}
 	for _, key := range status.Orphans {
 		set(orphansDesc, 1, base, key.Namespace, key.Name)

@@ -32,23 +32,24 @@ var options = corefile.Options[*config]{
 
 	"management_cluster": object(func(cfg *config) *capi.Key { return &cfg.Management }),
 	"identity":           object(func(cfg *config) *capi.Key { return &cfg.Identity }),
-	"lease":              object(func(cfg *config) *capi.Key { return &cfg.lease }),
+	"lease":              object(func(cfg *config) *capi.Key { return &cfg.Lease }),
 
 	"resync":         duration(func(cfg *config) *time.Duration { return &cfg.Resync }),
 	"delete_timeout": duration(func(cfg *config) *time.Duration { return &cfg.DeleteTimeout }),
 
-	"cloud":            withArgs("public|usgov|china, or: cloud ARM_URL AUTHORITY_URL [CA_FILE]", 1, 3, (*config).setCloud),
-	"kubeconfig":       withArgs("FILE [CONTEXT]", 1, 2, (*config).setKubeconfig),
-	"selector":         withArgs("LABELS", 1, corefile.Many, (*config).setSelector),
-	"managed_identity": withArgs("[CLIENT_ID]", 0, 1, (*config).setManagedIdentity),
-	"ttl":              withArgs("SECONDS", 1, 1, (*config).setTTL),
-	"adopt":            withArgs("[OLD_OWNER...]", 0, corefile.Many, (*config).setAdopt),
-	"tags":             withArgs("KEY=VALUE...", 1, corefile.Many, (*config).setTags),
-	"link":             withArgs("VNET_ID...", 1, corefile.Many, (*config).setLinks),
-	"serve":            withArgs("[only]", 0, 1, (*config).setServe),
+	"cloud":              withArgs("public|usgov|china, or: cloud ARM_URL AUTHORITY_URL [CA_FILE]", 1, 3, (*config).setCloud),
+	"kubeconfig":         withArgs("FILE [CONTEXT]", 1, 2, (*config).setKubeconfig),
+	"selector":           withArgs("LABELS", 1, corefile.Many, (*config).setSelector),
+	"managed_identity":   withArgs("[CLIENT_ID]", 0, 1, (*config).setManagedIdentity),
+	"ttl":                withArgs("SECONDS", 1, 1, (*config).setTTL),
+	"adopt":              withArgs("[OLD_OWNER...]", 0, corefile.Many, (*config).setAdopt),
+	"tags":               withArgs("KEY=VALUE...", 1, corefile.Many, (*config).setTags),
+	"link":               withArgs("VNET_ID...", 1, corefile.Many, (*config).setLinks),
+	"ingress_namespaces": withArgs("NAME...|none", 1, corefile.Many, (*config).setIngressNamespaces),
+	"serve":              withArgs("[only]", 0, 1, (*config).setServe),
 
 	"keep_groups": corefile.FlagOption(func(cfg *config) *bool { return &cfg.KeepGroups }),
-	"dry_run":     corefile.FlagOption(func(cfg *config) *bool { return &cfg.DryRun }),
+	"dry_run":     corefile.FlagOption(func(cfg *config) *bool { return &cfg.dryRun }),
 	"release":     corefile.FlagOption(func(cfg *config) *bool { return &cfg.Release }),
 }
 
@@ -197,6 +198,21 @@ func (cfg *config) setLinks(ids []string) error {
 		}
 		if !slices.ContainsFunc(cfg.Links, func(other string) bool { return strings.EqualFold(other, id) }) {
 			cfg.Links = append(cfg.Links, id)
+		}
+	}
+	return nil
+}
+
+func (cfg *config) setIngressNamespaces(names []string) error {
+	cfg.IngressNamespaces = nil
+	for _, name := range names {
+		switch {
+		case name == "none" && len(names) > 1:
+			return errors.New("none must stand alone")
+		case len(validation.IsDNS1123Label(name)) > 0:
+			return fmt.Errorf("%q is not the name of a namespace; put spaces between several", name)
+		case name != "none" && !slices.Contains(cfg.IngressNamespaces, name):
+			cfg.IngressNamespaces = append(cfg.IngressNamespaces, name)
 		}
 	}
 	return nil

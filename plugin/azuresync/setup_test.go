@@ -50,7 +50,7 @@ func TestEveryOptionThatWritesMakesAnotherWriter(t *testing.T) {
 		"", "resource_group x", "management_cluster a/b", "subscription x", "identity a/b", "cluster_subscription x", "location x", "cloud usgov",
 		"cloud https://a https://b", "kubeconfig x", "lease a/b", "owner x", "selector a=b", "selector a=c", "managed_identity", "managed_identity x",
 		"resync 1s", "delete_timeout 1s", "ttl 1", "adopt", "adopt x", "dry_run", "release",
-		"tags a=b", "tags a=c", "keep_groups", "link /subscriptions/s/resourceGroups/g/providers/Microsoft.Network/virtualNetworks/v",
+		"ingress_namespaces none", "tags a=b", "tags a=c", "keep_groups", "link /subscriptions/s/resourceGroups/g/providers/Microsoft.Network/virtualNetworks/v",
 	} {
 		key := mustParse(t, required+option, nil).writerKey()
 		if same, found := seen[key]; found {
@@ -109,10 +109,13 @@ func TestErrorsNameTheLineAndTheCause(t *testing.T) {
 		with("tags 1st=x"):                               "cannot be the key of a zone's tag",
 		with("tags a= b= c= d= e= f= g= h= i= j= k= l="): "a zone has room for 11",
 		with("link hub"):                                 `"hub" is not a network's id`,
-		with("serve all"):                                `unexpected "all"`,
-		with("serve only|dry_run"):                       `:5 - dry_run has no meaning with "serve only"`,
-		with("adopt|release"):                            ":5 - release lets go of what adopt",
-		with("") + "|" + with("selector fleet=second"):   ":6 - another azuresync stanza (Testfile:1) has other options",
+		with("ingress_namespaces a,b"):                   `"a,b" is not the name of a namespace`,
+		with("ingress_namespaces a none"):                "none must stand alone",
+		with("") + "|azuresync b.test {|" + required + "lease a/b|}": "has another kubeconfig or lease",
+		with("serve all"):                              `unexpected "all"`,
+		with("serve only|dry_run"):                     `:5 - dry_run has no meaning with "serve only"`,
+		with("adopt|release"):                          ":5 - release lets go of what adopt",
+		with("") + "|" + with("selector fleet=second"): ":6 - another azuresync stanza (Testfile:1) has other options",
 	} {
 		if err := setup(controller(stanza)); err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "s3cret") {
 			t.Errorf("%s\n got %v\nwant %s", stanza, err, want)

@@ -14,14 +14,14 @@ import (
 	"github.com/fleetdns/fleetdns/test/internal/site"
 )
 
-func TestAzuresyncCleansUpWhenEitherObjectIsDeleted(t *testing.T) {
+func TestAzuresyncCleansUpWhenTheClusterIsDeleted(t *testing.T) {
 	s := site.New(t, azure.Options{})
 	byCluster, byInfra := s.PrivateCAPZ("by-cluster", "10.0.0.1", wantsAPIZone), s.PlainVSphere("by-infra", "192.0.2.30")
 	occupied, gone, headless := s.AKS("occupied"), s.PrivateCAPZ("gone", "10.0.0.1", wantsIngressZone), s.PlainVSphere("headless", "192.0.2.30")
 	dns := s.Start()
 	s.AwaitReady(byCluster, byInfra, occupied, gone, headless, s.Management)
 	s.Azure.PutRecord(byCluster.Zone, address("ingress", "192.0.2.67"))
-	s.Azure.PutRecord(byCluster.Zone, azure.Record{Name: "mail", Type: "MX", Values: []string{"10 mx.example.net"}})
+	s.Azure.PutRecord(byCluster.Zone, externalDNSClaim("a-ingress"))
 	s.Azure.PutResource(occupied.Zone.Group, "Microsoft.Compute/disks", "data")
 
 	since := s.Now()
@@ -30,11 +30,12 @@ func TestAzuresyncCleansUpWhenEitherObjectIsDeleted(t *testing.T) {
 	s.Expect("the delegation to go first", strings.HasSuffix(s.Writes(since)[0].Path, "/NS/by-cluster"))
 	s.Expect("both zones and the other finalizer to go", !s.Exists(byCluster.Zone) && !s.Exists(s.APIZone(byCluster)) && len(byCluster.Infra.Get().GetFinalizers()) == 0)
 	dns.AwaitLog("goes with the zone: ingress.by-cluster.k8s.example.com 300 A 192.0.2.67", 1)
-	dns.AwaitLog("goes with the zone: mail.by-cluster.k8s.example.com 300 MX 10 mx.example.net", 1)
+	dns.AwaitLog("goes with the zone: a-ingress.by-cluster.k8s.example.com 300 TXT", 1)
 	s.Expect("no other record in the log", strings.Count(dns.Log(), "goes with the zone") == 2)
 
 	byInfra.Infra.Delete()
-	s.Await("both finalizers to go", func() bool { return byInfra.Infra.Get() == nil && len(byInfra.Get().GetFinalizers()) == 0 })
+	s.Await("the infrastructure object to go", func() bool { return byInfra.Infra.Get() == nil })
+	s.Remove(byInfra)
 	dropRetired(s, byInfra)
 
 	s.Remove(occupied)
@@ -178,9 +179,8 @@ func TestAzuresyncReportsAnOrphanUntilItsZoneIsGone(t *testing.T) {
 	s.ExpectNoWrites(since, "forced")
 
 	s.Azure.DeleteGroup(moved.Zone.Group)
-	s.Await("the delegation to go", func() bool { _, found := s.Delegation(moved); return !found })
-	dns.AwaitMetric(func(n float64) bool { return n == 1 }, "coredns_azuresync_orphans")
-	s.Expect("the other orphan to stay", s.IsDelegated(forced))
+	expectDanglingToGo(s, moved)
+	s.Expect("the other orphan to stay", s.IsDelegated(forced) && !strings.Contains(s.Plan(s.Corefile()).Stdout, "- forced."))
 }
 
 // TestAzuresyncConvergesAfterACrashAtEveryWrite lets each process make one write, and kills it before it hears the reply.
@@ -271,4 +271,13 @@ func TestAzuresyncConvergesAfterACrashAtEveryWrite(t *testing.T) {
 	}
 	s.ExpectNoWrites(0, "www")
 	s.ExpectNoWrites(0, bystander.Name)
+}
+
+// expectDanglingToGo goes by the plan and the Event, and spares the test the minutes. Package reconcile tests those in virtual time.
+func expectDanglingToGo(s *site.Site, c fleet.Cluster) {
+	s.T.Helper()
+	s.AwaitEvent("Warning Kept", "the zone "+c.Zone.Name+" is missing", "3m0s")
+	_, found := s.Delegation(c)
+	s.Expect("the delegation to wait", found)
+	s.Expect("its removal in the plan", strings.Contains(s.Plan(s.Corefile()).Stdout, "  - "+c.Zone.Name+" 3600 NS"))
 }

@@ -117,7 +117,7 @@ func TestAzuresyncTellsTransientFaultsFromLastingOnes(t *testing.T) {
 	pending, lasting := s.PrivateCAPZ("pending", "10.0.0.1", notYet), s.PrivateCAPZ("lasting", "10.0.0.1", notYet)
 	flaky := s.PrivateCAPZ("flaky", "10.0.0.1", wantsAPIZone, notYet)
 	failTimes(s, 2, http.MethodPut, pending.Zone.Name+"/A/api", azure.PendingOperation)
-	refusals := failTimes(s, 1000, http.MethodPut, lasting.Zone.Name+"/A/api", azure.Fault{Status: http.StatusConflict, Code: "Conflict", Message: "never"})
+	refusals := failTimes(s, 1000, http.MethodPut, lasting.Zone.Name+"/A/api", azure.Fault{Status: http.StatusBadRequest, Code: "BadRequest", Message: "never"})
 	failTimes(s, 1, http.MethodPut, "dnsZones/"+flaky.Zone.Name, azure.Fault{LoseReply: true})
 	failTimes(s, 1, http.MethodPut, "/NS/flaky", azure.Fault{LoseReply: true})
 	failTimes(s, 1, http.MethodPut, "dnsZones/"+flaky.Zone.Name+"/A/api", azure.Fault{Status: http.StatusBadGateway})
@@ -127,7 +127,7 @@ func TestAzuresyncTellsTransientFaultsFromLastingOnes(t *testing.T) {
 	// This one goes alone. Another's listing of the base zone could show its delegation early, which costs a second sync.
 	s.AwaitReady(s.Management)
 	lasting.PatchStatus("{phase: Provisioned}")
-	s.AwaitCondition(lasting, "AzureError", "409 Conflict never")
+	s.AwaitCondition(lasting, "AzureError", "400 BadRequest never")
 	pending.PatchStatus("{phase: Provisioned}")
 	flaky.PatchStatus("{phase: Provisioned}")
 	s.AwaitReady(pending, flaky)
@@ -150,12 +150,29 @@ func TestAzuresyncKeepsTheOldAddressUntilTheNewOneIsWritten(t *testing.T) {
 	s.ExpectZone(c.Zone, site.APIRecords("A 192.0.2.30")...)
 }
 
+func TestAzuresyncRetriesAConflictAndLeavesNoHole(t *testing.T) {
+	s := site.New(t, azure.Options{})
+	c := s.PlainVSphere("edge", "192.0.2.30")
+	s.Start()
+	s.AwaitReady(c)
+	restore := s.Fail(http.MethodPut, "/A/api", azure.Fault{Status: http.StatusConflict, Code: "Conflict", Message: "Words that nobody has seen."})
+	c.Patch("spec: {controlPlaneEndpoint: {host: 192.0.2.31}}")
+	s.AwaitCondition(c, "AzureError", "nobody has seen")
+	restore()
+	s.AwaitZone(c.Zone, site.APIRecords("A 192.0.2.31")...)
+
+	s.Fail(http.MethodPut, "/CNAME/api", azure.Fault{Status: http.StatusBadRequest, Code: "BadRequest"})
+	c.Patch("spec: {controlPlaneEndpoint: {host: lb.example.net}}")
+	s.AwaitCondition(c, "AzureError", "BadRequest")
+	s.ExpectZone(c.Zone, site.APIRecords("A 192.0.2.31")...)
+}
+
 func TestAzuresyncReportsAQuota(t *testing.T) {
 	s := site.New(t, azure.Options{ZonesPerSubscription: 1})
 	dns := s.Start()
 	s.AwaitReady(s.Management)
 	c := s.PlainVSphere("edge", "192.0.2.30")
-	s.AwaitCondition(c, "AzureError", "+ zone edge.k8s.example.com", "400")
+	s.AwaitCondition(c, "QuotaExceeded", "+ zone edge.k8s.example.com", "400", "default quota is 250 public zones")
 
 	// Further attempts cost none of the base zone's few listings.
 	since := s.Now()

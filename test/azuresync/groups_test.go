@@ -1,6 +1,7 @@
 package azuresync
 
 import (
+	"net/http"
 	"testing"
 	"time"
 
@@ -21,7 +22,7 @@ func hasGroup(s *site.Site, c fleet.Cluster) bool {
 	return exists
 }
 
-// dropRetired expects the Clusters' groups to be empty and to wait for their deletion, and spares the test that wait.
+// dropRetired expects the Clusters' groups to be empty and retired, and deletes them as a person would.
 func dropRetired(s *site.Site, clusters ...fleet.Cluster) {
 	s.T.Helper()
 	for _, c := range clusters {
@@ -31,87 +32,57 @@ func dropRetired(s *site.Site, clusters ...fleet.Cluster) {
 	}
 }
 
-// age makes it so long since the Clusters' groups were retired.
-func age(s *site.Site, d time.Duration, clusters ...fleet.Cluster) {
-	s.T.Helper()
-	for _, c := range clusters {
+func TestAzuresyncNeverDeletesAGroup(t *testing.T) {
+	s := site.New(t, azure.Options{ListingLag: time.Hour})
+	empty, vault, lagging, kept := s.AKS("empty"), s.AKS("vault"), s.AKS("lagging"), s.AKS("kept")
+	dns := s.Start(site.QuickResync)
+	s.AwaitReady(empty, vault, lagging, kept)
+	s.Azure.PutHiddenResource(vault.Zone.Group, "Microsoft.KeyVault/vaults", "keys")
+	s.Azure.PutResource(lagging.Zone.Group, "Microsoft.Compute/disks", "data")
+	s.Remove(empty, vault, lagging)
+	for _, c := range []fleet.Cluster{empty, vault, lagging} {
 		group, _ := s.Azure.Group(c.Zone.Group)
-		if !isRetired(s, c) {
-			s.T.Fatalf("the group of %s is %+v", c.Name, group)
-		}
-		group.Tags[retiredTag] = time.Now().Add(-d).Format(time.RFC3339)
+		s.Expect("the group of "+c.Name+" to be retired", isRetired(s, c))
+		group.Tags[retiredTag] = "2020-01-01T00:00:00Z"
 		s.Azure.PutGroup(group.ID, group.Location, group.Tags)
 	}
-}
-
-func TestAzuresyncOutwaitsALaggingListing(t *testing.T) {
-	const lag = 18 * time.Minute
-	s := site.New(t, azure.Options{ListingLag: lag})
-	// A group waits while any Cluster has its name, so no other test may use these.
-	empty, occupied, locked, reused, late := s.AKS("group-empty"), s.AKS("group-occupied"), s.AKS("group-locked"), s.AKS("reused"), s.AKS("group-late")
-	all := []fleet.Cluster{empty, occupied, locked, reused, late}
-	s.Start(site.QuickResync)
-	s.AwaitReady(all...)
-	s.Azure.PutResource(occupied.Zone.Group, "Microsoft.Compute/disks", "data")
-	s.Remove(all...)
-	age(s, lag, all...)
 	s.AwaitResyncs(2)
-	for _, c := range all {
-		s.Expect("the group of "+c.Name+" to wait", hasGroup(s, c))
-	}
+	s.Expect("every group to stay", hasGroup(s, empty) && hasGroup(s, vault) && hasGroup(s, lagging))
 
-	reused = s.AKS("reused")
+	reused := s.AKS("empty")
 	s.AwaitReady(reused)
 	s.Expect("a new Cluster of the name to take its group back", !isRetired(s, reused))
 
-	s.Azure.Advance(lag)
-	s.Azure.PutLock(azure.Lock{Scope: locked.Zone.Group.String(), Name: "keep", Level: azure.CanNotDelete})
-	age(s, 31*time.Minute, empty, occupied, locked)
-	s.Await("the empty group to go", func() bool { return !hasGroup(s, empty) })
-	s.AwaitEvent("mc Warning Kept", "resourceGroups/group-occupied is kept")
-	s.AwaitEvent("mc Warning Kept", `"keep" (CanNotDelete)`)
-	s.Expect("the occupied group to stay for good", hasGroup(s, occupied) && !isRetired(s, occupied))
-
-	// A later process finds a group by its tag, unless it is of another owner.
-	s.Crash()
-	foreign := azure.GroupID{Subscription: fleet.ManagementSubscription, Name: "foreign"}
-	s.Azure.PutGroup(foreign, "westeurope", map[string]string{
-		"fleetdns_format": "1", "fleetdns_owner": "other", "fleetdns_cluster": "org/foreign", retiredTag: "2020-01-01T00:00:00Z",
-	})
-	age(s, time.Hour, late)
-	s.Start(site.QuickResync)
-	s.Await("the late group to go", func() bool { return !hasGroup(s, late) })
-	s.AwaitResyncs(2)
-	s.ExpectNoWrites(0, "foreign")
+	dns.Reload(s.Corefile("keep_groups"))
+	s.AwaitReady(kept)
+	s.Remove(kept)
+	s.Expect("keep_groups to leave the tag out", hasGroup(s, kept) && !isRetired(s, kept) && !s.Exists(kept.Zone))
 }
 
-func TestAzuresyncKeepsGroups(t *testing.T) {
+func TestAzuresyncChangesNothingForAPassing404(t *testing.T) {
 	s := site.New(t, azure.Options{})
-	earlier, c := s.AKS("earlier"), s.AKS("prod")
-	s.Start()
-	s.AwaitReady(earlier, c)
-	s.Remove(earlier)
-	s.Crash()
-	age(s, time.Hour, earlier)
-	s.Start(site.QuickResync, "keep_groups")
-	s.Remove(c)
-	s.AwaitResyncs(3)
-	s.Expect("both groups to stay, and the zone to go", hasGroup(s, earlier) && hasGroup(s, c) && !isRetired(s, c) && !s.Exists(c.Zone))
-}
-
-func TestAzuresyncSparesTheGroupOfAClusterThatItDoesNotHandle(t *testing.T) {
-	s := site.New(t, azure.Options{})
-	c := s.AKS("handed-on")
+	for _, name := range []string{"guest", "newcomer"} {
+		s.Azure.PutGroup(azure.GroupID{Subscription: fleet.ManagementSubscription, Name: name}, "westeurope", map[string]string{"team": "blue"})
+	}
+	capz, guest, orphan := s.PrivateCAPZ("capz", "10.0.0.1"), s.AKS("guest"), s.AKS("orphan")
 	s.Start(site.QuickResync)
-	s.AwaitReady(c)
-	s.Remove(c)
-	other := s.PrivateCAPZ("unselected", "10.0.0.1", "spec: {resourceGroup: handed-on}", fleet.OnCluster("metadata: {labels: {fleet: other}}"))
-	// The watches bring the Clusters in order.
-	s.AwaitReady(s.PrivateCAPZ("marker", "10.0.0.2"))
-	age(s, time.Hour, c)
-	s.AwaitResyncs(3)
-	s.Expect("the group to wait", isRetired(s, c))
+	s.AwaitReady(capz, guest, orphan, s.Management)
+	orphan.Vanish()
+	before, since := s.Snapshot(), s.Now()
 
-	s.Remove(other)
-	s.Await("the group to go", func() bool { return !hasGroup(s, c) })
+	restore := s.Azure.LoseGroups(fleet.ManagementSubscription, s.CAPZSubscription)
+	newcomer := s.AKS("newcomer")
+	s.AwaitWarning(capz, "AzureError", "answers 404")
+	s.AwaitEvent("newcomer Warning AzureError", "ResourceGroupNotFound")
+	s.AwaitResyncs(3, capz, guest)
+	s.ExpectNoWrites(since, "")
+	s.Expect("Azure as it was", s.Snapshot() == before)
+	restore()
+	s.AwaitReady(capz, guest, newcomer)
+
+	// Only the group itself seems to be missing.
+	since = s.Now()
+	attempts := failTimes(s, 1000, http.MethodGet, "/resourcegroups/guest", azure.Fault{Status: http.StatusNotFound, Code: "ResourceGroupNotFound"})
+	s.Await("several 404s", func() bool { return attempts.Load() > 2 })
+	s.ExpectNoWrites(since, "")
 }

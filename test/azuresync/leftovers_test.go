@@ -47,9 +47,11 @@ func TestAzuresyncFinishesTheOperatorsDeletions(t *testing.T) {
 	asOperator(s, unguarded, "10.0.0.1")
 	asOperator(s, groupless, "10.0.0.1")
 	unguarded.Infra.Patch("metadata: {finalizers: [example.com/capz]}")
-	unguarded.Infra.Delete()
+	unguarded.Patch("metadata: {finalizers: [" + capiFinalizer + "]}")
+	unguarded.Delete()
 	s.Azure.DeleteGroup(groupless.Zone.Group)
-	groupless.Infra.Delete()
+	groupless.Patch("metadata: {finalizers: [" + capiFinalizer + "]}")
+	groupless.Delete()
 	s.Start("adopt")
 	s.AwaitEvent("unguarded Normal CleanedUp")
 	_, dangling := s.Delegation(unguarded)
@@ -136,31 +138,44 @@ func TestAzuresyncDeletesNothingThatItCannotSeeIsUnpaused(t *testing.T) {
 	s.ExpectNoWrites(since, "")
 }
 
-func TestAzuresyncOnlyShowsADeletionInADryRun(t *testing.T) {
+func TestAzuresyncReleasesNoClusterWithItsDelegation(t *testing.T) {
 	s := site.New(t, azure.Options{})
 	deleted, orphan, paused := s.PrivateCAPZ("deleted", "10.0.0.1", wantsAPIZone), s.AKS("orphan"), s.AKS("paused")
+	hooked := hookable(s, "v1beta2", "hooked")
 	s.Start()
-	s.AwaitReady(deleted, orphan, paused, s.Management)
+	s.AwaitReady(deleted, orphan, paused, hooked, s.Management)
 	s.Crash()
-	s.Azure.PutRecord(deleted.Zone, address("www", "192.0.2.66"))
 	deleted.Delete()
+	hooked.Delete()
 	orphan.Vanish()
-	s.Azure.DeleteGroup(orphan.Zone.Group)
 	paused.Patch("spec: {paused: true}")
 	since := s.Now()
 
-	dns := s.Start("dry_run")
-	for _, line := range []string{
-		"  - deleted.k8s.example.com 3600 NS", "  - www.deleted.k8s.example.com 300 A 192.0.2.66 (someone else's", "  - zone deleted.k8s.example.com",
-		"  - private zone deleted.k8s.example.com", "- finalizer fleetdns.io/azuresync on Cluster", "  - orphan.k8s.example.com 3600 NS",
-	} {
-		dns.AwaitLog(line, 1)
-	}
-	s.Expect("the finalizers to stay", len(site.Finalizers(deleted)) == 2)
-
-	dns.Reload(s.Corefile("release"))
+	restore := s.Fail(http.MethodDelete, "/NS/deleted", site.Denied)
+	dns := s.Start("release")
 	dns.AwaitLog("/paused is paused, and keeps its finalizer", 1)
-	s.Await("the release", func() bool { return deleted.Get() == nil && len(orphan.Infra.Get().GetFinalizers()) == 0 })
-	s.Expect("a paused Cluster to be untouched", len(site.Finalizers(paused)) == 2)
-	s.ExpectNoWrites(since, "")
+	s.AwaitCondition(deleted, "BaseZoneUnavailable")
+	s.Await("the others' release", func() bool { return len(site.Finalizers(s.Management))+len(orphan.Infra.Get().GetFinalizers()) == 0 })
+	s.Expect("the finalizers to stay", len(site.Finalizers(paused)) == 2 && len(site.Finalizers(deleted)) == 2 && len(site.Finalizers(hooked)) == 3)
+	restore()
+	hooked.Patch(okToDelete)
+	awaitCleanUp(s, hooked)
+	s.Await("the clean-up", func() bool { return deleted.Get() == nil })
+	s.Expect("only the others' delegations", len(s.Contents(fleet.BaseZone)) == 3 && !s.Exists(deleted.Zone) && !s.Exists(s.APIZone(deleted)))
+	for _, untouched := range []string{"orphan", "paused", "/mc."} {
+		s.ExpectNoWrites(since, untouched)
+	}
+	s.Expect("no annotation to stay", len(s.Management.Get().GetAnnotations()) == 0)
+}
+
+func TestAzuresyncDoesNotTakeAMissingBaseZoneForADeletion(t *testing.T) {
+	s := site.New(t, azure.Options{})
+	c := s.PrivateCAPZ("prod", "10.0.0.1")
+	s.Start()
+	s.AwaitReady(c)
+	attempts := failTimes(s, 1000, http.MethodDelete, "/NS/prod", azure.Fault{Status: http.StatusNotFound, Code: "ParentResourceNotFound"})
+	c.Delete()
+	s.AwaitCondition(c, "BaseZoneUnavailable", "ParentResourceNotFound")
+	s.Await("another attempt", func() bool { return attempts.Load() > 1 })
+	s.Expect("the zone and the finalizers to stay", s.IsDelegated(c) && len(site.Finalizers(c)) == 2)
 }

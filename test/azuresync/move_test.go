@@ -112,7 +112,7 @@ func TestAzuresyncThroughClusterctlMove(t *testing.T) {
 		source.ExpectNoWrites(since, "")
 
 		source.Azure.DeleteGroup(doomed.Zone.Group)
-		source.Await("the dangling delegation to go", func() bool { _, found := source.Delegation(doomed); return !found })
+		expectDanglingToGo(source, doomed)
 	})
 }
 

@@ -158,7 +158,7 @@ func asOperator(s *site.Site, c fleet.Cluster, addr string) {
 // TestAzuresyncTakesOverFromTheOperator follows the manual's steps, and its way back.
 func TestAzuresyncTakesOverFromTheOperator(t *testing.T) {
 	s := site.New(t, azure.Options{})
-	capz, vsphere := s.PrivateCAPZ("capz", "10.0.0.1", wantsAPIZone, wantsIngressZone), s.PlainVSphere("vsphere", "192.0.2.30")
+	capz, vsphere := s.PrivateCAPZ("capz", "10.0.0.1", wantsAPIZone, wantsIngressZone), s.PlainVSphere("o-vsphere", "192.0.2.30")
 	asOperator(s, capz, "10.0.0.1")
 	asOperator(s, vsphere, "192.0.2.30")
 	versions := func() string { return capz.Get().GetResourceVersion() + capz.Infra.Get().GetResourceVersion() }
@@ -168,12 +168,9 @@ func TestAzuresyncTakesOverFromTheOperator(t *testing.T) {
 	dns.AwaitLog("adopt can take it over", 2)
 	dns.Reload(s.Corefile("dry_run", "adopt"))
 	for _, line := range []string{
-		"  + finalizer fleetdns.io/azuresync on the Cluster and its AzureCluster\n",
-		"  ~ zone capz.k8s.example.com in capz-rg: marked for " + s.Namespace + "/capz of mc\n",
-		"  ~ api.capz.k8s.example.com 300 A 10.0.0.1: marked for",
+		"  ~ marking: 12 marks set, 2 finalizers added, 1 finalizer removed\n",
 		"  + api.capz.k8s.example.com 300 A 10.0.0.9 (private, in mc-rg)\n",
 		"  + zone mc.k8s.example.com in mc-rg\n",
-		"dry_run: - finalizer " + site.OperatorFinalizer,
 	} {
 		dns.AwaitLog(line, 1)
 	}
@@ -226,6 +223,8 @@ func TestAzuresyncAdoptsOnlyWhatIsAsWanted(t *testing.T) {
 	s.Azure.PutRecord(differing.Zone, address("apiserver", "192.0.2.66"))
 	s.Azure.PutRecord(differing.Zone, externalDNSClaim("owner-cname-wildcard"))
 	s.Azure.PutRecord(fleet.BaseZone, azure.Record{Name: "misled", Type: "NS", Values: []string{"ns.example.net"}})
+	leaving.Patch("metadata: {finalizers: [" + capiFinalizer + "]}")
+	leaving.Delete()
 	leaving.Infra.Delete()
 
 	s.Start("adopt")

@@ -264,8 +264,7 @@ func TestAzuresyncRepairsDrift(t *testing.T) {
 	// A zone that cannot be made again must not leave its delegation dangling.
 	s.Azure.DeleteGroup(c.Zone.Group)
 	s.AwaitCondition(c, "AzureError", "ResourceGroupNotFound")
-	_, dangling := s.Delegation(c)
-	s.Expect("no delegation", !dangling)
+	expectDanglingToGo(s, c)
 }
 
 func TestAzuresyncLeavesAZoneWhereItIs(t *testing.T) {

@@ -2,6 +2,7 @@ package azuresync
 
 import (
 	"maps"
+	"net/http"
 	"testing"
 
 	"github.com/fleetdns/fleetdns/test/internal/azure"
@@ -51,7 +52,10 @@ func TestAzuresyncReadsWhatTheFirstReleaseStored(t *testing.T) {
 	s.Start(site.QuickResync)
 	s.AwaitReady(s.Management, capz, aks)
 	s.AwaitResyncs(2, s.Management, capz, aks)
-	s.ExpectNoWrites(0, "")
+	for _, r := range s.Writes(0) {
+		s.Expect("no write but that of additionalTags", r.Method == http.MethodPatch)
+	}
+	awaitZoneTags(s, capz, capz.Zone, "cost:7")
 
 	// It is all known for the plugin's own.
 	capz.Infra.Patch(`spec: {additionalTags: {cost: "8"}}`)

@@ -1,4 +1,4 @@
-// Package cli is the flags -validate, -convert and -revert, which work on a Corefile without serving it.
+// Package cli is the flags -validate, -convert, -revert and -plan, which work on a Corefile without serving it.
 package cli
 
 import (
@@ -21,7 +21,7 @@ import (
 // command writes its result to out, and returns its report.
 type command func(name, text string, out io.Writer) conf.Notes
 
-// Run parses the command line. If that has one of the three flags, it does the work and returns the exit status.
+// Run parses the command line. If that has one of the four flags, it does the work and returns the exit status.
 func Run() (status int, ran bool) {
 	var converting convert.Options
 	flag.Func("snapshot", "With -convert, have clusterrecords keep its snapshot in this `file`", func(file string) error {
@@ -36,7 +36,15 @@ func Run() (status int, ran bool) {
 		flag.Bool("convert", false, "Print the Corefile with clusterrecords, seqforward and express in place, and exit"):                     rewriteWith(toOurs),
 		flag.Bool("revert", false, "Print the Corefile for stock CoreDNS, and exit"):                                                         rewriteWith(convert.ToStock),
 	}
-	flag.Parse()
+	plan := flag.Bool("plan", false, "Print what azuresync would change now, and exit with 0 for nothing, 2 for changes and 1 for an error")
+	asJSON := flag.Bool("json", false, "With -plan, print JSON")
+	if slices.Contains(os.Args, "-plan") || slices.Contains(os.Args, "--plan") {
+		// A mistyped flag would otherwise exit with 2, which stands for changes.
+		flag.CommandLine.Init(os.Args[0], flag.ContinueOnError)
+	}
+	if flag.CommandLine.Parse(os.Args[1:]) != nil {
+		return 1, true
+	}
 	var chosen []command
 	for given, command := range commands {
 		if *given {
@@ -44,17 +52,20 @@ func Run() (status int, ran bool) {
 		}
 	}
 
-	switch {
+	switch name := cmp.Or(flag.Lookup("conf").Value.String(), caddy.DefaultConfigFile); {
 	case converting.Snapshot != "" && flag.Lookup("convert").Value.String() != "true":
 		fmt.Fprintln(os.Stderr, "-snapshot goes with -convert; to serve with a snapshot, give clusterrecords that option")
-	case len(chosen) == 0:
+	case *asJSON && !*plan:
+		fmt.Fprintln(os.Stderr, "-json goes with -plan")
+	case len(chosen) == 0 && !*plan:
 		return 0, false
-	case len(chosen) > 1:
-		fmt.Fprintln(os.Stderr, "give only one of -validate, -convert and -revert")
+	case len(chosen) > 1 || len(chosen) > 0 && *plan:
+		fmt.Fprintln(os.Stderr, "give only one of -validate, -convert and -revert, or -plan")
 	case flag.NArg() > 0:
 		fmt.Fprintf(os.Stderr, "unexpected %q; name the Corefile with -conf FILE, or -conf stdin\n", flag.Arg(0))
+	case *plan:
+		return printPlan(name, *asJSON, os.Stdin, os.Stdout, os.Stderr), true
 	default:
-		name := cmp.Or(flag.Lookup("conf").Value.String(), caddy.DefaultConfigFile)
 		return run(chosen[0], name, os.Stdin, os.Stdout, os.Stderr), true
 	}
 	return 1, true

@@ -39,6 +39,16 @@ func (c *Cloud) DeleteZone(id ZoneID) {
 	delete(c.mustGroup(id.Group).zones, id.key())
 }
 
+// MoveZone moves a zone to another resource group. It keeps its name servers, and its old id gives 404.
+func (c *Cloud) MoveZone(id ZoneID, to GroupID) ZoneID {
+	defer c.lock()()
+	z, g := c.mustZone(id), c.mustGroup(to)
+	delete(c.mustGroup(id.Group).zones, id.key())
+	z.id.Group = g.id
+	g.zones[z.id.key()] = z
+	return z.id
+}
+
 // PutRecord creates or replaces a record set, which gets a new ETag. A TTL of 0 means 300.
 func (c *Cloud) PutRecord(zone ZoneID, r Record) {
 	defer c.lock()()
@@ -79,6 +89,11 @@ func (c *Cloud) PutPublicIP(group GroupID, name, address string) {
 // PutResource adds a resource of any other type, such as Microsoft.Compute/disks, so that a group is not empty.
 func (c *Cloud) PutResource(group GroupID, typ, name string) {
 	c.putResource(group, resource{typ: typ, name: name})
+}
+
+// PutHiddenResource is PutResource for one that no principal may read. Azure leaves it out of every listing.
+func (c *Cloud) PutHiddenResource(group GroupID, typ, name string) {
+	c.putResource(group, resource{typ: typ, name: name, hidden: true})
 }
 
 // DeleteResource deletes what PutResource added, or with the type Microsoft.Network/publicIPAddresses a public IP.

@@ -78,6 +78,21 @@ var PendingOperation = Fault{
 	Message: pendingMessage("/subscriptions/s/resourceGroups/g/dnsZones/example.com/A/www", "UpsertRecordSet", "0"),
 }
 
+// LoseGroups has ARM deny that the subscriptions' resource groups exist, to reads and to writes of what is in them, as it
+// can for a while. A write to a group itself goes through, and so do the listings of a subscription.
+func (c *Cloud) LoseGroups(subscriptions ...string) (restore func()) {
+	return c.Intercept(func(request Request) *Fault {
+		r := &call{Request: request}
+		r.findRoute()
+		group := r.zoneID.Group
+		if group.Name == "" || !containsFold(subscriptions, group.Subscription) || r.Method == http.MethodPut && r.route.pattern == groupPath {
+			return nil
+		}
+		missing := groupNotFound(group)
+		return &Fault{Status: missing.status, Code: missing.code, Message: missing.message}
+	})
+}
+
 // gatewayCodes are the errors that ARM gives by itself, and hence in its own shape, on a DNS service's path too.
 var gatewayCodes = []string{
 	"ResourceGroupNotFound", "ResourceNotFound", "ParentResourceNotFound", "SubscriptionNotFound",

@@ -28,7 +28,7 @@ func (g *group) describe(res *resource) object {
 func (c *Cloud) listResources(r *call) reply {
 	listed := r.group.contents()
 	for key, res := range r.group.resources {
-		if c.now().Before(res.listedFrom) {
+		if res.hidden || c.now().Before(res.listedFrom) {
 			delete(listed, key)
 		}
 	}

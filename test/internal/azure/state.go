@@ -84,6 +84,7 @@ type resource struct {
 	guid       string
 	address    string // of a public IP
 	listedFrom time.Time
+	hidden     bool
 }
 
 // recordKey sorts by name, with the apex first, and then by type.

@@ -137,6 +137,13 @@ func (f *Fleet) Env() []string {
 	}
 }
 
+// AddBaseZone creates the zone of another base domain beside BaseZone.
+func (f *Fleet) AddBaseZone(name string) azure.ZoneID {
+	zone := azure.ZoneID{Group: BaseZone.Group, Name: name}
+	f.Azure.PutZone(zone, nil)
+	return zone
+}
+
 // Stanza returns an azuresync stanza for this Fleet alone, with more options.
 func (f *Fleet) Stanza(kubeconfig string, options ...string) string {
 	return strings.Join(append([]string{

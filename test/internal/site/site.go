@@ -37,7 +37,7 @@ type Site struct {
 	T           *testing.T
 	User        *kubeapi.User
 	Environment []string
-	// dns is the process started last.
+	// DNS is the process started last.
 	DNS *coredns.Process
 }
 
@@ -49,6 +49,17 @@ func New(t *testing.T, options azure.Options) *Site {
 		t.Fatal(err)
 	}
 	return Of(t, fleet.New(t, e2e.API, "v1beta2", options))
+}
+
+// Alone is New with an API server of its own, for a test that goes by all that is there.
+func Alone(t *testing.T) *Site {
+	t.Helper()
+	t.Parallel()
+	api := e2e.OwnAPIServer(t)
+	if err := fleet.Install(api, "v1beta2"); err != nil {
+		t.Fatal(err)
+	}
+	return Of(t, fleet.New(t, api, "v1beta2", azure.Options{}))
 }
 
 // Of returns a Site for a fleet on any API server.
@@ -88,6 +99,12 @@ func (s *Site) StartOn(corefile string) *coredns.Process {
 		}
 	})
 	return dns.Start(e2e.Binary, corefile)
+}
+
+// Plan runs -plan on a Corefile, with the fleet's credential.
+func (s *Site) Plan(corefile string, flags ...string) e2e.ToolRun {
+	s.T.Helper()
+	return e2e.RunToolWith(s.T, s.Environment, s.T.TempDir(), corefile, append([]string{"-plan", "-conf", "stdin"}, flags...)...)
 }
 
 // Crash kills the process, and removes its Lease so that the next need not wait for that to expire.

@@ -36,8 +36,12 @@ func TestKindsOfFailure(t *testing.T) {
 		{404, `{"error": {"code": "SubscriptionNotFound"}}`, Denied, "404 SubscriptionNotFound"},
 		{404, `<html>a proxy's page</html>`, Lasting, "404"},
 		{403, `{"error": {"code": "AuthorizationFailed", "message": "No.\r\nTrace ID: 1"}}`, Denied, "403 AuthorizationFailed No."},
-		{409, `{"code": "Conflict", "message": "A CNAME is there."}`, Lasting, "409 Conflict A CNAME is there."},
+		{409, `{"code": "Conflict", "message": "A CNAME is there."}`, Transient, "409 Conflict A CNAME is there."},
 		{409, `{"code": "Conflict", "message": "Operation group 'g' already has 1 operations like '7' queued."}`, Transient, "409 Conflict"},
+		{409, `{"error": {"code": "NeverSeen", "message": "Later."}}`, Transient, "409 NeverSeen Later."},
+		{200, `{"status": "Failed", "error": {"code": "Conflict"}}`, Transient, "Conflict"},
+		{409, `{"error": {"code": "QuotaExceeded"}}`, Quota, "409 QuotaExceeded"},
+		{400, `{"code": "BadRequest", "message": "The maximum number of zones is reached."}`, Quota, "400 BadRequest The maximum number of zones is reached."},
 		{409, `{"error": {"code": "ScopeLocked"}}`, Locked, "409 ScopeLocked"},
 		{403, `{"error": {"code": "RequestDisallowedByPolicy", "message": "No."}}`, Disallowed, "403 RequestDisallowedByPolicy No."},
 		{200, `{"status": "Failed", "error": {"code": "PreconditionFailed"}}`, Stale, "PreconditionFailed it keeps being changed by someone else"},
@@ -91,17 +95,12 @@ func TestNoMinuteHoldsMoreThanTheLimit(t *testing.T) {
 				if err := l.wait(t.Context(), s); err != nil {
 					t.Fatal(err)
 				}
-				l.forget()
 				if sent = append(sent, time.Now()); i >= limit && time.Since(sent[i-limit]) <= time.Minute {
 					t.Fatalf("%s: request %d came %s after request %d", name, i, time.Since(sent[i-limit]), i-limit)
 				}
 			}
 			if !sent[limit/2-1].Equal(sent[0]) {
 				t.Errorf("%s: half the limit did not go at once", name)
-			}
-			time.Sleep(2 * minute)
-			if l.forget(); len(l.lanes) > 0 {
-				t.Errorf("%s: an idle lane is kept", name)
 			}
 		})
 	}
@@ -113,7 +112,7 @@ func TestSovereignCloudsKeepToTheHourlyLimits(t *testing.T) {
 		for method, limit := range map[string]int{http.MethodGet: 12_000, http.MethodPut: 1_200, http.MethodDelete: 15_000} {
 			synctest.Test(t, func(t *testing.T) {
 				c, _ := NewCloud(env) // which contacts nothing
-				_, gateway := gate{c, &session{}, "sub"}.scopes(call{}, method)
+				_, gateway, _ := gate{c, &session{}, "sub"}.scopes(call{}, method)
 				start := time.Now()
 				for i := range limit + 1 {
 					if err := c.limits.wait(t.Context(), gateway); err != nil {
@@ -122,7 +121,6 @@ func TestSovereignCloudsKeepToTheHourlyLimits(t *testing.T) {
 					if i == limit/2 {
 						// A lull must not bring a new allowance.
 						time.Sleep(2 * minute)
-						c.limits.forget()
 					}
 				}
 				if took := time.Since(start); (took > time.Hour) != hourly || took > 65*time.Minute {
@@ -165,6 +163,25 @@ func TestARequestThatGivesUpCostsTheNextNothing(t *testing.T) {
 	}
 }
 
+func TestRoutineRequestsLeaveRoomForAChange(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		c, _ := NewCloud(Stock["public"]) // which contacts nothing
+		_, gateway, routine := gate{c, &session{}, "sub"}.scopes(call{}, http.MethodGet)
+		for range 2000 {
+			go func() { _, _ = c.limits.wait(t.Context(), routine), c.limits.wait(t.Context(), gateway) }()
+		}
+		for _, pause := range []time.Duration{time.Millisecond, time.Minute} {
+			time.Sleep(pause)
+			start := time.Now()
+			for range 10 {
+				if err := c.limits.wait(t.Context(), gateway); err != nil || time.Since(start) > 0 {
+					t.Fatalf("got %v after %s", err, time.Since(start))
+				}
+			}
+		}
+	})
+}
+
 func TestAPauseHoldsBackItsScopeAlone(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		l, start := newLimits(), time.Now()
@@ -193,7 +210,7 @@ func TestARotatedSecretIsForgotten(t *testing.T) {
 				t.Fatal(err)
 			}
 		}
-		if c.Forget(time.Minute); len(c.sessions) != 1 {
+		if len(c.sessions) != 1 {
 			t.Errorf("%d credentials are kept", len(c.sessions))
 		}
 	})

@@ -36,9 +36,11 @@ type Client interface {
 	Links(context.Context, plan.ZoneID) ([]plan.Link, error)
 	// Group reads a resource group.
 	Group(context.Context, plan.GroupID) (plan.Group, error)
-	// GroupsWithTag lists the names of the subscription's resource groups that have a tag.
-	GroupsWithTag(ctx context.Context, key string) ([]string, error)
-	// Resources lists the ids of all that a resource group holds. The list can be many minutes old.
+	// ZonesNamed looks through the subscription for the public zones of a name.
+	ZonesNamed(ctx context.Context, name string) ([]plan.Zone, error)
+	// GroupNames lists the subscription's resource groups.
+	GroupNames(context.Context) ([]string, error)
+	// Resources lists the ids of what a resource group holds, as far as the caller may read it. The list can be many minutes old.
 	Resources(context.Context, plan.GroupID) ([]string, error)
 	// PublicIP returns the address of a public IP resource, which is invalid if it has none yet.
 	PublicIP(ctx context.Context, group plan.GroupID, name string) (netip.Addr, error)
@@ -106,16 +108,20 @@ func (c *sdkClient) Apply(ctx context.Context, change plan.Change) error {
 		}
 	case plan.LinkChange:
 		err = c.changeLink(ctx, change)
-	case plan.GroupChange:
-		err = c.changeGroup(ctx, change)
+	case plan.GroupCreation:
+		err = c.createGroup(ctx, change.Group)
 	case plan.TagChange:
 		err = c.changeTags(ctx, change)
 	}
 	subject := `applying "` + change.String() + `"`
 	failed := failure(subject, err)
+	_, isRecord := change.(plan.RecordChange)
+	zone, isZone := change.(plan.ZoneChange)
 	switch kind := KindOf(failed); {
-	case kind == Missing && change.Action() == plan.Delete:
+	case isRecord && change.Action() == plan.Delete && isRecordMissing(err):
 		return nil
+	case kind == Quota && isZone && !cmp.Or(zone.New, zone.Old).ID.Private:
+		return &Error{Kind: kind, text: failed.Error() + "; Azure's default quota is 250 public zones in a subscription, so ask for more in " + c.subscription}
 	case kind == Unregistered:
 		return &Error{Kind: kind, text: failed.Error() + "; run: az provider register --namespace Microsoft.Network --subscription " + c.subscription}
 	case kind == Locked:

@@ -100,18 +100,5 @@ func NewCloud(env Environment) (*Cloud, error) {
 	return c, nil
 }
 
-// Forget drops the credentials and rate limits that nothing has used for a while,
-// such as a secret that has been rotated. Their owner calls it now and then.
-func (c *Cloud) Forget(idle time.Duration) {
-	c.limits.forget()
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for credential, session := range c.sessions {
-		if time.Since(session.used) > idle {
-			delete(c.sessions, credential)
-		}
-	}
-}
-
 // Close closes the connections that are not in use.
 func (c *Cloud) Close() { c.http.CloseIdleConnections() }

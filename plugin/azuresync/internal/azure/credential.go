@@ -2,10 +2,13 @@ package azure
 
 import (
 	"context"
+	"crypto"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"strings"
 	"time"
@@ -14,6 +17,7 @@ import (
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/policy"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"github.com/Azure/azure-sdk-for-go/sdk/azidentity"
+	"software.sslmate.com/src/go-pkcs12"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/errtext"
 )
@@ -45,8 +49,8 @@ func (c Credential) String() string {
 // GoString keeps secrets out of %#v too.
 func (c Credential) GoString() string { return c.String() }
 
-// ReadCertificate returns the content of a certificate file.
-func ReadCertificate(path string) (string, error) {
+// ReadFile returns the content of a file that holds a certificate or a secret.
+func ReadFile(path string) (string, error) {
 	const limit = 1 << 20
 	// A device or pipe might never end.
 	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() {
@@ -60,6 +64,9 @@ func ReadCertificate(path string) (string, error) {
 	content, err := io.ReadAll(io.LimitReader(file, limit))
 	return string(content), err
 }
+
+// tokenLifetime is that of Entra ID's tokens.
+const tokenLifetime = time.Hour
 
 // session is a Credential in use.
 type session struct {
@@ -81,6 +88,8 @@ func (c *Cloud) Client(credential Credential, subscription string) (Client, erro
 		if err != nil {
 			return nil, &Error{Kind: SignIn, text: fmt.Sprintf("%s cannot be used: %v", credential, err)}
 		}
+		// A new credential is often a rotated secret, whose old one is of no more use.
+		maps.DeleteFunc(c.sessions, func(_ Credential, old *session) bool { return time.Since(old.used) >= tokenLifetime })
 		s = &session{credential: credential, tokens: tokens, clients: map[string]Client{}}
 		c.sessions[credential] = s
 	}
@@ -162,4 +171,17 @@ func (s *session) GetToken(ctx context.Context, options policy.TokenRequestOptio
 		cause = strings.ReplaceAll(cause, s.credential.Secret, "***")
 	}
 	return token, &Error{Kind: kind, text: fmt.Sprintf("signing in as %s: %s", s.credential, errtext.Stable(cause))}
+}
+
+// parseCertificate reads PEM or PKCS #12. The SDK knows only the old ciphers of PKCS #12, and OpenSSL 3 writes AES and SHA-256.
+func parseCertificate(content, password string) ([]*x509.Certificate, crypto.PrivateKey, error) {
+	if chain, key, err := azidentity.ParseCertificates([]byte(content), []byte(password)); err == nil {
+		return chain, key, nil
+	}
+	key, first, others, err := pkcs12.DecodeChain([]byte(content), password)
+	if err != nil {
+		// The parser's own message may quote what it was given.
+		return nil, nil, errors.New("its certificate is not PEM or PKCS #12 with an RSA key, or the password is wrong")
+	}
+	return append([]*x509.Certificate{first}, others...), key, nil
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -45,6 +46,8 @@ const (
 	Unregistered
 	// Overlapping is a link to a network that has another private zone of the same name.
 	Overlapping
+	// Quota is a creation for which the subscription or the zone has no room.
+	Quota
 )
 
 // Error is any failure of this package. Its text holds no secret, and nothing that varies between attempts.
@@ -66,11 +69,17 @@ func KindOf(err error) Kind {
 	return 0
 }
 
-// These leave out SubscriptionNotFound, which a credential of the wrong tenant gets too.
-var (
-	parentMissingCodes = []string{"ParentResourceNotFound", "ResourceGroupNotFound"}
-	missingCodes       = append([]string{"NotFound", "ResourceNotFound"}, parentMissingCodes...)
-)
+// missingCodes leave out SubscriptionNotFound, which a credential of the wrong tenant gets too.
+var missingCodes = []string{"NotFound", "ResourceNotFound", "ParentResourceNotFound", "ResourceGroupNotFound"}
+
+// isRecordMissing tells the DNS service's word on a record set from ARM's on the zone or group around it.
+func isRecordMissing(err error) bool {
+	refusal, ok := errors.AsType[*azcore.ResponseError](err)
+	return ok && refusal.ErrorCode == "NotFound"
+}
+
+// quotaWords go by the message too, since Azure documents no code for a quota.
+var quotaWords = regexp.MustCompile(`(?i)quota|max(imum)? ?(allowed )?number|limit ?(reached|exceeded)`)
 
 // failure turns what the SDK returned into an Error about a subject.
 func failure(subject string, err error) error {
@@ -113,18 +122,18 @@ func failure(subject string, err error) error {
 		kind, message = Overlapping, "the network is already linked to another private zone of this name"
 	case status == http.StatusUnauthorized || status == http.StatusForbidden || code == "SubscriptionNotFound":
 		kind = Denied
-	case isPending(code, message):
+	case quotaWords.MatchString(code + " " + message):
+		kind = Quota
+	case status == http.StatusConflict || status == http.StatusLocked || slices.Contains(passingCodes, code):
+		// Azure words a passing conflict in many ways. One that lasts shows in the next read, and is not written again.
 		kind = Transient
 	}
 	cause := strings.Join(strings.Fields(fmt.Sprint(status, " ", code, " ", errtext.Stable(message))), " ")
 	return &Error{Kind: kind, text: subject + ": " + strings.TrimPrefix(cause, "200 ")}
 }
 
-// isPending tells a 409 that will pass from one that will not. Where the code is the same, only the message does.
-func isPending(code, message string) bool {
-	return code == "AnotherOperationInProgress" || code == "ResourceGroupBeingDeleted" ||
-		code == "Conflict" && (strings.Contains(message, "operation is pending") || strings.Contains(message, "operations like"))
-}
+// passingCodes can end an operation, whose status is then 200.
+var passingCodes = []string{"Conflict", "AnotherOperationInProgress", "RetryableError", "ResourceGroupBeingDeleted"}
 
 // messageOf reads both shapes of error: the gateway's, under "error", and the DNS services' own.
 func messageOf(response *http.Response) string {
@@ -137,7 +146,7 @@ func messageOf(response *http.Response) string {
 	return body.Message + body.Error.Message
 }
 
-// shouldRetry adds the transient 409 to what the SDK retries by default.
+// shouldRetry adds a passing 409 to what the SDK retries by default.
 func shouldRetry(response *http.Response, err error) bool {
 	if err != nil {
 		return true

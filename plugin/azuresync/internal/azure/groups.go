@@ -1,30 +1,37 @@
 package azure
 
 import (
-	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"net/http"
 	"net/netip"
 	"net/url"
+	"regexp"
+	"slices"
 	"strings"
 
+	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/resources/armresources/v3"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
+	"github.com/fleetdns/fleetdns/plugin/internal/errtext"
 )
 
 // publicIPVersion is old enough for every cloud to serve.
 const publicIPVersion = "2023-09-01"
+
+// largestPage is what ARM allows for a listing of groups.
+var largestPage = new(int32(1000))
 
 func (c *sdkClient) Group(ctx context.Context, id plan.GroupID) (plan.Group, error) {
 	found, err := c.groups.Get(getGroup.on(ctx, id), id.Name, nil)
 	return plan.Group{ID: id, Location: text(found.Location), Labels: labelsOf(found.Tags)}, failure("reading resource group "+id.Name, err)
 }
 
-func (c *sdkClient) GroupsWithTag(ctx context.Context, key string) ([]string, error) {
-	options := &armresources.ResourceGroupsClientListOptions{Filter: new("tagName eq '" + key + "'")}
-	names, err := collect(listGroups.on(ctx, armID("")), c.groups.NewListPager(options),
+func (c *sdkClient) GroupNames(ctx context.Context) ([]string, error) {
+	names, err := collect(listGroups.on(ctx, armID("")), c.groups.NewListPager(&armresources.ResourceGroupsClientListOptions{Top: largestPage}),
 		func(page armresources.ResourceGroupsClientListResponse) []string {
 			return each(page.Value, func(g *armresources.ResourceGroup) string { return text(g.Name) })
 		})
@@ -39,12 +46,8 @@ func (c *sdkClient) Resources(ctx context.Context, id plan.GroupID) ([]string, e
 	return ids, failure("listing resource group "+id.Name, err)
 }
 
-func (c *sdkClient) changeGroup(ctx context.Context, change plan.GroupChange) error {
-	group := cmp.Or(change.New, change.Old)
-	if change.New == nil {
-		poller, err := c.groups.BeginDelete(deleteGroup.on(ctx, group.ID), group.ID.Name, nil)
-		return await(ctx, group.ID, poller, err)
-	}
+// createGroup cannot be conditional, and would replace the tags of a group that exists.
+func (c *sdkClient) createGroup(ctx context.Context, group plan.Group) error {
 	_, err := c.groups.CreateOrUpdate(putGroup.on(ctx, group.ID), group.ID.Name,
 		armresources.ResourceGroup{Location: &group.Location, Tags: tagsOf(group.Labels)}, nil)
 	return err
@@ -83,4 +86,49 @@ func (c *sdkClient) get(ctx context.Context, path, version string, body any) err
 		return runtime.NewResponseError(response)
 	}
 	return runtime.UnmarshalAsJSON(response, body)
+}
+
+const (
+	locksPath    = "/providers/Microsoft.Authorization/locks"
+	locksVersion = "2016-09-01"
+)
+
+// lockedScope finds the first locked scope in Azure's message, which does not say what the lock is called.
+var lockedScope = regexp.MustCompile(`are locked: '(/subscriptions/[-\pL\pN_().*@/]+)`)
+
+type armID string
+
+func (id armID) String() string { return string(id) }
+
+// describeLock names the locks behind a refusal. If they cannot be read, it says where they are.
+func (c *sdkClient) describeLock(ctx context.Context, err error) (description string, found bool) {
+	refusal, ok := errors.AsType[*azcore.ResponseError](err)
+	if !ok {
+		return "", false
+	}
+	match := lockedScope.FindStringSubmatch(messageOf(refusal.RawResponse))
+	if match == nil {
+		return "", false
+	}
+	scope := match[1]
+
+	var list struct {
+		Value []struct {
+			ID, Name   string
+			Properties struct{ Level string }
+		}
+	}
+	_ = c.get(listLocks.on(ctx, armID(scope)), scope+locksPath, locksVersion, &list) // without it, the scope must do
+	var names []string
+	for _, lock := range list.Value {
+		// The list also has the locks above and below the scope.
+		if strings.EqualFold(lock.ID, scope+locksPath+"/"+lock.Name) {
+			names = append(names, fmt.Sprintf("%q (%s)", lock.Name, lock.Properties.Level))
+		}
+	}
+	if len(names) == 0 {
+		return "a lock on " + scope, true
+	}
+	slices.Sort(names)
+	return "the lock " + errtext.Stable(strings.Join(names, " and ")) + " on " + scope, true
 }

@@ -6,40 +6,30 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	"golang.org/x/time/rate"
+	"k8s.io/utils/lru"
 )
 
-// minute is the span of DNS's limits, with room for requests that take unequal times to arrive.
-const minute = 62 * time.Second
+const (
+	// minute is the span of DNS's limits, with room for requests that take unequal times to arrive.
+	minute = 62 * time.Second
+	// maxLanes is several times what a thousand Clusters use in a minute.
+	maxLanes = 8192
+	// Routine requests get this share of ARM's limits, so that a change always finds some left.
+	routineShare = 0.9
+)
 
 var errRateLimited = &Error{Kind: Transient, text: "waiting for Azure's rate limit"}
 
 // pace spaces requests out.
-type pace interface {
-	// take counts a request if one may be sent now, and returns 0. Otherwise it returns how long to wait.
-	take(now time.Time) time.Duration
-	// isRested reports whether it is as good as new.
-	isRested(now time.Time) bool
-}
-
-// bucket is a token bucket.
-type bucket struct{ *rate.Limiter }
-
-func (b bucket) take(now time.Time) time.Duration {
-	if b.AllowN(now, 1) {
-		return 0
-	}
-	seconds := (1 - b.TokensAt(now)) / float64(b.Limit())
-	return max(time.Duration(seconds*float64(time.Second)), time.Microsecond)
-}
-
-func (b bucket) isRested(now time.Time) bool { return b.TokensAt(now) >= float64(b.Burst()) }
+type pace interface{ Wait(context.Context) error }
 
 // armClass is a kind of request that ARM counts for each subscription and principal: in a
 // token bucket in the public cloud, and by the hour in those of the US Government and China.
 type armClass struct {
 	name                     string
-	size, perSecond, perHour int
+	size, perSecond, perHour float64
 }
 
 var (
@@ -50,40 +40,29 @@ var (
 
 // pace spares a little, for the same reason as in minute. Of an hour's requests a
 // fifth may go at once and the rest are spread, so that a repair never waits for the next hour.
-func (c armClass) pace(hourly bool) pace {
+func (c armClass) pace(hourly bool, share float64) pace {
+	burst, perSecond := c.size*0.9, c.perSecond
 	if hourly {
-		burst := c.perHour / 5
-		return bucket{rate.NewLimiter(rate.Every((time.Hour+minute)/time.Duration(c.perHour-burst)), burst)}
+		burst = c.perHour / 5
+		perSecond = (c.perHour - burst) / (time.Hour + minute).Seconds()
 	}
-	return bucket{rate.NewLimiter(rate.Limit(c.perSecond), c.size*9/10)}
+	return rate.NewLimiter(rate.Limit(share*perSecond), int(share*burst))
 }
 
 // readsPerMinute allows half at once and spreads the rest. Reads recur, so they should slow down rather than stop.
-func readsPerMinute(n int) pace {
-	return bucket{rate.NewLimiter(rate.Every(minute/time.Duration(n/2)), n/2)}
-}
+func readsPerMinute(n int) pace { return rate.NewLimiter(rate.Every(minute/time.Duration(n/2)), n/2) }
 
-// window allows a number of requests in any minute, all at once if need be.
-type window struct {
-	size  int
-	times []time.Time // of the last size requests, oldest first
-}
+// writesPerMinute allows n in any minute, all at once if need be.
+func writesPerMinute(n int) pace { return window{semaphore.NewWeighted(int64(n))} }
 
-func writesPerMinute(n int) pace { return &window{size: n} }
+type window struct{ *semaphore.Weighted }
 
-func (w *window) take(now time.Time) time.Duration {
-	if len(w.times) == w.size {
-		if wait := w.times[0].Add(minute).Sub(now); wait > 0 {
-			return wait
-		}
-		w.times = w.times[1:]
+func (w window) Wait(ctx context.Context) error {
+	err := w.Acquire(ctx, 1)
+	if err == nil {
+		time.AfterFunc(minute, func() { w.Release(1) })
 	}
-	w.times = append(w.times, now)
-	return 0
-}
-
-func (w *window) isRested(now time.Time) bool {
-	return len(w.times) == 0 || now.Sub(w.times[len(w.times)-1]) > minute
+	return err
 }
 
 // scope is a set of requests that Azure counts together.
@@ -95,97 +74,66 @@ type scope struct {
 
 // limits holds requests back, so that Azure need not.
 type limits struct {
-	mu    sync.Mutex // guards lanes, and all in them
-	lanes map[string]*lane
+	mu    sync.Mutex // guards lanes, and each one's pausedUntil
+	lanes *lru.Cache
 }
 
-// lane is the queue of one scope. A request is counted only as it leaves, so one that gives up costs the others nothing.
+// lane is the queue of one scope. Only the request at its head draws on the pace, so one that gives up costs the others nothing.
 type lane struct {
-	// head is held by the request that is first in line.
-	head chan struct{}
+	head *semaphore.Weighted
 	pace pace
-	used time.Time
 	// pausedUntil comes from Retry-After.
 	pausedUntil time.Time
 }
 
-func newLimits() *limits { return &limits{lanes: map[string]*lane{}} }
+func newLimits() *limits { return &limits{lanes: lru.New(maxLanes)} }
 
-func (l *limits) lane(s scope) *lane {
+// pause holds back all requests in the scope for at least d. It returns their lane, and how long that is held back.
+func (l *limits) pause(s scope, d time.Duration) (*lane, time.Duration) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	found := l.lanes[s.key]
+	cached, _ := l.lanes.Get(s.key)
+	found, _ := cached.(*lane)
 	if found == nil {
-		found = &lane{head: make(chan struct{}, 1)}
+		found = &lane{head: semaphore.NewWeighted(1), pace: rate.NewLimiter(rate.Inf, 0)}
 		if s.newPace != nil {
 			found.pace = s.newPace()
 		}
-		l.lanes[s.key] = found
+		l.lanes.Add(s.key, found)
 	}
-	found.used = time.Now()
-	return found
+	if until := time.Now().Add(d); until.After(found.pausedUntil) {
+		found.pausedUntil = until
+	}
+	return found, time.Until(found.pausedUntil)
 }
 
 // wait returns when a request may be sent in the scope.
 func (l *limits) wait(ctx context.Context, s scope) error {
-	lane := l.lane(s)
-	select {
-	case lane.head <- struct{}{}:
-		defer func() { <-lane.head }()
-	case <-ctx.Done():
-	}
-	for ctx.Err() == nil {
-		delay := l.take(lane)
-		if delay == 0 {
-			return nil
+	lane, _ := l.pause(s, 0)
+	err := lane.head.Acquire(ctx, 1)
+	if err == nil {
+		defer lane.head.Release(1)
+		if err = l.awaitPause(ctx, s); err == nil {
+			err = lane.pace.Wait(ctx)
 		}
-		if deadline, limited := ctx.Deadline(); limited && delay > time.Until(deadline) {
+	}
+	if err != nil && !errors.Is(ctx.Err(), context.Canceled) {
+		return errRateLimited
+	}
+	return err
+}
+
+func (l *limits) awaitPause(ctx context.Context, s scope) error {
+	for {
+		_, left := l.pause(s, 0)
+		if deadline, limited := ctx.Deadline(); left <= 0 || ctx.Err() != nil {
+			return ctx.Err()
+		} else if limited && left > time.Until(deadline) {
 			return errRateLimited
 		}
 		select {
 		case <-ctx.Done():
-		case <-time.After(delay):
-		}
-	}
-	if errors.Is(ctx.Err(), context.DeadlineExceeded) {
-		return errRateLimited
-	}
-	return ctx.Err()
-}
-
-func (l *limits) take(lane *lane) time.Duration {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	now := time.Now()
-	lane.used = now
-	switch {
-	case lane.pausedUntil.After(now):
-		return lane.pausedUntil.Sub(now)
-	case lane.pace == nil:
-		return 0
-	}
-	return lane.pace.take(now)
-}
-
-// pause holds back all requests in the scope, and not only the one that was refused.
-func (l *limits) pause(s scope, d time.Duration) {
-	lane := l.lane(s)
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if until := time.Now().Add(d); until.After(lane.pausedUntil) {
-		lane.pausedUntil = until
-	}
-}
-
-// forget drops the lanes that have become as good as new.
-func (l *limits) forget() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	now := time.Now()
-	for key, lane := range l.lanes {
-		idle := len(lane.head) == 0 && now.Sub(lane.used) > minute && now.After(lane.pausedUntil)
-		if idle && (lane.pace == nil || lane.pace.isRested(now)) {
-			delete(l.lanes, key)
+		case <-time.After(left):
 		}
 	}
 }

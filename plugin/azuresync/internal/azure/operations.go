@@ -11,6 +11,7 @@ type operation struct {
 
 var (
 	getZone      = operation{method: "zones.Get", perMinute: 1000}
+	listZones    = operation{method: "zones.NewListPager", perMinute: 60, perSubscription: true}
 	putZone      = operation{method: "zones.CreateOrUpdate", perMinute: 40}
 	tagZone      = operation{method: "zones.Update", perMinute: 40}
 	deleteZone   = operation{method: "zones.BeginDelete", perMinute: 40}
@@ -35,7 +36,6 @@ var (
 	listGroups    = operation{method: "resourceGroups.NewListPager"}
 	listLocks     = operation{method: "managementLocks.NewListByScopePager"}
 	putGroup      = operation{method: "resourceGroups.CreateOrUpdate"}
-	deleteGroup   = operation{method: "resourceGroups.Delete"}
 	tagGroup      = operation{method: "tags.BeginUpdateAtScope"}
 	listResources = operation{method: "resources.NewListByResourceGroupPager"}
 	getPublicIP   = operation{method: "publicIPAddresses.Get"}

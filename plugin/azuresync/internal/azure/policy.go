@@ -36,12 +36,18 @@ type call struct {
 }
 
 type (
-	callKey  struct{}
-	guardKey struct{}
+	callKey    struct{}
+	guardKey   struct{}
+	routineKey struct{}
 )
 
 func (op operation) on(ctx context.Context, target fmt.Stringer) context.Context {
 	return context.WithValue(ctx, callKey{}, call{op, strings.ToLower(target.String())})
+}
+
+// AsRoutine makes the requests under the context give way to all others, until routine ends.
+func AsRoutine(ctx, routine context.Context) context.Context {
+	return context.WithValue(ctx, routineKey{}, routine)
 }
 
 // WithGuard has guard called just before each write under the context goes out, after any wait
@@ -71,7 +77,10 @@ type gate struct {
 func (g gate) Do(request *policy.Request) (*http.Response, error) {
 	ctx, method := request.Raw().Context(), request.Raw().Method
 	call, _ := ctx.Value(callKey{}).(call)
-	service, gateway := g.scopes(call, method)
+	service, gateway, routine := g.scopes(call, method)
+	if whileRoutine, isRoutine := ctx.Value(routineKey{}).(context.Context); isRoutine {
+		_ = g.cloud.limits.wait(whileRoutine, routine) // it is routine no longer, or ctx has ended too
+	}
 	for _, scope := range []scope{service, gateway} {
 		if err := g.cloud.limits.wait(ctx, scope); err != nil {
 			return nil, err
@@ -109,8 +118,8 @@ func (g gate) Do(request *policy.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// scopes returns where the DNS service counts a request, and where ARM's gateway does.
-func (g gate) scopes(call call, method string) (service, gateway scope) {
+// scopes returns where the DNS service counts a request, where ARM's gateway does, and the part of that for routine requests.
+func (g gate) scopes(call call, method string) (service, gateway, routine scope) {
 	subscription := strings.ToLower(g.subscription)
 	if call.perSubscription {
 		call.target = subscription
@@ -127,10 +136,9 @@ func (g gate) scopes(call call, method string) (service, gateway scope) {
 	if call.perMinute > 0 {
 		service.newPace = func() pace { return perMinute(call.perMinute) }
 	}
-	return service, scope{
-		key:     class.name + " " + subscription + " " + g.session.credential.String(),
-		newPace: func() pace { return class.pace(g.cloud.hourly) },
-	}
+	key := class.name + " " + subscription + " " + g.session.credential.String()
+	return service, scope{key, func() pace { return class.pace(g.cloud.hourly, 1) }},
+		scope{"routine " + key, func() pace { return class.pace(g.cloud.hourly, routineShare) }}
 }
 
 func retryAfter(response *http.Response) time.Duration {

@@ -3,12 +3,10 @@ package azure
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
-	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/resourcemanager/dns/armdns"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/utils/ptr"
@@ -27,6 +25,18 @@ func publicZoneOf(id plan.ZoneID, found armdns.Zone) plan.Zone {
 		zone.NameServers = each(found.Properties.NameServers, text)
 	}
 	return zone
+}
+
+func (c *sdkClient) ZonesNamed(ctx context.Context, name string) ([]plan.Zone, error) {
+	zones, err := collect(listZones.on(ctx, armID("")), c.zones.NewListPager(nil), func(page armdns.ZonesClientListResponse) (named []plan.Zone) {
+		for _, found := range each(page.Value, func(z *armdns.Zone) armdns.Zone { return *z }) {
+			if id, hasName := plan.ParsePublicZone(text(found.ID), name); hasName {
+				named = append(named, publicZoneOf(id, found))
+			}
+		}
+		return named
+	})
+	return zones, failure("looking for zone "+name+" in subscription "+c.subscription, err)
 }
 
 func (c *sdkClient) changeZone(ctx context.Context, change plan.ZoneChange) error {
@@ -78,13 +88,13 @@ func (c *sdkClient) publicRecords(ctx context.Context, id plan.ZoneID) ([]plan.R
 func (c *sdkClient) Delegation(ctx context.Context, id plan.ZoneID, name string) (plan.Record, error) {
 	found, err := c.records.Get(getRecord.on(ctx, id), id.Group.Name, id.Name, name, armdns.RecordTypeNS, nil)
 	failed := failure("reading the delegation of "+id.FQDN(name), err)
-	if refusal, ok := errors.AsType[*azcore.ResponseError](err); ok && slices.Contains(parentMissingCodes, refusal.ErrorCode) {
+	if KindOf(failed) == Missing && !isRecordMissing(err) {
 		failed = &Error{Kind: Transient, text: failed.Error()}
 	}
 	return publicRecordOf(&found.RecordSet), failed
 }
 
-// publicRecordOf keeps the data of types that no plan writes too, so that the log of a deleted zone can restore them.
+// publicRecordOf keeps the data of types that no plan writes too, so that a report can name them.
 func publicRecordOf(set *armdns.RecordSet) plan.Record {
 	record := newRecord(set.Name, set.Type, set.Etag)
 	p := set.Properties

@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
@@ -24,6 +25,8 @@ type Cache struct {
 	// records is replaced, and never changed in place. known says that a listing has succeeded.
 	records []plan.Record
 	known   bool
+	// byLabel has the records by the last label of their names, which all that concern one name have in common.
+	byLabel map[string][]plan.Record
 	// last is the latest listing to have ended, and next is the first that has yet to begin.
 	last, next *listing
 	// noted are our writes since the latest listing began, which it may have missed.
@@ -33,7 +36,7 @@ type Cache struct {
 // New returns a Cache that is empty until it runs.
 func New(id plan.ZoneID, connect func() (azure.Client, error)) *Cache {
 	first := newListing()
-	return &Cache{ID: id, connect: connect, wanted: make(chan struct{}, 1), last: first, next: first, first: first}
+	return &Cache{ID: id, connect: connect, wanted: make(chan struct{}, 1), last: first, next: first, first: first, byLabel: map[string][]plan.Record{}}
 }
 
 // Records returns all records, and whether the last listing succeeded.
@@ -43,9 +46,20 @@ func (c *Cache) Records() (records []plan.Record, up bool) {
 	return c.records, c.known && c.last.err == nil
 }
 
+// Err returns why the last listing failed, if it did.
+func (c *Cache) Err() error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.last.err
+}
+
+func lastLabel(name string) string { return name[strings.LastIndex(name, ".")+1:] }
+
 // Cached returns what is known now of a name.
 func (c *Cache) Cached(name string) plan.Parent {
-	records, _ := c.Records()
+	c.mu.Lock()
+	records := c.byLabel[lastLabel(name)]
+	c.mu.Unlock()
 	parent := plan.Parent{Zone: c.ID, Name: name}
 	for _, record := range records {
 		if record.Concerns(name) {
@@ -125,15 +139,16 @@ func (c *Cache) Apply(ctx context.Context, change plan.RecordChange) error {
 func (c *Cache) note(change plan.RecordChange) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	c.records, c.noted = change.After(c.records), append(c.noted, change)
+	label := lastLabel(cmp.Or(change.New, change.Old).Name)
+	c.records, c.byLabel[label], c.noted = change.After(c.records), change.After(c.byLabel[label]), append(c.noted, change)
 }
 
 // asProblem keeps a failure of the base zone, or of its credential, from reading as one of the Cluster's.
 func asProblem(err error) error {
 	switch azure.KindOf(err) {
-	case 0, azure.Stale, azure.Withheld, azure.Lasting, azure.Locked, azure.Disallowed:
+	case 0, azure.Stale, azure.Withheld, azure.Lasting, azure.Locked, azure.Disallowed, azure.Quota:
 		return err
 	default:
-		return plan.BaseZoneUnavailable.With("the base zone: %v", err)
+		return plan.Problem{Reason: plan.BaseZoneUnavailable, Message: "the base zone: " + err.Error(), Cause: err}
 	}
 }

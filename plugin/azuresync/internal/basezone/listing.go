@@ -98,7 +98,10 @@ func (c *Cache) finish(current *listing, listed []plan.Record, err error) (recor
 	if current != c.first {
 		changed = difference(c.records, listed)
 	}
-	c.records, c.known = listed, true
+	c.records, c.known, c.byLabel = listed, true, map[string][]plan.Record{}
+	for _, record := range listed {
+		c.byLabel[lastLabel(record.Name)] = append(c.byLabel[lastLabel(record.Name)], record)
+	}
 	return listed, changed
 }
 

@@ -3,7 +3,6 @@ package capi
 import (
 	"errors"
 	"slices"
-	"time"
 
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -54,22 +53,13 @@ func parseHook(u *unstructured.Unstructured) Hook {
 	return HookUndecided
 }
 
-// DeletedAt returns when the deletion of either object was first asked for, or zero.
-func (c *Cluster) DeletedAt() (first time.Time) {
-	for _, o := range c.Objects() {
-		if !o.Deleted.IsZero() && (first.IsZero() || o.Deleted.Before(first)) {
-			first = o.Deleted
-		}
-	}
-	return first
-}
-
 // AwaitsHook reports whether the Cluster is deleted, and its cluster is still kept running.
 // No hook can save one whose infrastructure is going, and on Azure the zone goes with that.
 func (c *Cluster) AwaitsHook() bool {
-	infraIsGoing := errors.Is(c.InfraErr, ErrAbsent) || c.Infra != nil && !c.Infra.Deleted.IsZero()
-	return !c.Deleted.IsZero() && (c.Hook == HookUndecided || c.Hook == HookBlocks) && !infraIsGoing
+	infraIsGoing := errors.Is(c.InfraErr, ErrAbsent) || c.Infra != nil && c.Infra.IsDeleted()
+	return c.IsDeleted() && (c.Hook == HookUndecided || c.Hook == HookBlocks) && !infraIsGoing
 }
 
-// IsDeleting reports whether either object is deleted, and the teardown has begun.
-func (c *Cluster) IsDeleting() bool { return !c.DeletedAt().IsZero() && !c.AwaitsHook() }
+// IsDeleting reports whether the Cluster itself is deleted, and the teardown has begun.
+// The deletion of its infrastructure object alone says nothing: the machines may run on.
+func (c *Cluster) IsDeleting() bool { return c.IsDeleted() && !c.AwaitsHook() }

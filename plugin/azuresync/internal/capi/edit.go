@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -25,9 +26,9 @@ var (
 	ErrNoConditions = errors.New("the kind has no conditions")
 )
 
-// edit applies the merge patch that change makes from the live object, unless that is nil. It returns the
+// patch applies the merge patch that change makes from the live object, unless that is nil. It returns the
 // result. The patch holds the version read, so it undoes nobody's change to a list that it replaces.
-func (c *Client) edit(ctx context.Context, o Object, change func(*unstructured.Unstructured) (node, error), subresource ...string) (result *unstructured.Unstructured, err error) {
+func (c *Client) patch(ctx context.Context, o Object, change func(*unstructured.Unstructured) (node, error), subresource ...string) (result *unstructured.Unstructured, err error) {
 	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		result, err = c.get(ctx, o.Ref)
 		if errors.Is(err, ErrAbsent) || err == nil && (result.GetUID() != o.UID || parseObject(result).Paused) {
@@ -63,56 +64,78 @@ func (c *Client) edit(ctx context.Context, o Object, change func(*unstructured.U
 	return nil, fmt.Errorf("writing to %s: %w", o.Ref, errtext.StableError(err))
 }
 
-func metadataPatch(field string, value any) node {
-	return node{"metadata": map[string]any{field: value}}
+// Edit changes an object's finalizers and annotations.
+type Edit func(*Object) error
+
+// Edited returns a copy of the object after the Edit, and whether that differs.
+func (o Object) Edited(edit Edit) (after Object, differs bool, err error) {
+	after = o
+	after.Finalizers, after.Annotations = slices.Clone(o.Finalizers), map[string]string{}
+	maps.Copy(after.Annotations, o.Annotations)
+	err = edit(&after)
+	return after, !slices.Equal(after.Finalizers, o.Finalizers) || !maps.Equal(after.Annotations, o.Annotations), err
 }
 
-// AddFinalizer saves Finalizer on an object.
-func (c *Client) AddFinalizer(ctx context.Context, o Object) error {
-	_, err := c.edit(ctx, o, func(live *unstructured.Unstructured) (patch node, err error) {
-		if live.GetDeletionTimestamp() != nil {
-			err = ErrOvertaken
-		} else if !slices.Contains(live.GetFinalizers(), Finalizer) {
-			patch = metadataPatch("finalizers", append(live.GetFinalizers(), Finalizer))
-		}
-		return patch, err
-	})
-	return err
+// AddFinalizer is the Edit that adds Finalizer.
+func AddFinalizer(o *Object) error {
+	switch {
+	case o.Has(Finalizer):
+	case o.IsDeleted():
+		return ErrOvertaken
+	default:
+		o.Finalizers = append(o.Finalizers, Finalizer)
+	}
+	return nil
 }
 
-// RemoveFinalizers removes those of the finalizers that an object has.
-func (c *Client) RemoveFinalizers(ctx context.Context, o Object, finalizers ...string) error {
-	_, err := c.edit(ctx, o, func(live *unstructured.Unstructured) (patch node, _ error) {
-		kept := slices.DeleteFunc(live.GetFinalizers(), func(f string) bool { return slices.Contains(finalizers, f) })
-		if len(kept) < len(live.GetFinalizers()) {
-			patch = metadataPatch("finalizers", kept)
-		}
-		return patch, nil
-	})
-	return err
-}
-
-// Annotate sets an annotation, or removes it if text is empty. It makes no request if o already says so.
-func (c *Client) Annotate(ctx context.Context, o Object, key, text string) error {
-	if o.Annotations[key] == text {
+// RemoveFinalizers returns the Edit that removes those of the finalizers that an object has.
+func RemoveFinalizers(finalizers ...string) Edit {
+	return func(o *Object) error {
+		o.Finalizers = slices.DeleteFunc(o.Finalizers, func(f string) bool { return slices.Contains(finalizers, f) })
 		return nil
 	}
-	_, err := c.edit(ctx, o, func(live *unstructured.Unstructured) (patch node, _ error) {
-		var value any // null removes it
-		if text != "" {
-			value = text
+}
+
+// Annotate returns the Edit that sets an annotation, or removes it if text is empty.
+func Annotate(key, text string) Edit {
+	return func(o *Object) error {
+		if o.Annotations[key] = text; text == "" {
+			delete(o.Annotations, key)
 		}
-		if live.GetAnnotations()[key] != text {
-			patch = metadataPatch("annotations", map[string]any{key: value})
+		return nil
+	}
+}
+
+// Edit applies an Edit to the live object. One that has been deleted since it was seen is ErrOvertaken,
+// so that no finalizer is removed in ignorance of that.
+func (c *Client) Edit(ctx context.Context, o Object, edit Edit) error {
+	_, err := c.patch(ctx, o, func(u *unstructured.Unstructured) (patch node, _ error) {
+		live := parseObject(u)
+		if live.IsDeleted() != o.IsDeleted() {
+			return nil, ErrOvertaken
 		}
-		return patch, nil
+		after, differs, err := live.Edited(edit)
+		if err != nil || !differs {
+			return patch, err
+		}
+		metadata, annotations := map[string]any{"finalizers": after.Finalizers}, map[string]*string{}
+		for key := range live.Annotations {
+			annotations[key] = nil // null removes it
+		}
+		for key, text := range after.Annotations {
+			annotations[key] = &text
+		}
+		if !maps.Equal(live.Annotations, after.Annotations) {
+			metadata["annotations"] = annotations
+		}
+		return node{"metadata": metadata}, nil
 	})
 	return err
 }
 
 // SetCondition writes the condition, in the fields that Cluster API's old and new conditions have in common.
 func (c *Client) SetCondition(ctx context.Context, o Object, condition Condition) error {
-	result, err := c.edit(ctx, o, func(live *unstructured.Unstructured) (patch node, _ error) {
+	result, err := c.patch(ctx, o, func(live *unstructured.Unstructured) (patch node, _ error) {
 		present := node(live.Object).condition(ConditionType)
 		if present == condition {
 			return patch, nil

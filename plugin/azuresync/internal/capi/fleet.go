@@ -11,6 +11,7 @@ import (
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
 	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
@@ -39,6 +40,7 @@ type Fleet struct {
 	snapshot atomic.Pointer[Snapshot]
 	dirty    chan struct{}
 	// installed are the providers' kinds. They are followed even if no Cluster names them, to find Strays.
+	// It is nil until they are known.
 	installed atomic.Pointer[[]schema.GroupKind]
 
 	// Only Run's goroutine uses these.
@@ -53,7 +55,6 @@ type Fleet struct {
 func NewFleet(client *Client, scope Scope) *Fleet {
 	f := &Fleet{Client: client, scope: scope, dirty: make(chan struct{}, 1), outdated: make(chan struct{})}
 	f.snapshot.Store(&Snapshot{Outdated: f.outdated})
-	f.installed.Store(new([]schema.GroupKind))
 	return f
 }
 
@@ -112,24 +113,27 @@ func (f *Fleet) publish(ctx context.Context) {
 	clusters := f.clusters.State()
 	needed := map[schema.GroupKind]bool{AzureClusterKind: true}
 	for _, cluster := range clusters.Items {
-		if f.scope == Everything && cluster.checkRef() == nil {
+		if f.scope == Everything && cluster.refErr == nil {
 			needed[cluster.InfraRef.Kind] = true
 		}
 	}
-	f.followInfras(ctx, needed)
+	installed := f.installed.Load()
+	f.followInfras(ctx, needed, ptr.Deref(installed, nil))
 
 	previous, outdated := f.Snapshot(), f.outdated
 	f.outdated = make(chan struct{})
 	s := &Snapshot{
-		Synced: clusters.Synced, Outdated: f.outdated,
+		Synced: clusters.Synced, listed: clusters, Outdated: f.outdated,
 		Watches: map[schema.GroupKind]error{ClusterKind: watchError(clusters)}, infras: map[schema.GroupKind]mirror.State[Infra]{},
 	}
 	if f.identities != nil {
 		s.identities = f.identities.State()
 		s.Watches[IdentityKind] = watchError(s.identities)
 	}
+	s.Complete = clusters.Err != nil || clusters.Synced && installed != nil && s.identities.Tried()
 	for kind, feed := range f.infras {
 		s.infras[kind] = feed.State()
+		s.Complete = s.Complete && s.infras[kind].Tried()
 	}
 	for kind := range needed {
 		if f.infras[kind] == nil {
@@ -137,13 +141,13 @@ func (f *Fleet) publish(ctx context.Context) {
 		}
 		s.Watches[kind] = watchError(s.infras[kind])
 	}
-	s.join(clusters.Items)
+	s.join(previous)
 	f.snapshot.Store(s)
 	close(outdated)
 
 	for kind, err := range s.Watches {
 		switch before := previous.Watches[kind]; {
-		case errors.Is(err, ErrNotSynced) || fmt.Sprint(err) == fmt.Sprint(before):
+		case errors.Is(err, ErrNotSynced) || sameError(err, before):
 		case err != nil:
 			log.Warningf("Cannot follow %s, will keep trying: %v", kind, err)
 		case !errors.Is(before, ErrNotSynced):
@@ -153,16 +157,16 @@ func (f *Fleet) publish(ctx context.Context) {
 }
 
 func watchError[T any](state mirror.State[T]) error {
-	if state.Err == nil && !state.Synced {
+	if !state.Tried() {
 		return ErrNotSynced
 	}
 	return state.Err
 }
 
 // followInfras starts and stops feeds. One that has synced stays, since its objects may outlive their Clusters.
-func (f *Fleet) followInfras(ctx context.Context, needed map[schema.GroupKind]bool) {
+func (f *Fleet) followInfras(ctx context.Context, needed map[schema.GroupKind]bool, installed []schema.GroupKind) {
 	wanted := map[schema.GroupKind]bool{}
-	for _, kind := range *f.installed.Load() {
+	for _, kind := range installed {
 		wanted[kind] = true
 	}
 	for kind := range needed {
@@ -197,4 +201,17 @@ func follow[T any](ctx context.Context, f *Fleet, kind schema.GroupKind, parse f
 	m := mirror.New(parse, f.markDirty)
 	f.following.Go(func() { m.Follow(ctx, source) })
 	return &feed[T]{m, stop}
+}
+
+// AwaitComplete returns the first Snapshot that is Complete, or else the latest when ctx ends.
+func AwaitComplete(ctx context.Context, latest func() *Snapshot) *Snapshot {
+	for s := latest(); ; s = latest() {
+		if s.Complete || ctx.Err() != nil {
+			return s
+		}
+		select {
+		case <-ctx.Done():
+		case <-s.Outdated:
+		}
+	}
 }

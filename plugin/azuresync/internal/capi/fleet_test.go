@@ -74,9 +74,9 @@ func TestEditsKeepOthersChanges(t *testing.T) {
 		}
 		m.change(func() { m.conflicts = 1 })
 		err = errors.Join(
-			fleet.AddFinalizer(t.Context(), infra.Object),
-			fleet.RemoveFinalizers(t.Context(), infra.Object, OperatorFinalizer),
-			fleet.Annotate(t.Context(), infra.Object, ZoneAnnotation, ""))
+			fleet.Edit(t.Context(), infra.Object, AddFinalizer),
+			fleet.Edit(t.Context(), infra.Object, RemoveFinalizers(OperatorFinalizer)),
+			fleet.Edit(t.Context(), infra.Object, Annotate(ZoneAnnotation, "")))
 		want := []string{`{"metadata":{"finalizers":["example.com/theirs","example.com/meanwhile","fleetdns.io/azuresync"],"resourceVersion":"71"}}`}
 		m.change(func() {
 			if err != nil || !slices.Equal(m.patches, want) {
@@ -90,7 +90,7 @@ func TestEditsKeepOthersChanges(t *testing.T) {
 			"uid: one, deletionTimestamp: '2026-01-01T00:00:00Z'",
 		} {
 			m.put(infraYAML("AzureCluster", "name: a, "+metadata))
-			if err := fleet.AddFinalizer(t.Context(), infra.Object); !errors.Is(err, ErrOvertaken) {
+			if err := fleet.Edit(t.Context(), infra.Object, AddFinalizer); !errors.Is(err, ErrOvertaken) {
 				t.Errorf("with %s: got %v", metadata, err)
 			}
 		}

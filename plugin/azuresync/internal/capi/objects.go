@@ -4,6 +4,7 @@ package capi
 
 import (
 	"slices"
+	"strings"
 	"time"
 
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,11 +25,15 @@ const (
 	// AddressesAnnotation holds, on an AzureCluster, what Azure last gave as the API's public
 	// addresses. It lets replicas that do not ask Azure, or cannot, answer for them.
 	AddressesAnnotation = "fleetdns.io/api-addresses"
-	// NameTakenAnnotation tells those replicas that a Cluster's name is someone else's.
+	// NameTakenAnnotation tells those replicas that a Cluster's name is someone else's. It is "true",
+	// or else the base domains in which that is so, with commas.
 	NameTakenAnnotation = "fleetdns.io/name-taken"
-	// ZoneAnnotation holds, on a Cluster that is being deleted, its zone's id once the delegation no longer does.
-	// It is set only if the objects do not say where the zone is.
+	// ZoneAnnotation holds the ids of a Cluster's zones that are not where its objects say, with commas.
 	ZoneAnnotation = "fleetdns.io/zone"
+	// WriterAnnotation says which writer handles a Cluster, as "LEASE BASE=OWNER...".
+	WriterAnnotation = "fleetdns.io/writer"
+	// ResyncAnnotation is the user's. Any new value has a Cluster checked at once.
+	ResyncAnnotation = "fleetdns.io/resync"
 	// CleanUpAnnotation holds, on a Cluster that may have waited for a hook, when its clean-up began. Cluster API does not record that.
 	CleanUpAnnotation = "fleetdns.io/clean-up-began"
 
@@ -76,6 +81,9 @@ type Object struct {
 // Has reports whether the object bears a finalizer.
 func (o Object) Has(finalizer string) bool { return slices.Contains(o.Finalizers, finalizer) }
 
+// IsDeleted reports whether the object's deletion has been asked for.
+func (o Object) IsDeleted() bool { return !o.Deleted.IsZero() }
+
 // Cluster is a Cluster, joined with its infrastructure object.
 type Cluster struct {
 	Object
@@ -90,6 +98,11 @@ type Cluster struct {
 	// Infra is nil if it is not there, and InfraErr then says why: as Snapshot.Infra does, or that InfraRef is invalid.
 	Infra    *Infra
 	InfraErr error
+
+	// listed is the Cluster before it was joined.
+	listed *Cluster
+	// refErr is why InfraRef cannot be followed.
+	refErr error
 }
 
 // Objects returns the infrastructure object, if there is one, and then the Cluster.
@@ -108,9 +121,15 @@ func (c *Cluster) EitherHas(finalizer string) bool {
 	return c.Has(finalizer) || c.Infra != nil && c.Infra.Has(finalizer)
 }
 
-// BothHave reports whether both objects bear a finalizer.
-func (c *Cluster) BothHave(finalizer string) bool {
-	return c.Has(finalizer) && c.Infra != nil && c.Infra.Has(finalizer)
+// IsGuarded reports whether Finalizer is on the Cluster, and on its infrastructure object while that is not deleted.
+func (c *Cluster) IsGuarded() bool {
+	return c.Has(Finalizer) && (c.Infra == nil || c.Infra.IsDeleted() || c.Infra.Has(Finalizer))
+}
+
+// IsNameTaken reports whether the writer has found that the Cluster's name in a base domain is someone else's.
+func (c *Cluster) IsNameTaken(base string) bool {
+	taken := c.Annotations[NameTakenAnnotation]
+	return taken == "true" || slices.Contains(strings.Split(taken, ","), base)
 }
 
 // IsAKS reports whether Azure manages the control plane.

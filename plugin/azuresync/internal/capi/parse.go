@@ -2,12 +2,15 @@ package capi
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
 )
@@ -87,11 +90,13 @@ func parseCluster(u *unstructured.Unstructured) *Cluster {
 	ref := spec.at("infrastructureRef")
 	// v1beta1 gives an apiVersion, and v1beta2 an apiGroup.
 	version, _ := schema.ParseGroupVersion(ref.text("apiVersion"))
-	return &Cluster{
+	c := &Cluster{
 		Object: parseObject(u), Labels: u.GetLabels(), Hook: parseHook(u),
 		Phase: node(u.Object).at("status").text("phase"), Host: spec.at("controlPlaneEndpoint").text("host"),
 		InfraRef: Ref{schema.GroupKind{Group: cmp.Or(ref.text("apiGroup"), version.Group), Kind: ref.text("kind")}, ref.key(u.GetNamespace())},
 	}
+	c.refErr = c.checkRef()
+	return c
 }
 
 func parseInfra(u *unstructured.Unstructured) *Infra {
@@ -142,4 +147,17 @@ func parseIdentity(u *unstructured.Unstructured) *Identity {
 		}
 	}
 	return identity
+}
+
+func (c *Cluster) checkRef() error {
+	switch ref := c.InfraRef; {
+	case ref.Kind.Kind == "" || ref.Name == "":
+		return fmt.Errorf("spec.infrastructureRef %w", ErrAbsent)
+	case ref.Namespace != c.Namespace:
+		return fmt.Errorf("%s is in another namespace, which Cluster API does not allow", ref)
+	case !strings.Contains(ref.Kind.Group, ".") || len(validation.IsDNS1123Subdomain(ref.Kind.Group)) > 0 || ref.Kind == ClusterKind:
+		// Otherwise a Cluster could have every Secret or Pod listed.
+		return fmt.Errorf("spec.infrastructureRef names the group %q, which is no infrastructure provider's", ref.Kind.Group)
+	}
+	return nil
 }

@@ -26,7 +26,7 @@ const (
 // Settings are what the Corefile and the environment say. Base, Management and TTL are required.
 //
 // An option that decides what is in Azure belongs here, and zonesync reads it from Shared.Settings. Public and
-// Private are for what differs from Cluster to Cluster, and plan.Claim is for who owns what.
+// Private are for what differs from Cluster to Cluster, and plan.Planner is for who owns what.
 type Settings struct {
 	// Base is the base domain, folded.
 	Base string
@@ -49,7 +49,11 @@ type Settings struct {
 	Tags plan.Labels
 	// Links are the further networks that each APIZone is linked to.
 	Links []string
-	// KeepGroups says that no resource group is ever deleted.
+	// IngressNamespaces are where ingress controllers are looked for. Without any, no workload cluster is contacted.
+	IngressNamespaces []string
+	// OtherBases are the base domains of the Corefile's other stanzas.
+	OtherBases []string
+	// KeepGroups says that no resource group is tagged as retired.
 	KeepGroups bool
 }
 

@@ -22,10 +22,10 @@ const (
 
 // Private is a private zone that a Cluster wants, or may once have wanted.
 type Private struct {
-	Zone     plan.ZoneID
-	Access   Access
-	Wish     plan.Wish
-	Problems []plan.Problem
+	Zone              plan.ZoneID
+	Access            Access
+	Desired           plan.Desired
+	Problems, Notices []plan.Problem
 	// AdditionalTags are like Public's: those of the Cluster's own AzureCluster, wherever the zone is.
 	AdditionalTags plan.Labels
 }
@@ -73,35 +73,49 @@ func (s Settings) Private(fleet *capi.Snapshot, c *capi.Cluster, role Role) (p P
 	}
 	if s.WantsPrivate(c, role) {
 		p.AdditionalTags = c.Infra.Azure.AdditionalTags
-		p.Wish, p.Problems = s.privateWish(fleet, c, role, p.Zone.Name)
-		if p.Wish.VNet = spec.VNet; spec.VNet == "" {
+		p.Desired, p.Problems = s.desiredPrivate(fleet, c, role, p.Zone.Name)
+		if role == APIZone {
+			p.Notices = s.checkEndpoint(c, p.Zone.Name)
+		}
+		if p.Desired.VNet = spec.VNet; spec.VNet == "" {
 			p.Problems = append(p.Problems, plan.InvalidSpec.With("AzureCluster %s has no spec.networkSpec.vnet.id to link %s to", host, p.Zone.Name))
 		}
 	}
 	return p, nil
 }
 
-func (s Settings) privateWish(fleet *capi.Snapshot, c *capi.Cluster, role Role, zone string) (plan.Wish, []plan.Problem) {
+// checkEndpoint warns of an APIZone that the Cluster's clients never ask. The zone is named
+// after the AzureCluster, to whose name a ClusterClass adds a suffix.
+func (s Settings) checkEndpoint(c *capi.Cluster, zone string) []plan.Problem {
+	host := plan.Fold(bareHost(c.Host))
+	if host == "" || plan.AtOrBelow(host, zone) || c.InfraRef.Name == c.Name && !plan.AtOrBelow(host, s.Base) {
+		return nil
+	}
+	return []plan.Problem{plan.EndpointMismatch.With("the private API zone %s is named after the AzureCluster, and does not hold the Cluster's endpoint %.300q, "+
+		"so clients of that will not use the private link", zone, host)}
+}
+
+func (s Settings) desiredPrivate(fleet *capi.Snapshot, c *capi.Cluster, role Role, zone string) (plan.Desired, []plan.Problem) {
 	var problems []plan.Problem
 	target, err := parseAddrs(strings.Split(s.linkAnnotation(c, role), ","))
 	if err != nil {
 		problems = append(problems, plan.InvalidAnnotation.With("%s: %v", role.annotation(), err))
 	}
 
-	wish := plan.Wish{TTL: s.TTL, Wants: []plan.Want{{Name: plan.APIServer, Target: target}, {Name: plan.API, Target: target}}}
+	desired := plan.Desired{TTL: s.TTL, Wants: []plan.Want{{Name: plan.APIServer, Target: target}, {Name: plan.API, Target: target}}}
 	named := c
 	if role == IngressZone {
-		wish.Wants, named = []plan.Want{{Name: plan.Ingress, Target: target}}, fleet.ClusterOf(s.managementRef())
+		desired.Wants, named = []plan.Want{{Name: plan.Ingress, Target: target}}, fleet.ClusterOf(s.managementRef())
 		if addrs, found := c.Infra.Azure.PrivateEndpoints[s.Management.Name+"-api-privatelink-privateendpoint"]; found {
 			if target, err = parseAddrs(addrs); err != nil {
 				problems = append(problems, plan.InvalidSpec.With("the private endpoint to the management cluster's API: %v", err))
 			}
-			wish.Wants = append(wish.Wants, plan.Want{Name: plan.APIServer, Target: target})
+			desired.Wants = append(desired.Wants, plan.Want{Name: plan.APIServer, Target: target})
 		}
 	}
 	star, invalid := wildcard(named, zone)
-	wish.Wants = append(wish.Wants, star)
-	return wish, append(problems, invalid...)
+	desired.Wants = append(desired.Wants, star)
+	return desired, append(problems, invalid...)
 }
 
 // Sharers returns the other Clusters that may use an IngressZone, in order of their names.
@@ -120,9 +134,9 @@ func (s Settings) Sharers(fleet *capi.Snapshot, self capi.Key, zone plan.ZoneID)
 func (s Settings) Peers(fleet *capi.Snapshot, self capi.Key, zone plan.ZoneID) (peers []plan.Peer) {
 	for _, c := range s.Sharers(fleet, self, zone) {
 		if s.WantsPrivate(c, IngressZone) && c.EitherHas(capi.Finalizer) && (!c.IsDeleting() || c.IsPaused()) {
-			wish, _ := s.privateWish(fleet, c, IngressZone, zone.Name)
-			wish.VNet = c.Infra.Azure.VNet
-			peers = append(peers, plan.Peer{Cluster: c.Key, Wish: wish})
+			desired, _ := s.desiredPrivate(fleet, c, IngressZone, zone.Name)
+			desired.VNet = c.Infra.Azure.VNet
+			peers = append(peers, plan.Peer{Cluster: c.Key, Desired: desired})
 		}
 	}
 	return peers

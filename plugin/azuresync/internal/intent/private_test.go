@@ -28,7 +28,7 @@ func TestPrivateZones(t *testing.T) {
 			c.Infra.Azure.PrivateEndpoints = map[string][]string{"mc-api-privatelink-privateendpoint": test.endpoint}
 		}
 		p, err := settings.Private(fleetOf(c), c, test.role)
-		got := fmt.Sprintf("%s: %s, %s, %s", describeAccess(p.Access, p.Zone, err), p.Zone.Name, p.Wish.VNet, describe(p.Wish, p.Problems))
+		got := fmt.Sprintf("%s: %s, %s, %s", describeAccess(p.Access, p.Zone, err), p.Zone.Name, p.Desired.VNet, describe(p.Desired, p.Problems))
 		if got != test.want {
 			t.Errorf(" got %s\nwant %s", got, test.want)
 		}
@@ -67,7 +67,7 @@ func TestPeersAreThoseThatWillCleanUpWhatTheyAreHanded(t *testing.T) {
 	}
 	var peers []string
 	for _, peer := range settings.Peers(fleet, key("self"), self.Zone) {
-		peers = append(peers, peer.Wish.VNet)
+		peers = append(peers, peer.Desired.VNet)
 	}
 	if sharers := settings.Sharers(fleet, key("self"), self.Zone); len(sharers) != 5 || fmt.Sprint(peers) != "[paused-vnet peer-vnet]" {
 		t.Errorf("got %d sharers, and the peers %v", len(sharers), peers)

@@ -24,6 +24,8 @@ type Public struct {
 	MakesGroup bool
 	Location   string
 	Tags       plan.Labels
+	// SharesGroup says that the stanza of another base domain keeps the group's tags.
+	SharesGroup bool
 
 	// HasAPI says that the zone has api and apiserver. They lead to API, and to the addresses of PublicIPs.
 	HasAPI    bool
@@ -32,10 +34,10 @@ type Public struct {
 
 	Wildcard plan.Want
 
-	// FollowsServices says that the workload cluster's Services ask for records.
+	// HasServices says that the workload cluster's Services can ask for records.
 	// ServiceWants are those, once WithServices has set ServicesKnown.
-	FollowsServices, ServicesKnown bool
-	ServiceWants                   []plan.Want
+	HasServices, ServicesKnown bool
+	ServiceWants               []plan.Want
 
 	// Problems each cost a part of the zone.
 	Problems []plan.Problem
@@ -56,7 +58,7 @@ func (s Settings) zoneName(name string) (string, error) {
 // Public returns a Cluster's public zone. For clean-up, one that is not CAPZ's may lack its infrastructure object.
 // The error is a Problem, or wraps capi.ErrNotSynced.
 func (s Settings) Public(fleet *capi.Snapshot, c *capi.Cluster) (p Public, err error) {
-	p = Public{TTL: s.TTL, MakesGroup: !c.IsCAPZ(), HasAPI: !c.IsAKS(), FollowsServices: !c.IsCAPZ() && !c.IsAKS()}
+	p = Public{TTL: s.TTL, MakesGroup: !c.IsCAPZ(), HasAPI: !c.IsAKS(), HasServices: !c.IsCAPZ() && !c.IsAKS()}
 	if p.Zone.Name, err = s.zoneName(c.Name); err != nil {
 		return Public{}, err
 	}

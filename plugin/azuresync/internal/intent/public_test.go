@@ -3,6 +3,7 @@ package intent
 import (
 	"errors"
 	"fmt"
+	"reflect"
 	"strings"
 	"testing"
 
@@ -81,7 +82,7 @@ func TestAPublicZonesRecords(t *testing.T) {
 		{"a bad wildcard target", capi.ASOManagedKind, wildcard("../x"), "*=? InvalidAnnotation"},
 	} {
 		p, err := test.public()
-		if got := describe(p.Wish(p.API), p.Problems); err != nil || got != test.want {
+		if got := describe(p.Desired(p.API), p.Problems); err != nil || got != test.want {
 			t.Errorf("%s: got %s (%v), want %s", test.name, got, err, test.want)
 		}
 	}
@@ -128,14 +129,14 @@ func TestTheRecordsOfServices(t *testing.T) {
 		{"an address beside a host name", nil, list{service("x.a.test", "lb.example", "10.0.0.1")}, "x=10.0.0.1"},
 		{"reserved and foreign names", nil, list{service("api.a.test b.test x.a.test", "10.0.0.1")}, "x=10.0.0.1 InvalidAnnotation InvalidAnnotation"},
 	} {
-		p := Public{Zone: plan.ZoneID{Name: "a.test"}, FollowsServices: true}
+		p := Public{Zone: plan.ZoneID{Name: "a.test"}, HasServices: true}
 		services := workload.Services{Ingress: test.ingress, Gateways: test.gateways}
-		if half := p.WithServices(services); !half.Equal(p) || !half.Wish(plan.Target{}).Partial {
+		if half := settings.WithServices(p, services); !reflect.DeepEqual(half, p) || !half.Desired(plan.Target{}).Partial {
 			t.Errorf("%s: half a list gives %+v", test.name, half)
 		}
 		services.Synced = true
-		p = p.WithServices(services)
-		if got := describe(plan.Wish{Wants: p.ServiceWants}, p.Problems); got != test.want || p.Wish(plan.Target{}).Partial {
+		p = settings.WithServices(p, services)
+		if got := describe(plan.Desired{Wants: p.ServiceWants}, p.Problems); got != test.want || p.Desired(plan.Target{}).Partial {
 			t.Errorf("%s: got %s, want %s", test.name, got, test.want)
 		}
 	}
@@ -153,7 +154,7 @@ func TestWhatIsServed(t *testing.T) {
 		if test.edit != nil {
 			test.edit(c)
 		}
-		if got := describe(plan.Wish{Wants: []plan.Want{{Target: settings.Served(c)}}}, nil); got != test.want {
+		if got := describe(plan.Desired{Wants: []plan.Want{{Target: settings.Served(c)}}}, nil); got != test.want {
 			t.Errorf("%s: got %s, want %s", test.name, got, test.want)
 		}
 	}

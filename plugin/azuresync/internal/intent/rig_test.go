@@ -45,10 +45,10 @@ func fleetOf(clusters ...*capi.Cluster) *capi.Snapshot {
 	return capi.NewSnapshot(clusters, infras, []*capi.Identity{{Key: key("mc")}, {Key: key("a")}})
 }
 
-// describe gives a wish as "NAME=TARGET ...", then the reasons of its problems. "?" is a target that is not all known.
-func describe(wish plan.Wish, problems []plan.Problem) string {
+// describe gives a desired as "NAME=TARGET ...", then the reasons of its problems. "?" is a target that is not all known.
+func describe(desired plan.Desired, problems []plan.Problem) string {
 	var words []string
-	for _, want := range wish.Wants {
+	for _, want := range desired.Wants {
 		target := want.Alias + strings.Trim(fmt.Sprint(want.Addrs), "[]")
 		if !want.Known() || want.Incomplete {
 			target += "?"

@@ -11,32 +11,36 @@ import (
 )
 
 // WithServices adds the records that the workload cluster's Services ask for.
-func (p Public) WithServices(services workload.Services) Public {
+func (s Settings) WithServices(p Public, services workload.Services) Public {
 	// Half a list could give "ingress" to the wrong Service.
-	if !p.FollowsServices || !services.Synced {
+	if !p.HasServices || !services.Synced {
 		return p
 	}
-	wants, problems := serviceWants(services, p.Zone.Name)
+	var otherZones []string
+	for _, base := range s.OtherBases {
+		otherZones = append(otherZones, strings.TrimSuffix(p.Zone.Name, s.Base)+base)
+	}
+	wants, problems := serviceWants(services, p.Zone.Name, otherZones)
 	p.ServicesKnown, p.ServiceWants = true, wants
 	p.Problems = slices.Concat(p.Problems, problems)
 	return p
 }
 
-// Wish returns the zone's records, with api first. api is p.API, completed with its public IPs.
-func (p Public) Wish(api plan.Target) plan.Wish {
-	wish := plan.Wish{TTL: p.TTL, Partial: p.FollowsServices && !p.ServicesKnown}
+// Desired returns the zone's records, with api first. api is p.API, completed with its public IPs.
+func (p Public) Desired(api plan.Target) plan.Desired {
+	desired := plan.Desired{TTL: p.TTL, Partial: p.HasServices && !p.ServicesKnown}
 	if p.HasAPI {
-		wish.Wants = []plan.Want{{Name: plan.API, Target: api}, {Name: plan.APIServer, Target: api}}
+		desired.Wants = []plan.Want{{Name: plan.API, Target: api}, {Name: plan.APIServer, Target: api}}
 	}
-	wish.Wants = slices.Concat(wish.Wants, p.ServiceWants, []plan.Want{p.Wildcard})
-	return wish
+	desired.Wants = slices.Concat(desired.Wants, p.ServiceWants, []plan.Want{p.Wildcard})
+	return desired
 }
 
 // serviceWants takes the first ingress Service that has a hostname, every gateway, and
-// for the name "ingress", unless any of them claims it, the first ingress Service that has none.
-func serviceWants(services workload.Services, zone string) (wants []plan.Want, problems []plan.Problem) {
+// for the name "ingress", unless any of them asks for it, the first ingress Service that has none.
+func serviceWants(services workload.Services, zone string, otherZones []string) (wants []plan.Want, problems []plan.Problem) {
 	annotated := func(s workload.Service) bool { return len(s.Names) > 0 }
-	claimsIngress := func(s workload.Service) bool {
+	asksForIngress := func(s workload.Service) bool {
 		return slices.ContainsFunc(s.Names, func(name string) bool { return plan.Fold(name) == plan.Ingress+"."+zone })
 	}
 	chosen := slices.Clone(services.Gateways)
@@ -47,6 +51,9 @@ func serviceWants(services workload.Services, zone string) (wants []plan.Want, p
 	addresses, incomplete := map[string][]string{}, map[string]bool{}
 	for _, service := range chosen {
 		for _, hostname := range service.Names {
+			if slices.ContainsFunc(otherZones, func(other string) bool { return plan.AtOrBelow(plan.Fold(hostname), other) }) {
+				continue
+			}
 			name, err := serviceName(hostname, zone)
 			if err != nil {
 				problems = append(problems, plan.InvalidAnnotation.With("the hostname of Service %s in the workload cluster: %v", service.Key, err))
@@ -57,7 +64,7 @@ func serviceWants(services workload.Services, zone string) (wants []plan.Want, p
 		}
 	}
 	bare := slices.IndexFunc(services.Ingress, func(s workload.Service) bool { return !annotated(s) })
-	if bare >= 0 && !slices.ContainsFunc(slices.Concat(services.Ingress, services.Gateways), claimsIngress) {
+	if bare >= 0 && !slices.ContainsFunc(slices.Concat(services.Ingress, services.Gateways), asksForIngress) {
 		addresses[plan.Ingress] = services.Ingress[bare].Addresses
 	}
 

@@ -137,3 +137,32 @@ func (s Settings) Served(c *capi.Cluster) plan.Target {
 	}
 	return target
 }
+
+// Namesakes returns the other Clusters of a Cluster's name.
+func Namesakes(fleet *capi.Snapshot, c *capi.Cluster) (namesakes []plan.Namesake) {
+	// Public IPs of one name are the same only in one resource group.
+	api := func(c *capi.Cluster) string {
+		if c.IsCAPZ() && c.Infra == nil {
+			return ""
+		}
+		target, publicIPs, _ := endpoint(c)
+		if len(publicIPs) > 0 {
+			return strings.ToLower(fmt.Sprint(c.Infra.Azure.Subscription, c.Infra.Azure.Group, publicIPs))
+		}
+		return fmt.Sprint(target)
+	}
+	subscription := func(c *capi.Cluster) string {
+		if c.Infra == nil {
+			return ""
+		}
+		return strings.ToLower(c.Infra.Azure.Subscription)
+	}
+	for key, other := range fleet.Clusters {
+		if key.Name == c.Name && key != c.Key {
+			living, theirs := !other.IsDeleting() || other.IsPaused(), subscription(other)
+			apart := theirs != "" && subscription(c) != "" && theirs != subscription(c)
+			namesakes = append(namesakes, plan.Namesake{Cluster: key, Rival: living && !apart, SameAPI: api(other) == api(c)})
+		}
+	}
+	return namesakes
+}

@@ -2,27 +2,47 @@
 package mirror
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"maps"
+	"net/http"
 	"reflect"
+	"strconv"
 	"sync"
+	"time"
 
+	"github.com/coredns/coredns/plugin"
+	clog "github.com/coredns/coredns/plugin/pkg/log"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/wait"
+	"k8s.io/client-go/dynamic"
+	"k8s.io/client-go/rest"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
 	"github.com/fleetdns/fleetdns/plugin/internal/errtext"
+	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
+	"github.com/fleetdns/fleetdns/plugin/internal/kubewatch"
 )
 
 // State is a Mirror at one moment. Nothing in it may be changed.
 // An item keeps its address for as long as it stays the same, also through a new list.
 type State[T any] struct {
 	Items map[object.Key]*T
+	// Revisions tell which items changed last: the greater, the later.
+	Revisions map[object.Key]uint64
 	// Synced says that Items has been a whole list. Until then, nothing follows from an absence.
 	Synced bool
 	// Err is why changes are not arriving, if they are not.
 	Err error
 }
+
+// Tried reports whether the list has been read, or has failed to be.
+func (s State[T]) Tried() bool { return s.Synced || s.Err != nil }
 
 // Mirror holds what parse makes of each object.
 type Mirror[T any] struct {
@@ -36,7 +56,7 @@ type Mirror[T any] struct {
 // New returns an empty Mirror. parse returns nil for an object of no interest. changed is
 // called when the State has changed, which it has not if parse made the same of an update.
 func New[T any](parse func(*unstructured.Unstructured) *T, changed func()) *Mirror[T] {
-	return &Mirror[T]{parse: parse, changed: changed, state: State[T]{Items: map[object.Key]*T{}}}
+	return &Mirror[T]{parse: parse, changed: changed, state: State[T]{Items: map[object.Key]*T{}, Revisions: map[object.Key]uint64{}}}
 }
 
 // State returns the present state.
@@ -44,7 +64,7 @@ func (m *Mirror[T]) State() State[T] {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	state := m.state
-	state.Items = maps.Clone(state.Items)
+	state.Items, state.Revisions = maps.Clone(state.Items), maps.Clone(state.Revisions)
 	return state
 }
 
@@ -74,12 +94,14 @@ type store[T any] struct{ *Mirror[T] }
 
 // entry is a parsed object. Its item is nil if the object is of no interest.
 type entry[T any] struct {
-	key  object.Key
-	item *T
+	key      object.Key
+	item     *T
+	revision uint64
 }
 
 func (s store[T]) Parse(whole meta.Object) entry[T] {
-	return entry[T]{object.KeyOf(whole), s.parse(whole.(*unstructured.Unstructured))}
+	revision, _ := strconv.ParseUint(whole.GetResourceVersion(), 10, 64) // it only sets an order of work
+	return entry[T]{object.KeyOf(whole), s.parse(whole.(*unstructured.Unstructured)), revision}
 }
 
 func (s store[T]) Put(whole meta.Object)    { s.put(s.Parse(whole)) }
@@ -92,8 +114,9 @@ func (s store[T]) put(e entry[T]) {
 			return false
 		case e.item == nil:
 			delete(state.Items, e.key)
+			delete(state.Revisions, e.key)
 		default:
-			state.Items[e.key] = e.item
+			state.Items[e.key], state.Revisions[e.key] = e.item, e.revision
 		}
 		return true
 	})
@@ -101,18 +124,105 @@ func (s store[T]) put(e entry[T]) {
 
 func (s store[T]) Replace(entries []entry[T]) {
 	s.update(func(state *State[T]) bool {
-		items := make(map[object.Key]*T, len(entries))
+		items, revisions := make(map[object.Key]*T, len(entries)), make(map[object.Key]uint64, len(entries))
 		for _, e := range entries {
 			if e.isIn(state) {
 				e.item = state.Items[e.key]
 			}
 			if e.item != nil {
-				items[e.key] = e.item
+				items[e.key], revisions[e.key] = e.item, e.revision
 			}
 		}
-		state.Items, state.Synced = items, true
+		state.Items, state.Revisions, state.Synced = items, revisions, true
 		return true
 	})
 }
 
 func (e entry[T]) isIn(state *State[T]) bool { return reflect.DeepEqual(state.Items[e.key], e.item) }
+
+// RequestTimeout is for any request but a watch.
+const RequestTimeout = 20 * time.Second
+
+var (
+	log = clog.NewWithPlugin("azuresync")
+
+	rollbackCount = promauto.NewCounterVec(prometheus.CounterOpts{
+		Namespace: plugin.Namespace, Subsystem: "azuresync", Name: "apiserver_rollbacks_total",
+		Help: "Times that a kind was listed again because its version went backwards, as after a restore of etcd.",
+	}, []string{"kind"})
+
+	errStalled = errors.New("the watch has stalled")
+)
+
+// NewClient returns a client for Follow. It contacts nothing.
+func NewClient(config *rest.Config, httpClient *http.Client) (*kubewatch.Client, error) {
+	return kubewatch.NewClient(dynamic.ConfigFor(config), httpClient, kubewatch.Limits{QPS: config.QPS, Burst: config.Burst})
+}
+
+// Source is a list that a Mirror can follow.
+type Source struct {
+	Client *kubewatch.Client
+	// Options need no types in their Resource, and no timeout.
+	kubewatch.Options
+	// Kind and Cluster name the list in the log, and Kind also in a metric.
+	Kind, Cluster string
+}
+
+// Follow lists and watches until ctx ends.
+func (m *Mirror[T]) Follow(ctx context.Context, source Source) {
+	options := source.Options
+	options.Resource.Item, options.Resource.List = &unstructured.Unstructured{}, &unstructured.UnstructuredList{}
+	options.ListTimeout = RequestTimeout
+	observer := observer{source: source, fail: m.Fail, rollbacks: rollbackCount.WithLabelValues(source.Kind)}
+	kubewatch.New(source.Client, options, store[T]{m}, observer).Run(kubeclient.Quiet(ctx, log))
+}
+
+// observer is the kubewatch.Observer that keeps a Mirror's Err.
+type observer struct {
+	source    Source
+	fail      func(error)
+	rollbacks prometheus.Counter
+}
+
+func (o observer) Failed(_ string, err error) {
+	// History expires in the normal course of things, and a list follows at once.
+	if !apierrors.IsResourceExpired(err) {
+		o.fail(err)
+	}
+}
+
+func (o observer) Stalled(time.Duration)  { o.fail(errStalled) }
+func (o observer) Watching(time.Duration) { o.fail(nil) }
+
+func (o observer) RolledBack(rollback kubewatch.Rollback) {
+	o.rollbacks.Inc()
+	log.Warningf("Listing %s in %s again: %s", o.source.Kind, o.source.Cluster, rollback)
+}
+
+const (
+	firstRetry = 200 * time.Millisecond
+	// lastRetry bounds how late a server or a Secret that has come is noticed.
+	lastRetry = 5 * time.Second
+	// forbiddenRetry is longer, since each refusal lands in an audit log.
+	forbiddenRetry = 30 * time.Second
+)
+
+// Retry repeats an attempt, with a growing pause, until ctx ends. It is for what must be read before a list can be followed.
+func Retry(ctx context.Context, attempt func() error) {
+	for delay := firstRetry; ; {
+		started := time.Now()
+		switch err := attempt(); {
+		case time.Since(started) > forbiddenRetry:
+			delay = firstRetry
+		case apierrors.IsForbidden(err):
+			delay = min(2*delay, forbiddenRetry)
+		default:
+			delay = min(2*delay, lastRetry)
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(wait.Jitter(delay, 0.2)):
+		}
+	}
+}

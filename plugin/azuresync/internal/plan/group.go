@@ -16,6 +16,9 @@ const (
 	// taggerKey says whose the list is, as "OWNER NAMESPACE/NAME". The group itself may have another mark, or none.
 	taggerKey = tagListKey + "of"
 
+	// retiredKey is on a resource group that looked empty when its Cluster went, for a person to act on. Its value says when.
+	retiredKey = keyPrefix + "retired"
+
 	maxTagValue = 256
 )
 
@@ -33,17 +36,18 @@ func CheckTag(key, value string) error {
 }
 
 // NewGroup returns the change that creates a resource group.
-func (c Claim) NewGroup(id GroupID, location string, tags Labels) GroupChange {
+func (c Planner) NewGroup(id GroupID, location string, tags Labels) GroupCreation {
 	labels := tags.with(c.mark())
 	maps.Copy(labels, c.tagList(slices.Collect(maps.Keys(tags))))
 	labels = c.Tagging.without(tags).compare(labels, maxGroupTags).after(labels)
-	return GroupChange{New: &Group{ID: id, Location: location, Labels: labels}}
+	return GroupCreation{Group{ID: id, Location: location, Labels: labels}}
 }
 
-// Tags plans a resource group's tags. In a group that the claimant did not create, it changes only tags that it set.
-func (c Claim) Tags(group Group, wanted Labels) (plan Plan) {
+// Tags plans a resource group's tags. In a group that the Cluster did not create, it changes only tags that it set.
+func (c Planner) Tags(group Group, wanted Labels) (plan Plan) {
 	tagger, tagged := group.Labels.lookup(taggerKey)
-	if tagged && tagger != c.tagger(c.Owner) && !slices.ContainsFunc(c.Former, func(owner string) bool { return tagger == c.tagger(owner) }) {
+	owner, cluster, _ := strings.Cut(tagger, " ")
+	if tagged && !c.Owns(Labels{formatKey: markFormat, ownerKey: owner, clusterKey: cluster}) {
 		if len(wanted) > 0 {
 			plan.report(Conflict, "the tags of resource group %s are kept for someone else, %s", group.ID.Name, tagger)
 		}
@@ -104,12 +108,10 @@ func (c Claim) Tags(group Group, wanted Labels) (plan Plan) {
 	return plan
 }
 
-func (c Claim) tagger(owner string) string { return owner + " " + c.Cluster.String() }
-
-func (c Claim) tagList(keys []string) Labels {
+func (c Planner) tagList(keys []string) Labels {
 	list := Labels{}
 	if len(keys) > 0 {
-		list[taggerKey] = c.tagger(c.Owner)
+		list[taggerKey] = c.Owner + " " + c.Cluster.String()
 	}
 	n := 0
 	for _, key := range slices.Sorted(slices.Values(keys)) {
@@ -124,5 +126,26 @@ func (c Claim) tagList(keys []string) Labels {
 	return list
 }
 
-// Created reports whether the claimant made the group. Groups are never adopted, even from a former owner.
-func (c Claim) Created(group Group) bool { return c.standing(group.Labels) == mine }
+// Created reports whether the Cluster made the group. Groups are never adopted, even from a former owner.
+func (c Planner) Created(group Group) bool { return c.ownership(group.Labels) == mine }
+
+// Retire plans the clean-up of a resource group of the Cluster's making, which is listed with so many resources.
+func (c Planner) Retire(group Group, resources int, now string) (plan Plan) {
+	switch {
+	case !c.Created(group):
+	case resources > 0:
+		plan = group.Reinstate()
+		plan.notice("resource group %s is not retired: it holds %d other resources", group.ID, resources)
+	case !group.Labels.has(retiredKey):
+		plan.add(TagChange{Group: group.ID, Tags: Labels{retiredKey: now}})
+	}
+	return plan
+}
+
+// Reinstate plans that a group which is in use is not retired.
+func (g Group) Reinstate() (plan Plan) {
+	if when, retired := g.Labels.lookup(retiredKey); retired {
+		plan.add(TagChange{Group: g.ID, Tags: Labels{retiredKey: when}, Remove: true})
+	}
+	return plan
+}

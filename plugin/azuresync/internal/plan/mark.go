@@ -86,7 +86,7 @@ func (l Labels) with(mark Mark) Labels {
 	return marked
 }
 
-// holder says who has a resource that is not the claimant's.
+// holder says who has a resource that is not the Cluster's.
 func (l Labels) holder() string {
 	if mark, ok := l.Mark(); ok {
 		return fmt.Sprintf("belongs to Cluster %s of owner %s", mark.Cluster, mark.Owner)
@@ -97,56 +97,97 @@ func (l Labels) holder() string {
 	return "is someone else's: it has no mark"
 }
 
-// Claim is who plans, and for which Cluster.
-type Claim struct {
+// Planner plans for one Cluster of one owner.
+type Planner struct {
 	Owner   string
 	Cluster ClusterKey
 	// Adopt allows marking what has no mark, under the rules for each resource.
 	Adopt bool
 	// Former are the owners whose marks count as Owner's, and are rewritten.
 	Former []string
+	// Namesakes are the Clusters of the same name in other namespaces, whether or not this owner handles them.
+	Namesakes []Namesake
+	// Deleting says that the Cluster itself is being deleted. Its infrastructure object does not count.
+	Deleting bool
 	// Tagging goes on the groups, zones and links that bear the mark.
 	Tagging Tagging
 }
 
-func (c Claim) mark() Mark { return c.markFor(c.Cluster) }
+func (c Planner) mark() Mark { return c.markFor(c.Cluster) }
 
-func (c Claim) markFor(cluster ClusterKey) Mark { return Mark{Owner: c.Owner, Cluster: cluster} }
+func (c Planner) markFor(cluster ClusterKey) Mark { return Mark{Owner: c.Owner, Cluster: cluster} }
 
-// standing is how a resource relates to a Claim.
-type standing int
+// ownership is how a resource relates to a Planner.
+type ownership int
 
 const (
-	unmarked  standing = iota
-	mine               // of this owner and Cluster
-	inherited          // of a former owner, and this Cluster
-	sibling            // of this owner or a former one, and another Cluster
+	unmarked  ownership = iota
+	mine                // of this owner and Cluster
+	inherited           // of this Cluster, under a former owner or in a former namespace
+	sibling             // of this owner or a former one, and another Cluster
 	foreign
 )
 
-func (c Claim) standing(labels Labels) standing {
+func (c Planner) ownership(labels Labels) ownership {
 	mark, readable := labels.Mark()
+	exists := slices.ContainsFunc(c.Namesakes, func(n Namesake) bool { return n.Cluster == mark.Cluster })
 	switch {
 	case !readable && !slices.ContainsFunc(slices.Collect(maps.Keys(labels)), isMarkKey):
 		return unmarked
 	case !readable || mark.Owner != c.Owner && !slices.Contains(c.Former, mark.Owner):
 		return foreign
-	case mark.Cluster != c.Cluster:
-		return sibling
-	case mark.Owner != c.Owner:
-		return inherited
-	default:
+	case mark.Owner == c.Owner && mark.Cluster == c.Cluster:
 		return mine
+	case mark.Cluster == c.Cluster, c.Adopt && mark.Cluster.Name == c.Cluster.Name && !exists:
+		return inherited
 	}
+	return sibling
 }
 
-// Owns reports whether the claimant may change and delete what has the labels.
-func (c Claim) Owns(labels Labels) bool {
-	standing := c.standing(labels)
-	return standing == mine || standing == inherited
+// Owns reports whether the Cluster may change and delete what has the labels.
+func (c Planner) Owns(labels Labels) bool {
+	whose := c.ownership(labels)
+	return whose == mine || whose == inherited
 }
 
-// isOthers reports whether the labels bear a mark that is not the claimant's.
-func (c Claim) isOthers(labels Labels) bool {
-	return !c.Owns(labels) && c.standing(labels) != unmarked
+// isOthers reports whether the labels bear a mark that is not the Cluster's.
+func (c Planner) isOthers(labels Labels) bool {
+	return !c.Owns(labels) && c.ownership(labels) != unmarked
 }
+
+// vacantKey takes the place of the mark on a record or zone that a lock kept from being deleted. Any Cluster may use that again.
+const vacantKey = keyPrefix + "vacant"
+
+func (l Labels) vacated() Labels {
+	labels := l.unmarked()
+	labels[vacantKey] = markFormat
+	return labels
+}
+
+// unmarked returns a copy with no mark, nor the key that stands in for one.
+func (l Labels) unmarked() Labels {
+	labels := Labels{}
+	maps.Copy(labels, l)
+	maps.DeleteFunc(labels, func(key, _ string) bool { return isMarkKey(key) || strings.EqualFold(key, vacantKey) })
+	return labels
+}
+
+func (l Labels) isVacant() bool {
+	return l.get(vacantKey) == markFormat && Planner{}.ownership(l) == unmarked
+}
+
+// isVacant is false once someone has put data into the record.
+func (r Record) isVacant() bool { return len(r.Values) == 0 && r.Labels.isVacant() }
+
+// Emptying returns the update that does for a deletion which a lock forbids. There is none for a record that makes room for another.
+func (c RecordChange) Emptying() (RecordChange, bool) {
+	if c.New != nil || c.MakesRoom {
+		return RecordChange{}, false
+	}
+	emptied := *c.Old
+	emptied.Values, emptied.Labels = nil, c.Old.Labels.vacated()
+	return RecordChange{Zone: c.Zone, Old: c.Old, New: &emptied}, true
+}
+
+// Vacate returns the change that gives up a zone which a lock keeps.
+func Vacate(zone Zone) ZoneChange { return relabelZone(zone, zone.Labels.vacated()) }

@@ -14,8 +14,8 @@ type Plan struct {
 	// Extras follow the Changes. Nothing depends on one, so its failure holds up no other.
 	Extras   []Change
 	Problems []Problem
-	// Notices tell of what is left in Azure on purpose, or lost on purpose. They make no Cluster unready.
-	Notices []string
+	// Notices tell of what is left in Azure on purpose.
+	Notices []Problem
 }
 
 func (p *Plan) add(changes ...Change) { p.Changes = append(p.Changes, changes...) }
@@ -25,7 +25,7 @@ func (p *Plan) report(reason Reason, format string, args ...any) {
 }
 
 func (p *Plan) notice(format string, args ...any) {
-	p.Notices = append(p.Notices, fmt.Sprintf(format, args...))
+	p.Notices = append(p.Notices, Kept.With(format, args...))
 }
 
 func (p *Plan) join(later Plan) {
@@ -52,7 +52,11 @@ type (
 		MakesRoom bool
 	}
 	// ZoneChange creates a zone, changes its tags, or deletes it with its records.
-	ZoneChange struct{ Old, New *Zone }
+	ZoneChange struct {
+		Old, New *Zone
+		// Takes describes the records of external-dns that go with a deleted zone.
+		Takes []string
+	}
 	// LinkChange creates a link, changes its tags, or deletes it.
 	LinkChange struct {
 		Zone     ZoneID
@@ -62,8 +66,9 @@ type (
 
 // Resource groups have no ETag.
 type (
-	// GroupChange creates or deletes a resource group.
-	GroupChange struct{ Old, New *Group }
+	// GroupCreation makes a resource group. There is no change that deletes one: that would delete
+	// all in it, and Azure lists only what the caller may read.
+	GroupCreation struct{ Group }
 	// TagChange sets some of a resource group's tags or removes them, and leaves the others.
 	TagChange struct {
 		Group  GroupID
@@ -80,6 +85,14 @@ func (c RecordChange) After(records []Record) []Record {
 		records = append(records, *c.New)
 	}
 	return records
+}
+
+// After returns a group's tags as the change leaves them.
+func (c TagChange) After(tags Labels) Labels {
+	if c.Remove {
+		return retagging{removed: c.Tags}.after(tags)
+	}
+	return retagging{set: c.Tags}.after(tags)
 }
 
 // Action is what a Change does.
@@ -113,7 +126,7 @@ func (c ZoneChange) Action() Action { return actionOf(c.Old, c.New) }
 func (c LinkChange) Action() Action { return actionOf(c.Old, c.New) }
 
 // Action implements Change.
-func (c GroupChange) Action() Action { return actionOf(c.Old, c.New) }
+func (GroupCreation) Action() Action { return Create }
 
 // Action implements Change.
 func (c TagChange) Action() Action {
@@ -165,11 +178,8 @@ func (c LinkChange) String() string {
 	}
 }
 
-func (c GroupChange) String() string {
-	if c.New == nil {
-		return "- resource group " + c.Old.ID.String()
-	}
-	return fmt.Sprintf("+ resource group %s in %s", c.New.ID, c.New.Location)
+func (c GroupCreation) String() string {
+	return fmt.Sprintf("+ resource group %s in %s", c.ID, c.Location)
 }
 
 func (c TagChange) String() string {
@@ -182,6 +192,20 @@ func (c TagChange) String() string {
 		sign = "-"
 	}
 	return fmt.Sprintf("%s tags %s on resource group %s", sign, strings.Join(tags, " "), c.Group.Name)
+}
+
+// OnlyMarks reports whether a change says whose something is, and alters nothing else.
+func OnlyMarks(change Change) bool {
+	sameTags := func(a, b Labels) bool { return maps.Equal(a.unmarked(), b.unmarked()) && !b.isVacant() }
+	switch c := change.(type) {
+	case RecordChange:
+		return c.Action() == Update && c.Old.TTL == c.New.TTL && sameValues(c.Old.Values, c.New.Values)
+	case ZoneChange:
+		return c.Action() == Update && sameTags(c.Old.Labels, c.New.Labels)
+	case LinkChange:
+		return c.Action() == Update && sameTags(c.Old.Labels, c.New.Labels)
+	}
+	return false
 }
 
 // relabelled says what happens to the tags of a zone or link.
@@ -215,4 +239,9 @@ func (z ZoneID) describeRecord(r Record) string {
 		text += " (private, in " + z.Group.Name + ")"
 	}
 	return text
+}
+
+// Updates returns the part of the plan that creates and deletes nothing. It adopts for a Cluster that is being deleted.
+func (p Plan) Updates() Plan {
+	return Plan{Changes: slices.DeleteFunc(p.Changes, func(change Change) bool { return change.Action() != Update })}
 }

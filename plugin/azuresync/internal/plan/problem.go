@@ -5,7 +5,7 @@ import "fmt"
 // Reason is the kind of a Problem, as conditions, Events and metrics show it.
 type Reason string
 
-// These are all the reasons. The README says what to do about each.
+// These are the reasons why a Cluster is not ready. The manual says what to do about each.
 const (
 	NotProvisioned        Reason = "NotProvisioned"
 	InfrastructureMissing Reason = "InfrastructureMissing"
@@ -24,8 +24,19 @@ const (
 	PolicyDenied          Reason = "PolicyDenied"
 	Locked                Reason = "Locked"
 	ProviderNotRegistered Reason = "ProviderNotRegistered"
+	QuotaExceeded         Reason = "QuotaExceeded"
+	OtherWriter           Reason = "OtherWriter"
 	AzureError            Reason = "AzureError"
 	KubernetesError       Reason = "KubernetesError"
+)
+
+// These are the reasons of notices, which make no Cluster unready.
+const (
+	Kept             Reason = "Kept"
+	WaitingForHook   Reason = "WaitingForHook"
+	Orphan           Reason = "Orphan"
+	NoIngress        Reason = "NoIngress"
+	EndpointMismatch Reason = "EndpointMismatch"
 )
 
 // With returns a Problem of this kind.
@@ -38,6 +49,10 @@ func (r Reason) With(format string, args ...any) Problem {
 type Problem struct {
 	Reason  Reason
 	Message string
+	// Cause is the failure behind it, where that tells how soon to try again.
+	Cause error
 }
 
 func (p Problem) Error() string { return p.Message }
+
+func (p Problem) Unwrap() error { return p.Cause }

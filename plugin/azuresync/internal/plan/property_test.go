@@ -37,40 +37,40 @@ func TestPlansAreSafeAndSettle(t *testing.T) {
 				wanted = append(wanted, name+" "+target)
 			}
 		}
-		claim := rapid.SampledFrom([]Claim{me, adopter}).Draw(t, "claim")
+		planner := rapid.SampledFrom([]Planner{me, adopter}).Draw(t, "planner")
 		zone := rapid.SampledFrom([]ZoneID{public, private}).Draw(t, "zone")
-		wish := wish(strings.Join(wanted, ";"))
-		wish.Partial = rapid.Bool().Draw(t, "partial")
+		desired := desired(strings.Join(wanted, ";"))
+		desired.Partial = rapid.Bool().Draw(t, "partial")
 
 		state := records(strings.Join(have, ";"))
 		// A CNAME to a name that the first plan gives an address may take a second.
 		for range 2 {
-			for _, change := range claim.Records(zone, state, wish).Changes {
-				checkChange(t, claim, wish, state, change.(RecordChange))
+			for _, change := range planner.Records(zone, state, desired).Changes {
+				checkChange(t, planner, desired, state, change.(RecordChange))
 				state = change.(RecordChange).After(state)
 			}
 		}
-		if again := claim.Records(zone, state, wish); len(again.Changes) > 0 {
+		if again := planner.Records(zone, state, desired); len(again.Changes) > 0 {
 			t.Fatalf("it goes on with %s", again.Changes)
 		}
 	})
 }
 
-func checkChange(t *rapid.T, claim Claim, wish Wish, state []Record, c RecordChange) {
+func checkChange(t *rapid.T, planner Planner, desired Desired, state []Record, c RecordChange) {
 	record := cmp.Or(c.Old, c.New)
-	want, wanted := wish.find(record.Name)
-	adoption := c.Old != nil && c.New != nil && claim.Adopt && len(c.Old.Labels) == 0 && sameValues(c.Old.Values, c.New.Values)
+	want, wanted := desired.find(record.Name)
+	adoption := c.Old != nil && c.New != nil && planner.Adopt && len(c.Old.Labels) == 0 && sameValues(c.Old.Values, c.New.Values)
 	switch {
-	case c.Old != nil && !claim.Owns(c.Old.Labels) && !adoption:
+	case c.Old != nil && !planner.Owns(c.Old.Labels) && !adoption:
 		t.Fatalf("%s touches someone else's record", c)
-	case c.New != nil && claim.standing(c.New.Labels) != mine:
+	case c.New != nil && planner.ownership(c.New.Labels) != mine:
 		t.Fatalf("%s leaves no mark", c)
-	case c.New == nil && (wanted && !want.Known() || !wanted && wish.Partial):
+	case c.New == nil && (wanted && !want.Known() || !wanted && desired.Partial):
 		t.Fatalf("%s follows from something that is not known", c)
 	}
 	for _, present := range state {
 		if c.Old == nil && present.Name == record.Name && (present.Type == record.Type || present.Type == CNAME || record.Type == CNAME ||
-			present.givesAddress() && !claim.Owns(present.Labels)) {
+			present.givesAddress() && !planner.Owns(present.Labels)) {
 			t.Fatalf("%s clashes with %v", c, present)
 		}
 	}

@@ -49,17 +49,17 @@ func (p Parent) namesAnyServerOf(zone Zone) bool {
 // HasUnmarkedDelegation reports whether the name is delegated by someone who leaves no mark, such as dns-operator-azure.
 func (p Parent) HasUnmarkedDelegation() bool {
 	delegation := p.Delegation()
-	return delegation != nil && Claim{}.standing(delegation.Labels) == unmarked
+	return delegation != nil && Planner{}.ownership(delegation.Labels) == unmarked
 }
 
-// HoldsDelegation reports whether the name's delegation is the claimant's.
-func (c Claim) HoldsDelegation(p Parent) bool {
+// HoldsDelegation reports whether the name's delegation is the Cluster's.
+func (c Planner) HoldsDelegation(p Parent) bool {
 	delegation := p.Delegation()
 	return delegation != nil && c.Owns(delegation.Labels)
 }
 
-// DelegatedZone returns the zone in the mark of the claimant's delegation.
-func (c Claim) DelegatedZone(p Parent) (ZoneID, bool) {
+// DelegatedZone returns the zone in the mark of the Cluster's delegation.
+func (c Planner) DelegatedZone(p Parent) (ZoneID, bool) {
 	if !c.HoldsDelegation(p) {
 		return ZoneID{}, false
 	}
@@ -68,14 +68,14 @@ func (c Claim) DelegatedZone(p Parent) (ZoneID, bool) {
 }
 
 // Excluded reports whether the name's delegation is marked for someone else, so that no zone can matter.
-func (c Claim) Excluded(p Parent) bool {
+func (c Planner) Excluded(p Parent) bool {
 	delegation := p.Delegation()
 	return delegation != nil && c.isOthers(delegation.Labels)
 }
 
 // CheckParent returns a Problem if the name is someone else's, in which case nothing may be written
-// under it anywhere. zone is the claimant's zone of that name, or nil.
-func (c Claim) CheckParent(p Parent, zone *Zone) error {
+// under it anywhere. zone is the Cluster's zone of that name, or nil.
+func (c Planner) CheckParent(p Parent, zone *Zone) error {
 	if zone != nil && c.isOthers(zone.Labels) {
 		return NameTaken.With("%s %s", zone.ID.describe(), zone.Labels.holder())
 	}
@@ -91,11 +91,11 @@ func (c Claim) CheckParent(p Parent, zone *Zone) error {
 }
 
 // NewZone returns the change that creates a zone.
-func (c Claim) NewZone(id ZoneID) ZoneChange {
+func (c Planner) NewZone(id ZoneID) ZoneChange {
 	return ZoneChange{New: &Zone{ID: id, Labels: c.stamp(nil)}}
 }
 
-func (c Claim) stampZone(old Zone) ZoneChange { return relabelZone(old, c.stamp(old.Labels)) }
+func (c Planner) stampZone(old Zone) ZoneChange { return relabelZone(old, c.stamp(old.Labels)) }
 
 func markZone(old Zone, mark Mark) ZoneChange { return relabelZone(old, old.Labels.with(mark)) }
 
@@ -111,7 +111,7 @@ func (z Zone) isCAPZs() bool {
 }
 
 // Delegate plans the delegation to a zone, once CheckParent has passed.
-func (c Claim) Delegate(p Parent, zone Zone) (plan Plan) {
+func (c Planner) Delegate(p Parent, zone Zone) (plan Plan) {
 	for _, record := range p.Records {
 		if record.Concerns(p.Name) && !record.isVacant() && (record.Name != p.Name || record.Type != NS) {
 			plan.report(Conflict, "%s in the base zone %s, and overlaps the delegation of %s",
@@ -126,7 +126,7 @@ func (c Claim) Delegate(p Parent, zone Zone) (plan Plan) {
 		return plan
 	}
 	// The zone is marked first: once the delegation is, nothing shows that they went together.
-	if standing := c.standing(zone.Labels); !zone.isCAPZs() && (standing == inherited || standing == unmarked && adopting || zone.Labels.isVacant()) {
+	if whose := c.ownership(zone.Labels); !zone.isCAPZs() && (whose == inherited || whose == unmarked && adopting || zone.Labels.isVacant()) {
 		plan.add(c.stampZone(zone))
 	}
 
@@ -135,7 +135,7 @@ func (c Claim) Delegate(p Parent, zone Zone) (plan Plan) {
 	delegation := Record{Name: p.Name, Type: NS, TTL: delegationTTL, Values: zone.NameServers, Labels: Labels{}.with(mark)}
 	if old != nil {
 		delegation.Labels = old.Labels.with(mark)
-		if marked, _ := c.DelegatedZone(p); marked.Is(zone.ID) && c.standing(old.Labels) == mine && old.TTL == delegationTTL && p.leadsTo(&zone) {
+		if marked, _ := c.DelegatedZone(p); marked.Is(zone.ID) && c.ownership(old.Labels) == mine && old.TTL == delegationTTL && p.leadsTo(&zone) {
 			return plan
 		}
 	}
@@ -143,34 +143,7 @@ func (c Claim) Delegate(p Parent, zone Zone) (plan Plan) {
 	return plan
 }
 
-// Undelegate plans the removal of the claimant's delegation.
-func (c Claim) Undelegate(p Parent) (plan Plan) {
-	if c.HoldsDelegation(p) {
-		plan.add(RecordChange{Zone: p.Zone, Old: p.Delegation()})
-	}
-	return plan
-}
-
-// RemovePublic plans the clean-up of a public zone, once the claimant's delegation is gone.
-func (c Claim) RemovePublic(p Parent, zone Zone, have []Record) (plan Plan) {
-	switch {
-	case !c.Owns(zone.Labels):
-		return c.Records(zone.ID, have, Wish{})
-	case p.namesAnyServerOf(zone) && !c.HoldsDelegation(p):
-		plan = c.Records(zone.ID, have, Wish{})
-		plan.notice("%s is kept: someone else's delegation leads to it, and would invite a takeover without it", zone.ID.describe())
-		return plan
-	}
-	plan.add(ZoneChange{Old: &zone})
-	return plan
-}
-
-// Bystanders describes the records that are not the claimant's, and go when their zone does.
-func (c Claim) Bystanders(zone ZoneID, have []Record) (records []string) {
-	for _, record := range have {
-		if !c.Owns(record.Labels) && !record.comesWithZone() && !record.isVacant() {
-			records = append(records, zone.describeRecord(record))
-		}
-	}
-	return records
+// LeadsToServers reports whether the name is delegated to exactly these name servers, whoever wrote that.
+func (p Parent) LeadsToServers(servers []string) bool {
+	return len(servers) > 0 && p.leadsTo(&Zone{NameServers: servers})
 }

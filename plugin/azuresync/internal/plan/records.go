@@ -27,17 +27,19 @@ type Want struct {
 	Incomplete bool
 }
 
-// Wish is what one Cluster wants in a zone.
-type Wish struct {
+// Desired is what one Cluster should have in a zone. Where it has api and apiserver, they come first.
+type Desired struct {
 	Wants []Want
 	TTL   int64
 	// Partial says that more names may be wanted, so that no name is removed.
 	Partial bool
+	// RepairsAPI has the records that dns-operator-azure left for the API taken over, although their address is out of date.
+	RepairsAPI bool
 	// VNet is the network that a private zone should be linked to. While it is empty, links stay as they are.
 	VNet string
 }
 
-func (w Wish) find(name string) (Want, bool) {
+func (w Desired) find(name string) (Want, bool) {
 	i := slices.IndexFunc(w.Wants, func(want Want) bool { return want.Name == name })
 	if i < 0 {
 		return Want{}, false
@@ -48,16 +50,16 @@ func (w Wish) find(name string) (Want, bool) {
 // Peer is another Cluster that wants the same private zone.
 type Peer struct {
 	Cluster ClusterKey
-	Wish    Wish
+	Desired Desired
 }
 
 // zoneDiff plans the records of one zone for one Cluster.
 type zoneDiff struct {
-	Claim
+	Planner
 	Plan
-	zone ZoneID
-	have []Record
-	wish Wish
+	zone    ZoneID
+	have    []Record
+	desired Desired
 	// shared says that other Clusters' records may serve this one.
 	shared bool
 	peers  []Peer
@@ -66,15 +68,20 @@ type zoneDiff struct {
 }
 
 // Records plans the records of a Cluster's public zone.
-func (c Claim) Records(zone ZoneID, have []Record, wish Wish) Plan {
-	d := zoneDiff{Claim: c, zone: zone, have: have, wish: wish}
+func (c Planner) Records(zone ZoneID, have []Record, desired Desired) Plan {
+	d := zoneDiff{Planner: c, zone: zone, have: have, desired: desired}
 	d.records()
 	return d.Plan
 }
 
 func (d *zoneDiff) records() {
+	// Once api is repaired, nothing shows that apiserver went with it.
+	wants := slices.Clone(d.desired.Wants)
+	if d.isOutdated(APIServer) {
+		slices.Reverse(wants[:2])
+	}
 	var removals Plan
-	for _, want := range d.wish.Wants {
+	for _, want := range wants {
 		switch {
 		case !want.Known():
 			d.hold(want.Name)
@@ -97,11 +104,11 @@ func (d *zoneDiff) records() {
 
 	// In order of names, the wildcard goes before its target.
 	for _, record := range slices.SortedFunc(slices.Values(d.have), func(a, b Record) int { return cmp.Compare(a.Name, b.Name) }) {
-		if _, wanted := d.wish.find(record.Name); wanted || !d.Owns(record.Labels) || !record.givesAddress() {
+		if _, wanted := d.desired.find(record.Name); wanted || !d.Owns(record.Labels) || !record.givesAddress() {
 			continue
 		}
 		switch heir, isWanted := d.heirOf(record.Name); {
-		case d.wish.Partial:
+		case d.desired.Partial:
 			d.remark(record, d.mark())
 		case isWanted:
 			d.remark(record, d.markFor(heir))
@@ -126,7 +133,7 @@ func (d *zoneDiff) ownedAt(name string) []Record {
 
 func (d *zoneDiff) heirOf(name string) (ClusterKey, bool) {
 	for _, peer := range d.peers {
-		if _, wanted := peer.Wish.find(name); wanted {
+		if _, wanted := peer.Desired.find(name); wanted {
 			return peer.Cluster, true
 		}
 	}
@@ -157,18 +164,19 @@ func (d *zoneDiff) keep(want Want) {
 		set, wanted := missing[old.Type]
 		delete(missing, old.Type)
 		equal := wanted && sameValues(old.Values, set.Values)
-		switch standing := d.standing(old.Labels); {
-		case wanted && (d.Owns(old.Labels) || old.isVacant()):
+		outdated := !equal && old.Type == A && d.isOutdated(old.Name)
+		switch whose := d.ownership(old.Labels); {
+		case wanted && (d.Owns(old.Labels) || old.isVacant() || outdated):
 			d.update(old, set)
 		case old.isVacant():
 			if old.Type == CNAME || want.Alias != "" {
 				surplus = append(surplus, old)
 			}
-		case d.Owns(old.Labels) && old.givesAddress():
+		case d.Owns(old.Labels) && old.givesAddress() || outdated:
 			surplus = append(surplus, old)
-		case equal && standing == sibling && d.shared:
-		case equal && standing == unmarked && d.Adopt:
-			if txt, claimed := externalDNSClaim(old.Name, d.have); claimed {
+		case equal && whose == sibling && d.shared:
+		case equal && whose == unmarked && d.Adopt:
+			if txt, claimed := externalDNSMayOwn(old.Name, d.have); claimed {
 				free = false
 				d.report(Conflict, "%s is not adopted: external-dns claims it by the TXT record %s", d.zone.describeRecord(old), d.zone.FQDN(txt))
 			} else {
@@ -178,7 +186,7 @@ func (d *zoneDiff) keep(want Want) {
 		case old.givesAddress() || old.Type == NS || want.Alias != "":
 			// Other types can stand beside addresses, but nothing beside a CNAME (RFC 2181, section 10.1).
 			free = false
-			d.report(Conflict, "%s %s%s", d.zone.describeRecord(old), old.Labels.holder(), adoptHint(equal && standing == unmarked))
+			d.report(Conflict, "%s %s%s", d.zone.describeRecord(old), old.Labels.holder(), adoptHint(equal && whose == unmarked))
 		}
 	}
 	if !free {
@@ -212,7 +220,7 @@ func adoptHint(adoptable bool) string {
 }
 
 func (d *zoneDiff) update(old, set Record) {
-	if d.standing(old.Labels) != mine || old.TTL != set.TTL || !sameValues(old.Values, set.Values) {
+	if d.ownership(old.Labels) != mine || old.TTL != set.TTL || !sameValues(old.Values, set.Values) {
 		set.Labels = old.Labels.with(d.mark())
 		d.add(RecordChange{Zone: d.zone, Old: &old, New: &set})
 	}
@@ -221,7 +229,7 @@ func (d *zoneDiff) update(old, set Record) {
 func (d *zoneDiff) sets(want Want) map[Type]Record {
 	sets := map[Type]Record{}
 	put := func(kind Type, value string) {
-		sets[kind] = Record{Name: want.Name, Type: kind, TTL: d.wish.TTL, Values: append(sets[kind].Values, value)}
+		sets[kind] = Record{Name: want.Name, Type: kind, TTL: d.desired.TTL, Values: append(sets[kind].Values, value)}
 	}
 	if want.Alias != "" {
 		put(CNAME, want.Alias)

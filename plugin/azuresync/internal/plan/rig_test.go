@@ -9,8 +9,8 @@ import (
 )
 
 var (
-	me      = Claim{Owner: "mc", Cluster: ClusterKey{Namespace: "org", Name: "a"}}
-	adopter = Claim{Owner: "mc", Cluster: me.Cluster, Adopt: true, Former: []string{"old"}}
+	me      = Planner{Owner: "mc", Cluster: ClusterKey{Namespace: "org", Name: "a"}}
+	adopter = Planner{Owner: "mc", Cluster: me.Cluster, Adopt: true, Former: []string{"old"}}
 	other   = ClusterKey{Namespace: "org", Name: "b"}
 
 	group   = GroupID{"sub", "rg"}
@@ -38,9 +38,9 @@ func records(text string) (list []Record) {
 	return list
 }
 
-// wish reads "NAME TARGET...", separated by semicolons.
-func wish(text string) Wish {
-	w := Wish{TTL: 300}
+// desired reads "NAME TARGET...", separated by semicolons.
+func desired(text string) Desired {
+	w := Desired{TTL: 300}
 	for line := range strings.SplitSeq(text, ";") {
 		f := strings.Fields(line)
 		if len(f) == 0 {
@@ -89,7 +89,7 @@ func brief(plan Plan) string {
 			}
 		case TagChange:
 			word += strings.TrimPrefix(fmt.Sprint(c.Tags), "map")
-		case GroupChange:
+		case GroupCreation:
 			word += "group"
 		}
 		words = append(words, word)

@@ -37,28 +37,26 @@ func CheckDNSTag(key, value string) error {
 	return nil
 }
 
-// Tagging is the tags for all that a Cluster's claim creates.
+// Tagging is the tags for all that is created for a Cluster.
 type Tagging struct {
 	// keys are those of tags, with the ones that matter most first.
 	keys []string
 	tags Labels
-	// Backfill has a resource tagged although it never was. Without it, an upgrade writes nothing.
-	Backfill bool
 }
 
 // NewTagging lays an AzureCluster's additionalTags over the option's tags, which are valid. It tells of each that it leaves out.
-func NewTagging(option, additional Labels) (t Tagging, notices []string) {
+func NewTagging(option, additional Labels) (t Tagging, notices []Problem) {
 	t.keys, t.tags = slices.Sorted(maps.Keys(option)), Labels{}
 	maps.Copy(t.tags, option)
 	for _, key := range slices.Sorted(maps.Keys(additional)) {
 		known := slices.IndexFunc(t.keys, func(other string) bool { return strings.EqualFold(other, key) })
 		switch err := CheckDNSTag(key, additional[key]); {
 		case err != nil:
-			notices = append(notices, fmt.Sprintf("a tag in additionalTags is left out: %.400v", err))
+			notices = append(notices, Kept.With("a tag in additionalTags is left out: %.400v", err))
 		case known >= 0:
 			t.tags[t.keys[known]] = additional[key]
 		case len(t.keys) == MaxTags:
-			return t, append(notices, fmt.Sprintf("the tags in additionalTags from %s on are left out: a zone has room for %d", key, MaxTags))
+			return t, append(notices, Kept.With("the tags in additionalTags from %s on are left out: a zone has room for %d", key, MaxTags))
 		default:
 			t.keys, t.tags[key] = append(t.keys, key), additional[key]
 		}
@@ -130,9 +128,6 @@ func (t Tagging) compare(have Labels, limit int) retagging {
 	return r
 }
 
-// appliesTo reports whether the tags alone are a reason to write to a resource.
-func (t Tagging) appliesTo(have Labels) bool { return t.Backfill || have.has(taggedKey) }
-
 func (r retagging) after(have Labels) Labels {
 	labels := Labels{}
 	maps.Copy(labels, have)
@@ -141,23 +136,23 @@ func (r retagging) after(have Labels) Labels {
 	return labels
 }
 
-// stamp returns the labels of a zone or link with the claimant's mark and tags, so that a policy lets the write through.
-func (c Claim) stamp(have Labels) Labels {
+// stamp returns the labels of a zone or link with the Cluster's mark and tags, so that a policy lets the write through.
+func (c Planner) stamp(have Labels) Labels {
 	marked := have.with(c.mark())
 	return c.Tagging.compare(marked, maxDNSTags).after(marked)
 }
 
-// needsTags reports whether a zone or link of the claimant's was tagged otherwise than is now wanted.
-func (c Claim) needsTags(have Labels) bool {
-	return c.standing(have) == mine && c.Tagging.appliesTo(have) && c.Tagging.compare(have, maxDNSTags).changed
+// needsTags reports whether a zone or link of the Cluster's was tagged otherwise than is now wanted.
+func (c Planner) needsTags(have Labels) bool {
+	return c.ownership(have) == mine && c.Tagging.compare(have, maxDNSTags).changed
 }
 
 // TagZone plans the tags of a zone.
-func (c Claim) TagZone(zone Zone) (plan Plan) {
+func (c Planner) TagZone(zone Zone) (plan Plan) {
 	if c.needsTags(zone.Labels) {
 		plan.Extras = append(plan.Extras, c.stampZone(zone))
 	}
-	if c.standing(zone.Labels) == mine && c.Tagging.appliesTo(zone.Labels) {
+	if c.ownership(zone.Labels) == mine {
 		if keys := c.Tagging.compare(zone.Labels, maxDNSTags).leftOut; len(keys) > 0 {
 			plan.notice("%s lacks the tags %s: Azure allows it %d", zone.ID.describe(), strings.Join(keys, ", "), maxDNSTags)
 		}
@@ -165,9 +160,9 @@ func (c Claim) TagZone(zone Zone) (plan Plan) {
 	return plan
 }
 
-// TagGroup plans the tags of a resource group that the claimant created. It leaves the tags from annotations to Tags.
-func (c Claim) TagGroup(group Group, annotated Labels) (plan Plan) {
-	if !c.Created(group) || !c.Tagging.appliesTo(group.Labels) {
+// TagGroup plans the tags of a resource group that the Cluster created. It leaves the tags from annotations to Tags.
+func (c Planner) TagGroup(group Group, annotated Labels) (plan Plan) {
+	if !c.Created(group) {
 		return plan
 	}
 	r := c.Tagging.without(annotated).compare(group.Labels, maxGroupTags)

@@ -7,7 +7,7 @@ import (
 	"testing"
 )
 
-func taggedWith(option, additional Labels) Claim {
+func taggedWith(option, additional Labels) Planner {
 	c := me
 	c.Tagging, _ = NewTagging(option, additional)
 	return c
@@ -27,7 +27,7 @@ func TestTheDigestsAreAStoredFormat(t *testing.T) {
 	}
 }
 
-func TestOnlyAChangedWishIsWritten(t *testing.T) {
+func TestOnlyAChangedTagIsWritten(t *testing.T) {
 	have := taggedWith(Labels{"same": "1", "changed": "1", "dropped": "1", "taken": "1", "deleted": "1"}, nil).stamp(nil)
 	maps.Copy(have, Labels{"same": "policy", "taken": "policy", "added": "policy"})
 	delete(have, "deleted")
@@ -48,7 +48,7 @@ func TestTagsKeepToAzuresLimits(t *testing.T) {
 	maps.Copy(additional, Labels{"0": "", "FleetDNS_owner": "x", "Long": strings.Repeat("x", 257)})
 	tagging, notices := NewTagging(Labels{"z": "1"}, additional)
 	c := me
-	c.Tagging, c.Tagging.Backfill = tagging, true
+	c.Tagging = tagging
 	labels := c.stamp(nil)
 	if len(labels) != 15 || labels["z"] != "1" || !c.Owns(labels) || len(labels[taggedKey]) > maxTagValue || len(notices) != 4 {
 		t.Errorf("got %v and %q", labels, notices)
@@ -70,14 +70,14 @@ func TestAHubsLinkGoesEvenIfTheOwnNetworkIsUnknown(t *testing.T) {
 		{Name: "2-hub-link", VNet: "theirs", Labels: marks["foreign"]},
 		{Name: "3-hub-link", VNet: "failed", Failed: true, Labels: marks["mine"]},
 	}}
-	got := me.KeepPrivate(p, Wish{})
+	got := me.KeepPrivate(p, Desired{})
 	expect(t, "changes", got, "")
 	expect(t, "extras", Plan{Changes: got.Extras}, "-link:old -link:failed +link:failed")
 }
 
 func TestAHubsLinkIsNeverAdopted(t *testing.T) {
 	p := Private{Zone: Zone{ID: private}, Records: records("unmarked api A 1.1.1.1"), Hubs: []string{"hub"}, Links: []Link{{VNet: "own"}, {VNet: "hub"}}}
-	w := wish("api 1.1.1.1")
+	w := desired("api 1.1.1.1")
 	w.VNet = "own"
 	expect(t, "changes", adopter.KeepPrivate(p, w), "~zone ~link:own ~api/A")
 }

@@ -33,9 +33,8 @@ var retry = wait.Backoff{Duration: 100 * time.Millisecond, Factor: 2, Jitter: 0.
 // Checks are those of one stanza.
 type Checks struct {
 	reconcile.Config
-	Lease capi.Key
-	Fleet *capi.Fleet
-	Cloud signin.Cloud
+	DryRun bool
+	Fleet  *capi.Fleet
 }
 
 // Run logs each cause as it is found, and returns once every check has passed. It fails only when ctx ends.
@@ -141,7 +140,7 @@ func (c Checks) checkSecrets(ctx context.Context) error {
 func (c Checks) checkBaseZone(ctx context.Context) error {
 	ctx, cancel := context.WithTimeout(ctx, azureTimeout)
 	defer cancel()
-	client, err := signin.Clients{Cloud: c.Cloud, Pod: c.Credentials}.Base(c.BaseGroup.Subscription)
+	client, err := signin.Clients{Cloud: c.Azure, Pod: c.Credentials}.Base(c.BaseGroup.Subscription)
 	if err != nil {
 		return err
 	}

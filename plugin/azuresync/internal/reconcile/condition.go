@@ -1,6 +1,8 @@
 package reconcile
 
 import (
+	"context"
+	"errors"
 	"slices"
 	"strings"
 
@@ -24,19 +26,19 @@ const (
 	notInSync = " is usable, but not in sync: "
 )
 
-// presence is whether Azure has some of the basics. That of several is the least of theirs.
-type presence int
+// usability is whether Azure has the basics. That of several zones is the least of theirs.
+type usability int
 
 const (
-	lacking presence = iota - 1
-	// unseen is the zero value: no run has read the zone yet.
-	unseen
-	inPlace
+	unusable usability = iota - 1
+	// unread is the zero value: no run has read the zone yet.
+	unread
+	usable
 )
 
-// footing is what the runs of a zone's job have shown of its basics.
-type footing struct {
-	presence presence
+// basics is what the runs of a zone's job have shown of them.
+type basics struct {
+	usability usability
 	// zone is as it was last read. A run that cannot read it does not make it any less there.
 	zone *zonesync.Zone
 }
@@ -45,65 +47,57 @@ func holdsBasics(part part, action action) bool {
 	return part == publicPart || part == apiPart && (action == syncPrivate || action == reportError)
 }
 
-// presence is unseen until the zone's job has reported on its present action.
-func (f *facts) presence(part part, action action) presence {
-	if action != f.reports[part].task.action {
-		return unseen
-	}
-	return f.footings[part].presence
-}
-
-// footingAfter judges a zone by a run's report, against the Cluster as that run saw it.
-func (c *Controller) footingAfter(part part, seen observation, run report) footing {
-	known := seen.state.read()
-	last, action := known.footings[part], run.task.action
+// basicsAfter judges a zone by a run's report, against the Cluster as that run saw it.
+func (d *domain) basicsAfter(part part, seen observation, run report) basics {
+	known := seen.in[d].read()
+	last, action := known.reports[part].basics, run.task.action
 	switch {
 	case !holdsBasics(part, action) || seen.cluster == nil || seen.cluster.Infra == nil || action.isCleanUp():
-		return footing{presence: lacking}
+		return basics{usability: unusable}
 	case run.Zone != nil:
 		last.zone = run.Zone
 	case run.NoZone || slices.ContainsFunc(run.Problems, rulesOutZone):
-		return footing{presence: lacking}
+		return basics{usability: unusable}
 	}
 
 	if part == publicPart {
-		last.presence = c.publicPresence(seen.cluster, last, ptr.Deref(known.addresses, ""))
+		last.usability = d.publicUsability(seen.cluster, last, ptr.Deref(known.addresses, ""))
 	} else if last.zone != nil {
-		last.presence = c.privatePresence(seen.cluster, *last.zone, run.task.private.Wish.VNet)
+		last.usability = d.privateUsability(seen.cluster, *last.zone, run.task.private.Desired.VNet)
 	}
 	return last
 }
 
 // rulesOutZone reports whether a problem that came before the zone was read says that the Cluster may not have it.
-func rulesOutZone(p plan.Problem) bool {
-	return p.Reason == plan.NotProvisioned || p.Reason == plan.NameTaken || p.Reason == plan.Conflict
-}
+func rulesOutZone(p plan.Problem) bool { return p.Reason == plan.NotProvisioned || isConflict(p) }
 
-func (c *Controller) publicPresence(cluster *capi.Cluster, last footing, addresses string) presence {
-	records, up := c.base.Records()
-	baseIsKnown, parent := up || len(records) > 0, c.base.Cached(cluster.Name)
+func isConflict(p plan.Problem) bool { return p.Reason == plan.NameTaken || p.Reason == plan.Conflict }
+
+func (d *domain) publicUsability(cluster *capi.Cluster, last basics, addresses string) usability {
+	records, up := d.base.Records()
+	baseIsKnown, parent := up || len(records) > 0, d.base.Cached(cluster.Name)
 	switch {
 	case baseIsKnown && parent.Delegation() == nil:
-		return lacking
+		return unusable
 	case last.zone == nil:
-		return last.presence
+		return last.usability
 	case !cluster.IsAKS() && !plan.HasAPI(last.zone.Records, intent.PublicAPI(cluster, addresses)):
-		return lacking
+		return unusable
 	case !baseIsKnown:
-		return unseen
+		return unread
 	case !parent.LeadsToServers(last.zone.NameServers):
-		return lacking
+		return unusable
 	}
-	return inPlace
+	return usable
 }
 
-// privatePresence takes any link while the management cluster's network is not known, since links then stay as they are.
-func (c *Controller) privatePresence(cluster *capi.Cluster, zone zonesync.Zone, vnet string) presence {
+// privateUsability takes any link while the management cluster's network is not known, since links then stay as they are.
+func (d *domain) privateUsability(cluster *capi.Cluster, zone zonesync.Zone, vnet string) usability {
 	linked := slices.ContainsFunc(zone.Networks, func(network string) bool { return vnet == "" || strings.EqualFold(network, vnet) })
-	if linked && plan.HasAPI(zone.Records, c.cfg.PrivateAPI(cluster)) {
-		return inPlace
+	if linked && plan.HasAPI(zone.Records, d.PrivateAPI(cluster)) {
+		return usable
 	}
-	return lacking
+	return unusable
 }
 
 func readyCondition(message string) capi.Condition {
@@ -115,24 +109,47 @@ func showsProblems(c capi.Condition) bool {
 }
 
 // condition returns the one that the infrastructure object should have. That is the present one while nothing new is known.
-func (f findings) condition(present capi.Condition, zone string) capi.Condition {
+func (s summary) condition(present capi.Condition) capi.Condition {
 	// After a restart, the object is all that remembers what an earlier process saw.
 	wasUsable := present.Status == meta.ConditionTrue
-	usable := f.basics == inPlace || f.basics == unseen && wasUsable
+	isUsable := s.usability == usable || s.usability == unread && wasUsable
 
-	if usable != wasUsable {
+	if isUsable != wasUsable {
 		// The status must not wait for the other zones or for the Services, which need the control plane.
-		if usable && f.pending && len(f.problems) == 0 {
-			return readyCondition(zone + " is usable, and the rest is being synced")
+		if isUsable && s.pending && len(s.problems) == 0 {
+			return readyCondition(s.zone + " is usable, and the rest is being synced")
 		}
-		f.pending = f.pending && len(f.problems) == 0
+		s.pending = s.pending && len(s.problems) == 0
 	}
-	switch v := f.verdict(present, zone); {
-	case v.Status == "":
+	switch h := s.health(present); {
+	case h.Status == "":
 		return present
-	case v.Status == meta.ConditionFalse && usable:
-		return readyCondition(zone + notInSync + v.Reason + ": " + v.Message)
+	case h.Status == meta.ConditionFalse && isUsable:
+		return readyCondition(s.zone + notInSync + h.Reason + ": " + h.Message)
 	default:
-		return v.Condition
+		return h.Condition
 	}
+}
+
+// syncCondition announces a Cluster's health in each domain, and sets the condition if it differs.
+func (c *Controller) syncCondition(ctx context.Context, seen observation, summaries []summary) error {
+	cluster := seen.cluster
+	var present capi.Condition
+	if cluster.Infra != nil {
+		present = cluster.Infra.Condition
+	}
+	condition := combine(summaries).condition(present)
+	for _, s := range summaries {
+		// The first of a process is no news if an earlier one has put it in the condition.
+		c.announceHealth(seen, s, present, condition != present)
+	}
+
+	if condition == present || cluster.Infra == nil || cluster.IsAKS() || seen.noConditions {
+		return nil
+	}
+	err := c.fleet.SetCondition(ctx, cluster.Infra.Object, condition)
+	if seen.noConditions = errors.Is(err, capi.ErrNoConditions); seen.noConditions {
+		return nil
+	}
+	return err
 }

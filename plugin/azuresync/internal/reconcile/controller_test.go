@@ -13,13 +13,12 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
 )
 
 func TestAClusterFromCreationToDeletion(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.azure.on("+", func(context.Context) error {
-			if !r.cluster("a").BothHave(capi.Finalizer) {
+			if !r.cluster("a").IsGuarded() {
 				r.Error("a write came before the finalizers")
 			}
 			return nil
@@ -92,15 +91,15 @@ func TestAVanishedClusterIsAnOrphanUntilOneOfItsNameComes(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.fleet.create("a", "10.0.0.1", "1")
 		r.start()
-		r.fleet.edit("a", func(cluster *capi.Cluster, _ *capi.Infra) { cluster.Deleted, cluster.Finalizers = time.Now(), nil })
+		r.fleet.vanish("a")
 		r.expect("a.test ns", "api.a.test 10.0.0.1")
-		if status := r.controller.Status(); len(status.Orphans) != 1 || len(status.Clusters) != 0 {
+		if status := r.controller.Status()[0]; len(status.Orphans) != 1 || len(status.Clusters) != 0 {
 			r.Errorf("got %+v", status)
 		}
 
 		r.fleet.create("a", "10.0.0.2", "2")
 		r.expect("a.test ns", "api.a.test 10.0.0.2")
-		if status := r.controller.Status(); len(status.Orphans) != 0 || !r.cluster("a").BothHave(capi.Finalizer) {
+		if status := r.controller.Status()[0]; len(status.Orphans) != 0 || !r.cluster("a").IsGuarded() {
 			r.Errorf("got %+v", status)
 		}
 	})
@@ -130,7 +129,7 @@ func TestAPanicAnywhereCostsOnlyARetry(t *testing.T) {
 			time.Sleep(time.Second)
 			r.expect("a.test ns", "api.a.test 10.0.0.1")
 			r.expectReason("a", readyReason)
-			if status := r.controller.Status(); len(status.Clusters) != 1 {
+			if status := r.controller.Status()[0]; len(status.Clusters) != 1 {
 				r.Errorf("after a panic in call %d, got %+v", call, status)
 			}
 			panicked = selector.callsLeft.Load() <= 0
@@ -192,7 +191,7 @@ func churn(r *rig, random *rand.Rand) {
 		default:
 			r.fleet.setAddress(name, addr)
 		}
-		for _, zone := range r.controller.Status().Zones {
+		for _, zone := range r.controller.Status()[0].Zones {
 			zone.Addresses()
 		}
 		time.Sleep(time.Duration(random.IntN(1000)) * time.Millisecond)

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 	"sync"
@@ -13,14 +14,18 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
 
-// fakeAzure holds zones in memory, so that scheduling can be tested in virtual time. It checks no ETag,
-// and has no resource groups. The tests in test/azuresync run the real SDK against a strict emulator.
+// fakeAzure holds zones and groups in memory, so that what takes minutes can be tested in virtual time.
+// The tests in test/azuresync run the real SDK against a strict emulator.
 type fakeAzure struct {
 	mu       sync.Mutex // guards all below
 	zones    map[plan.ZoneID]*plan.Private
+	groups   map[plan.GroupID]plan.Labels
 	requests []request
+	versions int
 	// intercept sees each request first, and may delay or fail it.
 	intercept func(ctx context.Context, text string) error
+	// audit sees each change that is about to be made, under the lock.
+	audit func(plan.Change)
 }
 
 // request has the text "list ZONE" or the like, or else that of its change.
@@ -29,7 +34,11 @@ type request struct {
 	at   time.Time
 }
 
-var errMissing = &azure.Error{Kind: azure.Missing}
+var (
+	errMissing = &azure.Error{Kind: azure.Missing}
+	errStale   = &azure.Error{Kind: azure.Stale}
+	errPassing = &azure.Error{Kind: azure.Transient}
+)
 
 type fakeClient struct {
 	azure.Client
@@ -39,8 +48,6 @@ type fakeClient struct {
 func (a *fakeAzure) Client(azure.Credential, string) (azure.Client, error) {
 	return fakeClient{fakeAzure: a}, nil
 }
-
-func (*fakeAzure) Forget(time.Duration) {}
 
 // on has handle see the requests whose text starts with the prefix. A nil handle ends that.
 func (a *fakeAzure) on(prefix string, handle func(context.Context) error) {
@@ -52,6 +59,13 @@ func (a *fakeAzure) on(prefix string, handle func(context.Context) error) {
 		}
 		return handle(ctx)
 	}
+}
+
+// change is for what someone else does.
+func (a *fakeAzure) change(do func()) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	do()
 }
 
 // times returns when the requests came whose text starts with the prefix.
@@ -66,14 +80,15 @@ func (a *fakeAzure) times(prefix string) (times []time.Time) {
 	return times
 }
 
-// addresses returns every A record and delegation, as lines in order.
+// addresses returns every record named api and every delegation, as lines in order.
 func (a *fakeAzure) addresses() (lines []string) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	for id, zone := range a.zones {
 		for _, r := range zone.Records {
 			if r.Name == plan.API || r.Type == plan.NS {
-				lines = append(lines, id.FQDN(r.Name)+" "+r.Values[0])
+				value, _, _ := strings.Cut(r.Values[0], "-")
+				lines = append(lines, id.FQDN(r.Name)+" "+value)
 			}
 		}
 	}
@@ -110,11 +125,23 @@ func (a *fakeAzure) read(ctx context.Context, verb string, id plan.ZoneID) (plan
 
 func (fakeClient) Tenant() string { return "tenant" }
 
-func (fakeClient) GroupsWithTag(context.Context, string) ([]string, error) { return nil, nil }
-
 func (c fakeClient) Zone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
 	zone, err := c.read(ctx, "get", id)
 	return zone.Zone, err
+}
+
+func (c fakeClient) ZonesNamed(ctx context.Context, name string) (zones []plan.Zone, err error) {
+	if err := c.receive(ctx, "search "+name); err != nil {
+		return nil, err
+	}
+	c.change(func() {
+		for id, zone := range c.zones {
+			if id.Name == name && !id.Private {
+				zones = append(zones, zone.Zone)
+			}
+		}
+	})
+	return zones, nil
 }
 
 func (c fakeClient) Records(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
@@ -135,36 +162,108 @@ func (c fakeClient) Delegation(ctx context.Context, id plan.ZoneID, name string)
 	return plan.Record{}, cmp.Or(err, error(errMissing))
 }
 
-func (c fakeClient) Apply(ctx context.Context, change plan.Change) error {
-	if err := c.receive(ctx, change.String()); err != nil {
-		return err
+func (c fakeClient) Group(ctx context.Context, id plan.GroupID) (group plan.Group, err error) {
+	if err := c.receive(ctx, "get group "+id.Name); err != nil {
+		return group, err
 	}
-	if err := azure.CheckGuard(ctx); err != nil {
+	c.change(func() { group = plan.Group{ID: id, Labels: maps.Clone(c.groups[id])} })
+	if group.Labels == nil {
+		return group, errMissing
+	}
+	return group, nil
+}
+
+func (c fakeClient) GroupNames(ctx context.Context) (names []string, err error) {
+	err = c.receive(ctx, "search groups")
+	c.change(func() {
+		for id := range c.groups {
+			names = append(names, id.Name)
+		}
+	})
+	return names, err
+}
+
+// Resources is what a caller gets who may read nothing.
+func (c fakeClient) Resources(ctx context.Context, id plan.GroupID) ([]string, error) {
+	return nil, c.receive(ctx, "list group "+id.Name)
+}
+
+func (c fakeClient) Apply(ctx context.Context, change plan.Change) error {
+	if err := cmp.Or(c.receive(ctx, change.String()), azure.CheckGuard(ctx)); err != nil {
 		return err
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	if err := c.check(change); err != nil {
+		return err
+	}
+	if c.audit != nil {
+		c.audit(change)
+	}
+	c.make(change)
+	return nil
+}
+
+// check is Azure's: a write needs what it goes into, and the ETag that it was planned on.
+func (a *fakeAzure) check(change plan.Change) error {
+	switch change := change.(type) {
+	case plan.RecordChange:
+		if a.zones[change.Zone] == nil {
+			return errMissing
+		}
+		var present plan.Record
+		record := cmp.Or(change.Old, change.New)
+		for _, r := range a.zones[change.Zone].Records {
+			if r.Name == record.Name && r.Type == record.Type {
+				present = r
+			} else if r.Name == record.Name && change.Old == nil && (r.Type == plan.CNAME || record.Type == plan.CNAME) {
+				return errPassing
+			}
+		}
+		if change.Old == nil && present.Name != "" || change.Old != nil && change.Old.ETag != present.ETag {
+			return errStale
+		}
+	case plan.ZoneChange:
+		present := a.zones[cmp.Or(change.Old, change.New).ID]
+		if (change.Old == nil) != (present == nil) || present != nil && present.Zone.ETag != change.Old.ETag {
+			return errStale
+		}
+	case plan.LinkChange:
+		if a.zones[change.Zone] == nil {
+			return errMissing
+		}
+	}
+	return nil
+}
+
+// make needs the lock.
+func (a *fakeAzure) make(change plan.Change) {
+	a.versions++
 	switch change := change.(type) {
 	case plan.RecordChange:
 		if change.New != nil {
-			change.New.ETag = fmt.Sprint(len(c.requests))
+			change.New.ETag = fmt.Sprint(a.versions)
 		}
-		c.zones[change.Zone].Records = change.After(c.zones[change.Zone].Records)
+		a.zones[change.Zone].Records = change.After(a.zones[change.Zone].Records)
 	case plan.LinkChange:
-		c.zones[change.Zone].Links = nil
+		a.zones[change.Zone].Links = nil
 		if change.New != nil {
-			c.zones[change.Zone].Links = []plan.Link{*change.New}
+			a.zones[change.Zone].Links = []plan.Link{*change.New}
 		}
 	case plan.ZoneChange:
 		switch change.Action() {
 		case plan.Create:
-			change.New.NameServers = []string{"ns"}
-			c.zones[change.New.ID] = &plan.Private{Zone: *change.New}
+			change.New.NameServers, change.New.ETag = []string{fmt.Sprint("ns-", a.versions)}, fmt.Sprint(a.versions)
+			a.zones[change.New.ID] = &plan.Private{Zone: *change.New}
 		case plan.Update:
-			c.zones[change.New.ID].Zone = *change.New
+			change.New.ETag = fmt.Sprint(a.versions)
+			a.zones[change.New.ID].Zone = *change.New
 		case plan.Delete:
-			delete(c.zones, change.Old.ID)
+			delete(a.zones, change.Old.ID)
 		}
+	case plan.GroupCreation:
+		a.groups[change.ID] = change.Labels
+	case plan.TagChange:
+		a.groups[change.Group] = change.After(a.groups[change.Group])
 	}
-	return nil
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -16,23 +17,30 @@ import (
 
 var identity = &capi.Identity{Key: keyOf("identity"), Type: capi.ManagedIdentity, ClientID: "client"}
 
-func keyOf(name string) capi.Key { return capi.Key{Namespace: "org", Name: name} }
+// keyOf takes NAMESPACE/NAME, or a name in the namespace org.
+func keyOf(name string) capi.Key {
+	if namespace, name, found := strings.Cut(name, "/"); found {
+		return capi.Key{Namespace: namespace, Name: name}
+	}
+	return capi.Key{Namespace: "org", Name: name}
+}
 
 // fakeFleet is a management cluster in memory, whose watches never lag.
 type fakeFleet struct {
 	coreclient.EventInterface
 
 	mu       sync.Mutex // guards all below
-	clusters map[string]*capi.Cluster
-	infras   map[string]*capi.Infra
+	clusters map[capi.Key]*capi.Cluster
+	infras   map[capi.Key]*capi.Infra
 	snapshot *capi.Snapshot
 	outdated chan struct{}
 	// reasons are those of all Events.
 	reasons []string
+	patches int
 }
 
 func newFakeFleet() *fakeFleet {
-	f := &fakeFleet{clusters: map[string]*capi.Cluster{}, infras: map[string]*capi.Infra{}, outdated: make(chan struct{})}
+	f := &fakeFleet{clusters: map[capi.Key]*capi.Cluster{}, infras: map[capi.Key]*capi.Infra{}, outdated: make(chan struct{})}
 	f.publish()
 	return f
 }
@@ -46,40 +54,61 @@ func (f *fakeFleet) publish() {
 }
 
 // create adds a provisioned CAPZ cluster with an internal load balancer, in place of any of its name.
-func (f *fakeFleet) create(name, addr string, uid types.UID) {
+func (f *fakeFleet) create(name, addr string, uid types.UID, changes ...func(*capi.Cluster, *capi.Infra)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	infraRef := capi.Ref{Kind: capi.AzureClusterKind, Key: keyOf(name)}
-	f.clusters[name] = &capi.Cluster{
-		Object: capi.Object{Ref: capi.Ref{Kind: capi.ClusterKind, Key: keyOf(name)}, UID: uid},
+	key := keyOf(name)
+	infraRef := capi.Ref{Kind: capi.AzureClusterKind, Key: key}
+	f.clusters[key] = &capi.Cluster{
+		Object: capi.Object{Ref: capi.Ref{Kind: capi.ClusterKind, Key: key}, UID: uid},
 		Phase:  "Provisioned", InfraRef: infraRef,
 	}
-	f.infras[name] = &capi.Infra{Object: capi.Object{Ref: infraRef, UID: uid}, Azure: capi.AzureSpec{
-		Subscription: "sub", Group: name, Identity: identity.Key, VNet: "vnet",
+	f.infras[key] = &capi.Infra{Object: capi.Object{Ref: infraRef, UID: uid}, Azure: capi.AzureSpec{
+		Subscription: "sub", Group: key.Name, Location: "here", Identity: identity.Key, VNet: "vnet",
 		HasLoadBalancer: true, LoadBalancersReady: true, Internal: true, PrivateIPs: []string{addr},
 	}}
+	for _, change := range changes {
+		change(f.clusters[key], f.infras[key])
+	}
 	f.publish()
 }
 
-// edit changes copies of a Cluster's objects. They go together, once the Cluster is deleted and has no finalizer.
+// outsideAzure makes it a cluster with a resource group of its own, whose API is at the host.
+func outsideAzure(host string) func(*capi.Cluster, *capi.Infra) {
+	return func(cluster *capi.Cluster, infra *capi.Infra) {
+		infra.Kind.Kind, infra.Azure = "VSphereCluster", capi.AzureSpec{}
+		cluster.InfraRef, cluster.Host = infra.Ref, host
+	}
+}
+
+// edit changes copies of a Cluster's objects. Each goes once it is deleted and has no finalizer, and the Cluster takes the other with it.
 func (f *fakeFleet) edit(name string, change func(*capi.Cluster, *capi.Infra)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	if f.clusters[name] == nil {
+	key := keyOf(name)
+	if f.clusters[key] == nil {
 		return
 	}
-	cluster, infra := *f.clusters[name], *f.infras[name]
+	cluster, infra, hasInfra := *f.clusters[key], capi.Infra{}, f.infras[key] != nil
+	if hasInfra {
+		infra = *f.infras[key]
+	}
 	change(&cluster, &infra)
-	f.clusters[name], f.infras[name] = &cluster, &infra
-	if !cluster.Deleted.IsZero() && len(cluster.Finalizers) == 0 {
-		delete(f.clusters, name)
-		delete(f.infras, name)
+	f.clusters[key], f.infras[key] = &cluster, &infra
+	isGone := func(o capi.Object) bool { return o.IsDeleted() && len(o.Finalizers) == 0 }
+	if !hasInfra || isGone(infra.Object) || isGone(cluster.Object) {
+		delete(f.infras, key)
+	}
+	if isGone(cluster.Object) {
+		delete(f.clusters, key)
 	}
 	f.publish()
 }
 
 func (f *fakeFleet) setAddress(name, addr string) {
-	f.edit(name, func(_ *capi.Cluster, infra *capi.Infra) { infra.Azure.PrivateIPs = []string{addr} })
+	f.edit(name, func(cluster *capi.Cluster, infra *capi.Infra) {
+		cluster.Host, infra.Azure.PrivateIPs = addr, []string{addr}
+	})
 }
 
 func (f *fakeFleet) annotate(name, key, value string) {
@@ -94,36 +123,36 @@ func (f *fakeFleet) delete(name string) {
 	f.edit(name, func(cluster *capi.Cluster, _ *capi.Infra) { cluster.Deleted = time.Now() })
 }
 
-func (f *fakeFleet) editObject(o capi.Object, change func(*capi.Object)) (err error) {
+func (f *fakeFleet) deleteInfra(name string) {
+	f.edit(name, func(_ *capi.Cluster, infra *capi.Infra) { infra.Deleted = time.Now() })
+}
+
+// vanish is what "clusterctl move" does.
+func (f *fakeFleet) vanish(name string) {
+	f.edit(name, func(cluster *capi.Cluster, _ *capi.Infra) { cluster.Deleted, cluster.Finalizers = time.Now(), nil })
+}
+
+func (f *fakeFleet) Edit(_ context.Context, o capi.Object, edit capi.Edit) (err error) {
 	err = capi.ErrOvertaken
-	f.edit(o.Name, func(cluster *capi.Cluster, infra *capi.Infra) {
+	f.edit(o.Key.String(), func(cluster *capi.Cluster, infra *capi.Infra) {
 		for _, live := range []*capi.Object{&cluster.Object, &infra.Object} {
-			if live.Ref == o.Ref && live.UID == o.UID {
-				change(live)
-				err = nil
+			if live.Ref == o.Ref && live.UID == o.UID && live.IsDeleted() == o.IsDeleted() {
+				var after capi.Object
+				if after, _, err = live.Edited(edit); err == nil {
+					*live = after
+					f.patches++
+				}
 			}
 		}
 	})
 	return err
 }
 
-func (f *fakeFleet) AddFinalizer(_ context.Context, o capi.Object) error {
-	return f.editObject(o, func(live *capi.Object) { live.Finalizers = []string{capi.Finalizer} })
-}
-
-func (f *fakeFleet) RemoveFinalizers(_ context.Context, o capi.Object, _ ...string) error {
-	return f.editObject(o, func(live *capi.Object) { live.Finalizers = nil })
-}
-
-func (f *fakeFleet) Annotate(_ context.Context, o capi.Object, key, text string) error {
-	if o.Annotations[key] == text {
-		return nil
-	}
-	return f.editObject(o, func(live *capi.Object) { live.Annotations = map[string]string{key: text} })
-}
-
 func (f *fakeFleet) SetCondition(_ context.Context, o capi.Object, condition capi.Condition) error {
-	f.edit(o.Name, func(_ *capi.Cluster, infra *capi.Infra) { infra.Condition = condition })
+	f.edit(o.Key.String(), func(_ *capi.Cluster, infra *capi.Infra) {
+		infra.Condition = condition
+		f.patches++
+	})
 	return nil
 }
 

@@ -1,7 +1,6 @@
 package reconcile
 
 import (
-	"context"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,8 +17,7 @@ func TestDeleteTimeoutLeavesOutTheHookAcrossARestart(t *testing.T) {
 	withRig(t, func(r *rig) {
 		r.fleet.create("a", "10.0.0.1", "1")
 		r.azure.on("- zone", failWith(azure.Denied))
-		first, stop := context.WithCancel(r.Context())
-		go New(r.cfg, r.fleet, r.azure, first.Err).Run(first)
+		stop := r.start()
 		r.expect("a.test ns", "api.a.test 10.0.0.1")
 
 		r.fleet.setHook("a", capi.HookBlocks)

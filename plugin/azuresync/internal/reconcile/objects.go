@@ -1,148 +1,261 @@
 package reconcile
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
 	"strings"
 	"time"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/basezone"
+	core "k8s.io/api/core/v1"
+
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
 
-// objects writes finalizers, annotations and conditions. It makes no request to Azure.
-type objects struct {
-	cfg      Config
-	kube     objectWriter
-	base     *basezone.Cache
-	leading  func() error
-	reporter *reporter
-}
-
-// objectsResult is valid beside an error too.
-type objectsResult struct {
-	requeueAt time.Time
-	// cleanUpEnded says that this call has ended the Cluster's clean-up.
-	cleanUpEnded bool
-}
-
-// reconcile brings a Cluster's objects in line with what its zones' jobs have found.
-func (o *objects) reconcile(ctx context.Context, seen observation) (objectsResult, error) {
+// reconcileObjects brings a Cluster's finalizers, annotations and condition in line with what its zones' jobs have found.
+// It makes no request to Azure.
+func (c *Controller) reconcileObjects(ctx context.Context, seen observation) (requeueAt time.Time, err error) {
 	cluster := seen.cluster
+	if cluster == nil {
+		return time.Time{}, nil
+	}
+	if c.leading() != nil {
+		return time.Time{}, capi.ErrOvertaken
+	}
+	if seen.tookOver.Load() && c.isWriterOf(cluster.Object) {
+		seen.yields.Store(true)
+	}
+	var summaries []summary
+	for _, d := range c.domains {
+		switch {
+		case c.isActive(seen) && d.covers(seen):
+			summaries = append(summaries, c.summarize(d, seen))
+		case d.selects(cluster) && !cluster.IsPaused() && c.hasOtherWriter(seen):
+			c.announceHealth(seen, summary{domain: d, problems: []plan.Problem{otherWriter(cluster)}}, capi.Condition{}, true)
+		default:
+			seen.in[d].update(func(f *facts) { f.health, f.problems = health{}, nil })
+		}
+	}
+
+	isReleased := slices.ContainsFunc(c.domains, func(d *domain) bool { return d.Release && d.selects(cluster) })
 	switch {
-	case cluster == nil:
-		return objectsResult{}, nil
-	case o.cfg.Release:
-		return objectsResult{}, o.release(ctx, cluster)
-	case !o.cfg.isActive(cluster):
-		seen.state.update(func(f *facts) { f.verdict = verdict{} })
-		return objectsResult{}, nil
-	case o.leading() != nil:
-		return objectsResult{}, capi.ErrOvertaken
+	case cluster.IsPaused():
+		if isReleased && cluster.EitherHas(capi.Finalizer) {
+			c.reporter.logOnce("release: " + cluster.Key.String() + " is paused, and keeps its finalizer until it is not")
+		}
+	case !c.selects(cluster):
+		err = c.edit(ctx, cluster.Object, c.unsign)
+	case !c.isActive(seen):
+	case cluster.IsDeleting():
+		return c.reconcileDeletion(ctx, seen, summaries)
+	case len(summaries) == 0:
+		err = c.release(ctx, cluster)
+	default:
+		c.announceHook(cluster)
+		if err = c.syncMetadata(ctx, seen, summaries); !errors.Is(err, capi.ErrOvertaken) {
+			err = errors.Join(err, c.syncCondition(ctx, seen, summaries), c.letGo(ctx, seen, summaries))
+		}
 	}
-
-	known := seen.state.read()
-	found := o.cfg.gather(seen, known, o.base.Cached(cluster.Name))
-	if cluster.IsDeleting() {
-		return o.reconcileDeletion(ctx, seen, known, found)
-	}
-	o.announceHook(seen)
-	return objectsResult{}, errors.Join(
-		o.syncMetadata(ctx, cluster, known, found),
-		o.adoptFromOperator(ctx, cluster, known, found),
-		o.syncCondition(ctx, seen, found),
-	)
+	return time.Time{}, err
 }
 
-// syncMetadata puts back finalizers that someone has removed, and keeps the annotations that serve reads.
-func (o *objects) syncMetadata(ctx context.Context, cluster *capi.Cluster, known facts, found findings) error {
-	if cluster.Infra == nil || o.cfg.DryRun {
-		return nil
+// edit makes no request if the object, as it was seen, needs none.
+func (c *Controller) edit(ctx context.Context, o capi.Object, edits ...capi.Edit) error {
+	all := func(o *capi.Object) (err error) {
+		for _, edit := range edits {
+			err = cmp.Or(err, edit(o))
+		}
+		return err
 	}
-	var errs []error
-	if known.needsFinalizers && !cluster.BothHave(capi.Finalizer) {
-		errs = append(errs, o.addFinalizers(ctx, cluster))
+	if _, differs, err := o.Edited(all); err != nil || !differs {
+		return err
 	}
-	if known.addresses != nil {
-		errs = append(errs, o.kube.Annotate(ctx, cluster.Infra.Object, capi.AddressesAnnotation, *known.addresses))
+	if c.leading() != nil {
+		return capi.ErrOvertaken
 	}
-	if found.nameIsTaken() {
-		errs = append(errs, o.kube.Annotate(ctx, cluster.Object, capi.NameTakenAnnotation, "true"))
-	} else if known.ownsName {
-		errs = append(errs, o.kube.Annotate(ctx, cluster.Object, capi.NameTakenAnnotation, ""))
-	}
-	return errors.Join(errs...)
+	return c.fleet.Edit(ctx, o, all)
 }
 
-// adoptFromOperator removes dns-operator-azure's finalizer, once ours guards the delegation or there is none that could be ours.
-func (o *objects) adoptFromOperator(ctx context.Context, cluster *capi.Cluster, known facts, found findings) error {
-	if !o.cfg.Adopt {
-		return nil
+// syncMetadata puts back finalizers that someone has removed, and keeps the annotations.
+func (c *Controller) syncMetadata(ctx context.Context, seen observation, summaries []summary) error {
+	cluster := seen.cluster
+	var edits []capi.Edit
+	var takenIn []string
+	var addresses *string
+	needsFinalizers := false
+	for _, s := range summaries {
+		public := s.known.reports[publicPart]
+		if public.task.action != idle {
+			edits = append(edits, c.sign(seen))
+		}
+		if public.Zone != nil {
+			edits = append(edits, noteZone(public.Zone.ID, !public.Zone.ID.Is(public.task.public.Zone)))
+		}
+		if s.nameIsTaken() || cluster.IsNameTaken(s.domain.Base) && !s.known.ownsName {
+			takenIn = append(takenIn, s.domain.Base)
+		}
+		addresses, needsFinalizers = cmp.Or(addresses, s.known.addresses), needsFinalizers || s.known.needsFinalizers
 	}
-	_, baseUp := o.base.Records()
-	guarded := cluster.BothHave(capi.Finalizer) || o.cfg.DryRun && known.ownsName
-	nothingToGuard := found.nameIsTaken() || baseUp && o.base.Cached(cluster.Name).Delegation() == nil
-	if !guarded && !nothingToGuard {
-		return nil
+	if len(takenIn) == len(summaries) {
+		takenIn = []string{"true"}
 	}
-	return o.removeFinalizers(ctx, cluster.Objects(), capi.OperatorFinalizer)
-}
-
-// syncCondition announces a Cluster's verdict if it is new, and sets the condition if it differs.
-func (o *objects) syncCondition(ctx context.Context, seen observation, found findings) error {
-	cluster, state := seen.cluster, seen.state
-	var present capi.Condition
-	if cluster.Infra != nil {
-		present = cluster.Infra.Condition
+	if needsFinalizers && !cluster.IsGuarded() {
+		if err := c.addFinalizers(ctx, seen); err != nil {
+			return err
+		}
 	}
-	zone := o.base.ID.FQDN(cluster.Name)
-	v, condition := found.verdict(present, zone), found.condition(present, zone)
-	if announced := state.read().verdict; v.Status != "" && v != announced {
-		state.update(func(f *facts) { f.verdict = v })
-		// The first verdict of a process is no news if an earlier one has put it in the condition.
-		o.reporter.announceVerdict(cluster.Object, v, announced.Status != "" || condition != present)
-	}
-
-	hasConditions := cluster.Infra != nil && !cluster.IsAKS() && !state.noConditions
-	if condition == present || !hasConditions || o.cfg.DryRun {
-		return nil
-	}
-	err := o.kube.SetCondition(ctx, cluster.Infra.Object, condition)
-	if errors.Is(err, capi.ErrNoConditions) {
-		state.noConditions = true
-		return nil
+	err := c.edit(ctx, cluster.Object, append(edits, capi.Annotate(capi.NameTakenAnnotation, strings.Join(takenIn, ",")))...)
+	if err == nil && addresses != nil && cluster.Infra != nil {
+		err = c.edit(ctx, cluster.Infra.Object, capi.Annotate(capi.AddressesAnnotation, *addresses))
 	}
 	return err
 }
 
-// addFinalizers takes the Cluster first: the finalizer on it alone leads to a clean-up, on the other alone to none.
-func (o *objects) addFinalizers(ctx context.Context, cluster *capi.Cluster) error {
-	for _, object := range slices.Backward(cluster.Objects()) {
-		if !object.Deleted.IsZero() && object.Has(capi.Finalizer) {
-			continue // it is waiting for a hook
+// noteZone has a Cluster say where a zone is, if that is not where its objects would have it.
+func noteZone(id plan.ZoneID, elsewhere bool) capi.Edit {
+	return func(o *capi.Object) error {
+		ids := slices.DeleteFunc(strings.Split(o.Annotations[capi.ZoneAnnotation], ","), func(other string) bool {
+			_, sameName := plan.ParsePublicZone(other, id.Name)
+			return sameName || other == ""
+		})
+		if elsewhere {
+			ids = append(ids, id.String())
 		}
-		if err := o.kube.AddFinalizer(ctx, object); err != nil {
+		slices.Sort(ids)
+		return capi.Annotate(capi.ZoneAnnotation, strings.Join(ids, ","))(o)
+	}
+}
+
+// addFinalizers takes the Cluster first: the finalizer on it alone leads to a clean-up, on the other alone to none.
+func (c *Controller) addFinalizers(ctx context.Context, seen observation) error {
+	err := c.edit(ctx, seen.cluster.Object, c.sign(seen), capi.AddFinalizer)
+	if infra := seen.cluster.Infra; err == nil && infra != nil && !infra.IsDeleted() {
+		err = c.edit(ctx, infra.Object, capi.AddFinalizer)
+	}
+	return err
+}
+
+func (c *Controller) removeFinalizers(ctx context.Context, from []capi.Object, finalizers ...string) error {
+	for _, object := range from {
+		if err := c.edit(ctx, object, capi.RemoveFinalizers(finalizers...)); err != nil {
 			return err
 		}
 	}
 	return nil
 }
 
-func (o *objects) removeFinalizers(ctx context.Context, from []capi.Object, finalizers ...string) error {
-	for _, object := range from {
-		present := slices.DeleteFunc(slices.Clone(finalizers), func(f string) bool { return !object.Has(f) })
-		switch {
-		case len(present) == 0:
-		case o.cfg.DryRun:
-			o.reporter.logOnce("dry_run: - finalizer " + strings.Join(present, " ") + " on " + object.String())
-		case o.leading() != nil:
-			return capi.ErrOvertaken
-		default:
-			if err := o.kube.RemoveFinalizers(ctx, object, finalizers...); err != nil {
-				return err
-			}
+// letGo removes the finalizers that a living Cluster can do without.
+func (c *Controller) letGo(ctx context.Context, seen observation, summaries []summary) error {
+	cluster := seen.cluster
+	if slices.ContainsFunc(summaries, func(s summary) bool { return s.pending }) {
+		return nil
+	}
+	// dns-operator-azure's goes once ours guards the delegation, or there is none that could be ours.
+	adopted := slices.ContainsFunc(summaries, func(s summary) bool { return s.domain.Adopt })
+	for _, s := range summaries {
+		_, baseUp := s.domain.base.Records()
+		nothingToGuard := s.nameIsTaken() || baseUp && s.domain.base.Cached(cluster.Name).Delegation() == nil
+		adopted = adopted && (!s.domain.Adopt || cluster.IsGuarded() && s.known.ownsName || nothingToGuard)
+	}
+	if adopted {
+		if err := c.removeFinalizers(ctx, cluster.Objects(), capi.OperatorFinalizer); err != nil {
+			return err
 		}
+	}
+
+	infra := cluster.Infra
+	if infra == nil || !infra.IsDeleted() || !infra.Has(capi.Finalizer) {
+		return nil
+	}
+	// The clean-up of a Cluster that is deleted too needs the object, and each has a watch of its own.
+	if live, err := c.fleet.Reread(ctx, seen.key, nil); err != nil || live.IsDeleted() || live.IsPaused() {
+		return capi.ErrOvertaken
+	}
+	err := c.removeFinalizers(ctx, []capi.Object{infra.Object}, capi.Finalizer)
+	if err == nil {
+		c.reporter.once(cluster, core.EventTypeWarning, plan.Kept.With("%s is deleted and its Cluster is not, so the DNS stays", infra.Ref))
+	}
+	return err
+}
+
+// release takes from a Cluster's objects what only a running plugin could keep true.
+func (c *Controller) release(ctx context.Context, cluster *capi.Cluster) error {
+	if errors.Is(cluster.InfraErr, capi.ErrNotSynced) || cluster.IsDeleted() {
+		// One that waits for a hook is cleaned up after that.
+		return nil
+	}
+	for _, object := range cluster.Objects() {
+		err := c.edit(ctx, object, capi.RemoveFinalizers(capi.Finalizer), capi.Annotate(capi.WriterAnnotation, ""),
+			capi.Annotate(capi.AddressesAnnotation, ""), capi.Annotate(capi.NameTakenAnnotation, ""))
+		if err != nil {
+			return err
+		}
+	}
+	if cluster.EitherHas(capi.Finalizer) {
+		c.reporter.logOnce("release: " + cluster.Key.String() + " is released")
+	}
+	return nil
+}
+
+// releaseStrays lets go of infrastructure objects whose Cluster has vanished, which could
+// otherwise never be deleted. Their DNS stays, and is reported as an orphan.
+func (c *Controller) releaseStrays(ctx context.Context) error {
+	releasesAll := !slices.ContainsFunc(c.domains, func(d *domain) bool { return !d.Release })
+	var errs []error
+	for _, infra := range c.fleet.Snapshot().Strays {
+		if !infra.Paused && (releasesAll || infra.IsDeleted()) {
+			errs = append(errs, c.removeFinalizers(ctx, []capi.Object{infra.Object}, capi.Finalizer))
+		}
+	}
+	return errors.Join(errs...)
+}
+
+// A Cluster has one finalizer and one condition, so it can have only one writer, which signs it with an annotation.
+
+func (c *Controller) isWriterOf(o capi.Object) bool {
+	return strings.HasPrefix(o.Annotations[capi.WriterAnnotation], c.domains[0].Lease.String()+" ")
+}
+
+// hasOtherWriter is false, once, for a writer under another Lease that does our work: that is how a new
+// name for the Lease looks, or a move. If that writer is alive it takes the Cluster back, and we yield.
+func (c *Controller) hasOtherWriter(seen observation) bool {
+	theirs := strings.Fields(seen.cluster.Annotations[capi.WriterAnnotation])
+	if len(theirs) == 0 || c.isWriterOf(seen.cluster.Object) {
+		return false
+	}
+	return seen.yields.Load() || !slices.ContainsFunc(c.domains, func(d *domain) bool {
+		return slices.ContainsFunc(append([]string{d.Owner}, d.Former...), func(owner string) bool { return slices.Contains(theirs, d.Base+"="+owner) })
+	})
+}
+
+func otherWriter(cluster *capi.Cluster) plan.Problem {
+	return plan.OtherWriter.With("the Cluster is left to another writer, %.300q; give one Corefile both stanzas, or the writers selectors that do not overlap. "+
+		"If that writer is gone, remove the annotation %s", cluster.Annotations[capi.WriterAnnotation], capi.WriterAnnotation)
+}
+
+// sign fails if another writer has signed since the Cluster was seen.
+func (c *Controller) sign(seen observation) capi.Edit {
+	signature := c.domains[0].Lease.String()
+	for _, d := range c.domains {
+		signature += " " + d.Base + "=" + d.Owner
+	}
+	return func(o *capi.Object) error {
+		if theirs := o.Annotations[capi.WriterAnnotation]; theirs != "" && !c.isWriterOf(*o) {
+			if theirs != seen.cluster.Annotations[capi.WriterAnnotation] {
+				return capi.ErrOvertaken
+			}
+			seen.tookOver.Store(true)
+		}
+		return capi.Annotate(capi.WriterAnnotation, signature)(o)
+	}
+}
+
+// unsign lets another writer have a Cluster that has left our selectors.
+func (c *Controller) unsign(o *capi.Object) error {
+	if c.isWriterOf(*o) {
+		delete(o.Annotations, capi.WriterAnnotation)
 	}
 	return nil
 }

@@ -6,8 +6,10 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/coredns/coredns/plugin"
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
 	core "k8s.io/api/core/v1"
-	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/tools/record"
 	"k8s.io/utils/lru"
@@ -17,15 +19,26 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/zonesync"
 )
 
-// reporter writes Events and log lines.
+var (
+	changeCount = promauto.NewCounterVec(prometheus.CounterOpts{
+		Namespace: plugin.Namespace, Subsystem: "azuresync", Name: "changes_total", Help: "Changes made in Azure.",
+	}, []string{"zone", "action"})
+	leakCount = promauto.NewCounterVec(prometheus.CounterOpts{
+		Namespace: plugin.Namespace, Subsystem: "azuresync", Name: "leaks_total", Help: "Clusters whose clean-up was given up after delete_timeout.",
+	}, []string{"zone"})
+)
+
+// reporter writes Events and log lines, and counts changes. In a rehearsal it tells only the audience.
 type reporter struct {
-	dryRun bool
-	events record.EventRecorder
-	// logged holds lines that are worth logging only once.
-	logged *lru.Cache
+	audience Audience
+	events   record.EventRecorder
+	// told holds what is worth telling only once.
+	told *lru.Cache
 }
 
-func newReporter(dryRun bool) *reporter { return &reporter{dryRun: dryRun, logged: lru.New(4096)} }
+func newReporter() *reporter { return &reporter{told: lru.New(4096)} }
+
+func (r *reporter) isRehearsal() bool { return r.audience != nil }
 
 // start sends Events to the sink until ctx ends.
 func (r *reporter) start(ctx context.Context, sink record.EventSink) {
@@ -34,62 +47,93 @@ func (r *reporter) start(ctx context.Context, sink record.EventSink) {
 	r.events = broadcaster.NewRecorder(runtime.NewScheme(), core.EventSource{Component: "azuresync"})
 }
 
+// recordFor returns a base domain's zonesync.Shared.Record.
+func (r *reporter) recordFor(base string) func(capi.Key, plan.Change, func() error) error {
+	// These are at 0 from the start, so that increase() sees the first.
+	leakCount.WithLabelValues(base)
+	for _, action := range []plan.Action{plan.Create, plan.Update, plan.Delete} {
+		changeCount.WithLabelValues(base, string(action))
+	}
+	return func(cluster capi.Key, change plan.Change, write func() error) error {
+		// This comes before the deletion, so that a crash cannot lose the only copy.
+		zone, _ := change.(plan.ZoneChange)
+		for _, record := range zone.Takes {
+			r.log(log.Warning, cluster, "a record of external-dns goes with the zone: "+record)
+		}
+		switch err := write(); {
+		case err != nil:
+			return err
+		case r.isRehearsal():
+			r.audience.Change(base, cluster, change)
+		default:
+			r.log(log.Info, cluster, change.String())
+			changeCount.WithLabelValues(base, string(change.Action())).Inc()
+		}
+		return nil
+	}
+}
+
 // event does nothing without a subject.
 func (r *reporter) event(subject *capi.Object, kind, reason, message string) {
-	if subject != nil && !r.dryRun {
+	if subject != nil && !r.isRehearsal() {
 		r.events.Event(subject.Reference(), kind, reason, message)
 	}
 }
 
+func (r *reporter) log(level func(...any), cluster capi.Key, text string) {
+	if !r.isRehearsal() {
+		level(cluster.String() + ": " + text)
+	}
+}
+
+func (r *reporter) isFirstTime(text string) bool {
+	_, told := r.told.Get(text)
+	r.told.Add(text, nil)
+	return !told
+}
+
 func (r *reporter) logOnce(line string) {
-	if _, logged := r.logged.Get(line); !logged {
-		r.logged.Add(line, nil)
+	if !r.isRehearsal() && r.isFirstTime(line) {
 		log.Info(line)
 	}
 }
 
-// announce tells of what differs from a zone's previous report. Problems are announced with the condition.
+func (r *reporter) notice(key capi.Key, subject *capi.Object, kind string, notice plan.Problem) {
+	if r.isRehearsal() {
+		r.audience.Notice(key, notice)
+	}
+	level := log.Warning
+	if kind == core.EventTypeNormal {
+		level = log.Info
+	}
+	r.log(level, key, notice.Message)
+	r.event(subject, kind, string(notice.Reason), shorten([]string{notice.Message}))
+}
+
+func (r *reporter) once(cluster *capi.Cluster, kind string, notice plan.Problem) {
+	if r.isFirstTime(string(cluster.UID) + notice.Message) {
+		r.notice(cluster.Key, &cluster.Object, kind, notice)
+	}
+}
+
+// announce tells of what differs from a zone's previous report. Problems are announced with the Cluster's health.
 func (r *reporter) announce(key capi.Key, subject *capi.Object, previous report, result zonesync.Result) {
-	reason := "Kept"
-	if result.Orphan {
-		reason = "Orphan"
-	}
 	for _, notice := range result.Notices {
+		kind := core.EventTypeWarning
+		if notice.Reason == plan.NoIngress {
+			kind = core.EventTypeNormal
+		}
 		if !slices.Contains(previous.Notices, notice) {
-			log.Warningf("%s: %s", key, notice)
-			r.event(subject, core.EventTypeWarning, reason, notice)
+			r.notice(key, subject, kind, notice)
 		}
 	}
-
-	isFirst := previous.task.action == idle
-	switch changes := result.Changes; {
-	case !r.dryRun:
-		if len(changes) > 0 {
-			r.event(subject, core.EventTypeNormal, "Changed", summarize(changes))
-		}
-	case len(changes) > 0 && !slices.Equal(changes, previous.Changes):
-		log.Infof("dry_run: the plan for %s:\n  %s", key, strings.Join(changes, "\n  "))
-	case len(changes) == 0 && result.Zone != nil && (isFirst || len(previous.Changes) > 0):
-		log.Infof("dry_run: %s: nothing to change in %s", key, result.Zone.ID.Name)
+	if len(result.Changes) > 0 {
+		r.event(subject, core.EventTypeNormal, "Changed", shorten(result.Changes))
 	}
 }
 
-// announceVerdict logs a Cluster's verdict. It is an Event too if it is news, which it is not after a restart.
-func (r *reporter) announceVerdict(cluster capi.Object, v verdict, isNews bool) {
-	kind := core.EventTypeNormal
-	if v.Status != meta.ConditionTrue && v.Reason != string(plan.NotProvisioned) {
-		kind = core.EventTypeWarning
-		log.Warningf("%s: %s: %s", cluster.Key, v.Reason, v.Message)
-	} else if !r.dryRun {
-		log.Infof("%s: %s", cluster.Key, v.Message)
-	}
-	if isNews {
-		r.event(&cluster, kind, v.Reason, v.Message)
-	}
-}
-
-// summarize joins as many lines as fit a condition or an Event well.
-func summarize(lines []string) string {
+// shorten joins as many lines as fit a condition or an Event well.
+func shorten(lines []string) string {
 	const limit = 1000
 	text := lines[0]
 	for i, line := range lines[1:] {

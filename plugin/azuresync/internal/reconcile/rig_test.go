@@ -35,6 +35,8 @@ const (
 	apiLink       = "azure-private-endpoint-operator.giantswarm.io/private-link-apiserver-ip"
 )
 
+var base = plan.ZoneID{Group: plan.GroupID{Subscription: "sub", Name: "dns"}, Name: "test"}
+
 // rig is a Controller in virtual time, with the management cluster mc, which is paused and so gets no zone.
 type rig struct {
 	*testing.T
@@ -47,12 +49,11 @@ type rig struct {
 
 func withRig(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		base := plan.ZoneID{Group: plan.GroupID{Subscription: "sub", Name: "dns"}, Name: "test"}
-		r := &rig{T: t, fleet: newFakeFleet(), azure: &fakeAzure{zones: map[plan.ZoneID]*plan.Private{base: {}}}}
+		r := &rig{T: t, fleet: newFakeFleet(), azure: &fakeAzure{zones: map[plan.ZoneID]*plan.Private{base: {}}, groups: map[plan.GroupID]plan.Labels{}}}
 		r.cfg = Config{
 			Settings:  intent.Settings{Base: base.Name, Management: keyOf("mc"), TTL: 300},
 			BaseGroup: base.Group, Credentials: signin.Credentials{Base: azure.Credential{Managed: true}},
-			Owner: "mc", Selector: labels.Everything(), Resync: resync, DeleteTimeout: deleteTimeout,
+			Azure: r.azure, Lease: keyOf("lease"), Owner: "mc", Selector: labels.Everything(), Resync: resync, DeleteTimeout: deleteTimeout,
 		}
 		r.fleet.create("mc", "10.0.0.100", "mc")
 		r.fleet.pause("mc", true)
@@ -60,18 +61,28 @@ func withRig(t *testing.T, test func(*rig)) {
 	})
 }
 
-// start runs the Controller until the test ends, and returns when it has nothing more to do at once.
-func (r *rig) start() {
-	r.controller = New(r.cfg, r.fleet, r.azure, func() error {
+// start runs a Controller until the test ends or stop is called, and returns when it has nothing more to do at once.
+func (r *rig) start(more ...Config) (stop func()) {
+	ctx, cancel := context.WithCancel(r.Context())
+	controller := New(append([]Config{r.cfg}, more...), r.fleet, func() error {
 		if r.deposed.Load() {
 			return context.Canceled
 		}
-		return nil
+		return ctx.Err()
 	})
+	r.controller = controller
 	var running sync.WaitGroup
-	running.Go(func() { r.controller.Run(r.Context()) })
+	running.Go(func() { controller.Run(ctx) })
 	r.Cleanup(running.Wait)
 	synctest.Wait()
+	return func() {
+		cancel()
+		running.Wait()
+	}
+}
+
+func zoneOf(name string) plan.ZoneID {
+	return plan.ZoneID{Group: plan.GroupID{Subscription: "sub", Name: name}, Name: base.FQDN(name)}
 }
 
 // expect checks, once all that is due has run, every delegation and every record named api.

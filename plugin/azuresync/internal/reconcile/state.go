@@ -20,33 +20,52 @@ import (
 type state struct {
 	// uid is empty for a Cluster that has vanished.
 	uid types.UID
+	in  map[*domain]*domainState
 
+	// lastInfra lets a clean-up find the zones after the infrastructure object has gone.
+	lastInfra atomic.Pointer[capi.Infra]
+	// tookOver says that we have replaced another writer's annotation, and yields that we have seen ours since.
+	tookOver, yields atomic.Bool
+	// cleanUpEnded says that clean-up is done, or given up.
+	cleanUpEnded atomic.Bool
+	// noConditions is the objects job's. It is set for a kind whose schema has none.
+	noConditions bool
+}
+
+// domainState is the part of that which concerns one base domain.
+type domainState struct {
 	// Each of these belongs to one job, which the queue never runs twice at a time, so they need no lock.
 	public  *zonesync.Public
 	private map[part]*zonesync.Private
 	runs    [len(zoneParts)]lastRun
-	// noConditions is the objects job's. It is set for a kind whose schema has none.
-	noConditions bool
-	// announcedHook is the objects job's too.
-	announcedHook bool
 
 	mu    sync.Mutex // guards facts
 	facts facts
 }
 
-// lastRun is what a zone's job last did. It need not do the same again before due, unless another job sets invalid.
+// lastRun is what a zone's job last did, or waits to do. It need not do the same again before due, unless another job sets invalid.
 type lastRun struct {
-	task    task
-	due     time.Time
+	task  task
+	due   time.Time
+	retry zonesync.Retry
+	// routine says that no change was known when it began, and wasPaused that the next run follows one.
+	routine, wasPaused bool
+
 	invalid atomic.Bool
+	// inRoutine is set during a routine run.
+	inRoutine atomic.Pointer[routineRun]
 }
 
-// facts are what a Cluster's jobs tell each other.
+// routineRun gives way to changes until hurry is called.
+type routineRun struct {
+	task  task
+	hurry context.CancelFunc
+}
+
+// facts are what a Cluster's jobs under one base domain tell each other.
 type facts struct {
 	// reports holds each zone's last run that came to a result.
 	reports [len(zoneParts)]report
-	// footings holds what is known of the two zones that the condition goes by.
-	footings [len(zoneParts)]footing
 	// ownsName and addresses come from zonesync.PublicResult.
 	ownsName  bool
 	addresses *string
@@ -57,12 +76,15 @@ type facts struct {
 	watch     *workload.Watch
 	stopWatch context.CancelFunc
 
-	// undelegated is when clean-up found the delegation gone. cleanUpEnded says that it is done, or given up.
-	undelegated  time.Time
-	cleanUpEnded bool
+	// undelegated is when clean-up found the delegation gone. mayAdopt says that it has shown the name to be the Cluster's.
+	undelegated time.Time
+	mayAdopt    bool
 
-	// verdict is the last one announced.
-	verdict verdict
+	// health is the last one announced, and problems are its causes.
+	health   health
+	problems []plan.Problem
+	// lastGood is when all of the Cluster's zones had last been found without a problem.
+	lastGood time.Time
 	// dropped says that the Cluster has gone, or has another state.
 	dropped bool
 }
@@ -71,15 +93,17 @@ type facts struct {
 type report struct {
 	task task
 	zonesync.Result
+	at     time.Time
+	basics basics
 }
 
-func (s *state) read() facts {
+func (s *domainState) read() facts {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	return s.facts
 }
 
-func (s *state) update(change func(*facts)) {
+func (s *domainState) update(change func(*facts)) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	change(&s.facts)
@@ -101,24 +125,19 @@ func (f *facts) endWatch() {
 
 // states holds the state of each Cluster, and of each orphan.
 type states struct {
-	shared *zonesync.Shared
-	claim  func(capi.Key) plan.Claim
+	fleet   Fleet
+	domains []*domain
 
 	mu    sync.Mutex // guards the map, and not the states in it
 	byKey map[capi.Key]*state
 }
 
-func newStates(shared *zonesync.Shared, claim func(capi.Key) plan.Claim) *states {
-	return &states{shared: shared, claim: claim, byKey: map[capi.Key]*state{}}
-}
-
-// observation is a Cluster as a job finds it.
+// observation is a Cluster as a job finds it. It holds no Snapshot, which a job that waits would keep in memory.
 type observation struct {
-	key   capi.Key
-	fleet *capi.Snapshot
+	key capi.Key
 	// cluster is nil if it has vanished. Then only the public zone's job, which sees to orphans, gets a state.
 	cluster *capi.Cluster
-	state   *state
+	*state
 }
 
 // observe returns a job's Cluster with its state, which is new if the Cluster is.
@@ -126,41 +145,28 @@ func (s *states) observe(j job) observation {
 	// Under the lock, no job can replace a state because its snapshot is older than another's.
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	fleet := s.shared.Fleet()
-	seen := observation{key: j.cluster, fleet: fleet, cluster: fleet.Clusters[j.cluster]}
-	if seen.cluster == nil && j.part != publicPart {
+	seen := observation{key: j.cluster, cluster: s.fleet.Snapshot().Clusters[j.cluster]}
+	var uid types.UID
+	if seen.cluster != nil {
+		uid = seen.cluster.UID
+	} else if j.part != publicPart {
 		return seen
 	}
-	if seen.state = s.byKey[j.cluster]; seen.state == nil || !seen.state.describes(seen.cluster) {
+	if seen.state = s.byKey[j.cluster]; seen.state == nil || seen.uid != uid {
 		s.dropLocked(j.cluster)
-		seen.state = s.newState(j.cluster, seen.cluster)
+		seen.state = &state{uid: uid, in: map[*domain]*domainState{}}
+		for _, d := range s.domains {
+			seen.in[d] = &domainState{public: zonesync.NewPublic(d.zones, j.cluster), private: map[part]*zonesync.Private{
+				apiPart:     zonesync.NewPrivate(d.zones, j.cluster, intent.APIZone),
+				ingressPart: zonesync.NewPrivate(d.zones, j.cluster, intent.IngressZone),
+			}}
+		}
 		s.byKey[j.cluster] = seen.state
 	}
+	if seen.cluster != nil && seen.cluster.Infra != nil {
+		seen.lastInfra.Store(seen.cluster.Infra)
+	}
 	return seen
-}
-
-func (s *states) newState(key capi.Key, cluster *capi.Cluster) *state {
-	claim := s.claim(key)
-	fresh := &state{
-		public: zonesync.NewPublic(s.shared, claim),
-		private: map[part]*zonesync.Private{
-			apiPart:     zonesync.NewPrivate(s.shared, claim, intent.APIZone),
-			ingressPart: zonesync.NewPrivate(s.shared, claim, intent.IngressZone),
-		},
-	}
-	if cluster != nil {
-		fresh.uid = cluster.UID
-	}
-	return fresh
-}
-
-func (s *state) describes(cluster *capi.Cluster) bool {
-	if cluster == nil {
-		return s.uid == ""
-	}
-	// If only its infrastructure object was deleted, a Cluster may get another and begin anew.
-	outlivedCleanUp := !cluster.IsDeleting() && !s.read().undelegated.IsZero()
-	return s.uid == cluster.UID && !outlivedCleanUp
 }
 
 // drop forgets a vanished Cluster, unless another of its name has come since.
@@ -175,10 +181,12 @@ func (s *states) drop(seen observation) {
 func (s *states) dropLocked(key capi.Key) {
 	if old := s.byKey[key]; old != nil {
 		delete(s.byKey, key)
-		old.update(func(f *facts) {
-			f.dropped = true
-			f.endWatch()
-		})
+		for _, in := range old.in {
+			in.update(func(f *facts) {
+				f.dropped = true
+				f.endWatch()
+			})
+		}
 	}
 }
 

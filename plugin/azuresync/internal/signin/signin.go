@@ -6,6 +6,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io/fs"
+	"strings"
+
+	"golang.org/x/text/encoding/unicode"
+	"golang.org/x/text/transform"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
@@ -18,20 +23,44 @@ const defaultTokenFile = "/var/run/secrets/azure/tokens/azure-identity-token"
 
 // Credentials are what the pod itself has.
 type Credentials struct {
-	// Base is for the base zone. Its Certificate is read from CertificateFile at each use, so that it can be rotated.
-	Base            azure.Credential
-	CertificateFile string
+	// Base is for the base zone. The files are read at each use, so that they can be rotated.
+	Base                        azure.Credential
+	SecretFile, CertificateFile string
 }
 
-func (c Credentials) base() (credential azure.Credential, err error) {
-	switch credential = c.Base; {
+func (c Credentials) base() (azure.Credential, error) {
+	credential := c.Base
+	// A Secret's key may be optional, so a file that does not exist gives way to the other credentials.
+	noneErr := errors.New("set AZURE_CLIENT_SECRET, AZURE_CLIENT_SECRET_FILE, AZURE_CLIENT_CERTIFICATE_PATH or AZURE_FEDERATED_TOKEN_FILE, or use managed_identity")
+	if c.SecretFile != "" {
+		secret, err := readSecret(c.SecretFile)
+		if !errors.Is(err, fs.ErrNotExist) {
+			credential.Secret = secret
+			return credential, err
+		}
+		noneErr = err
+	}
+	var err error
+	switch {
 	case credential.Managed || credential.Secret != "":
 	case c.CertificateFile != "":
-		credential.Certificate, err = azure.ReadCertificate(c.CertificateFile)
+		credential.Certificate, err = azure.ReadFile(c.CertificateFile)
 	case credential.TokenFile == "":
-		err = errors.New("set AZURE_CLIENT_SECRET, AZURE_CLIENT_CERTIFICATE_PATH or AZURE_FEDERATED_TOKEN_FILE, or use managed_identity")
+		err = noneErr
 	}
 	return credential, err
+}
+
+// readSecret passes over what an editor or a shell adds: a byte order mark, and the end of the line.
+func readSecret(path string) (string, error) {
+	content, err := azure.ReadFile(path)
+	if err == nil {
+		content, _, err = transform.String(unicode.BOMOverride(transform.Nop), content)
+	}
+	if content = strings.TrimSpace(content); err == nil && content == "" {
+		err = fmt.Errorf("%s is empty", path)
+	}
+	return content, err
 }
 
 // Cloud is what this package needs of an azure.Cloud.
@@ -84,7 +113,7 @@ func (c Clients) For(ctx context.Context, access intent.Access) (azure.Client, e
 		credential.Secret, _, err = c.secretOf(ctx, identity)
 	case capi.CertificateIdentity:
 		if identity.CertPath != "" {
-			credential.Certificate, err = azure.ReadCertificate(identity.CertPath)
+			credential.Certificate, err = azure.ReadFile(identity.CertPath)
 		} else {
 			credential.Certificate, credential.Password, err = c.secretOf(ctx, identity)
 		}

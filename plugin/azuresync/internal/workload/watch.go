@@ -29,9 +29,9 @@ type Secrets func(context.Context, object.Key) (map[string][]byte, error)
 
 // Services is what is known of a workload cluster.
 type Services struct {
-	// Ingress and Gateways are in order of their names.
+	// Ingress and Gateways are in order of their namespaces in the option, and then of their names.
 	Ingress, Gateways []Service
-	// Synced says that both have been whole lists.
+	// Synced says that all have been whole lists.
 	Synced bool
 	// Failure is why changes are not arriving, if they are not.
 	Failure string
@@ -39,26 +39,37 @@ type Services struct {
 
 // Watch follows one workload cluster.
 type Watch struct {
-	cluster, secret   object.Key
-	secrets           Secrets
-	recheck           time.Duration
-	ingress, gateways *mirror.Mirror[Service]
+	cluster, secret object.Key
+	secrets         Secrets
+	recheck         time.Duration
+	gateways        *mirror.Mirror[Service]
+	// ingress has a Mirror for each of the namespaces.
+	namespaces []string
+	ingress    []*mirror.Mirror[Service]
 }
 
-// NewWatch returns a Watch that calls changed when Services would return something else.
-// It looks for a new kubeconfig at least once in each recheck.
-func NewWatch(cluster object.Key, secrets Secrets, recheck time.Duration, changed func()) *Watch {
-	return &Watch{
+// NewWatch returns a Watch that looks for ingress controllers in the namespaces, and calls changed when Services
+// would return something else. It looks for a new kubeconfig at least once in each recheck.
+func NewWatch(cluster object.Key, namespaces []string, secrets Secrets, recheck time.Duration, changed func()) *Watch {
+	w := &Watch{
 		cluster: cluster, secret: object.Key{Namespace: cluster.Namespace, Name: cluster.Name + "-kubeconfig"}, secrets: secrets, recheck: recheck,
-		ingress: mirror.New(parseService, changed), gateways: mirror.New(parseService, changed),
+		gateways: mirror.New(parseService, changed), namespaces: namespaces,
 	}
+	for range namespaces {
+		w.ingress = append(w.ingress, mirror.New(parseService, changed))
+	}
+	return w
 }
 
 // Services returns the present state.
 func (w *Watch) Services() Services {
-	ingress, gateways := w.ingress.State(), w.gateways.State()
-	s := Services{Ingress: byName(ingress.Items), Gateways: byName(gateways.Items), Synced: ingress.Synced && gateways.Synced}
-	if err := cmp.Or(ingress.Err, gateways.Err); err != nil {
+	gateways := w.gateways.State()
+	s, err := Services{Gateways: byName(gateways.Items), Synced: gateways.Synced}, gateways.Err
+	for _, m := range w.ingress {
+		ingress := m.State()
+		s.Ingress, s.Synced, err = append(s.Ingress, byName(ingress.Items)...), s.Synced && ingress.Synced, cmp.Or(ingress.Err, err)
+	}
+	if err != nil {
 		s.Failure = err.Error()
 	}
 	return s
@@ -76,7 +87,7 @@ func (w *Watch) Run(ctx context.Context) {
 	mirror.Retry(ctx, func() error {
 		err := w.connect(ctx)
 		if err != nil && ctx.Err() == nil {
-			w.ingress.Fail(err)
+			w.gateways.Fail(err)
 		}
 		return err
 	})
@@ -122,7 +133,9 @@ func (w *Watch) connect(ctx context.Context) error {
 		source.Resource = kubewatch.Resource{GroupVersionResource: core.SchemeGroupVersion.WithResource("services"), Namespace: namespace, Labels: selector}
 		following.Go(func() { m.Follow(ctx, source) })
 	}
-	follow(w.ingress, ingressNamespace, ingressSelector)
+	for i, namespace := range w.namespaces {
+		follow(w.ingress[i], namespace, ingressSelector)
+	}
 	follow(w.gateways, gatewayNamespace, "")
 	w.awaitRotation(ctx, kubeconfig)
 	return nil

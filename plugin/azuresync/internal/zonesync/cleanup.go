@@ -2,6 +2,7 @@ package zonesync
 
 import (
 	"context"
+	"strings"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/intent"
@@ -15,74 +16,127 @@ type Removal struct {
 	// WantErr is why Want is empty. The delegation goes all the same.
 	WantErr error
 
-	// SavedZone is what SaveZone was given, by this process or an earlier one.
-	SavedZone string
 	// SaveZone stores the id of a zone of which only the delegation knows, just before that goes.
-	SaveZone func(id string)
+	SaveZone func(id plan.ZoneID)
 	// Undelegated is called as soon as the delegation is gone, since the rest can take minutes.
-	Undelegated func()
+	// mayAdopt says that the name has been shown to be the Cluster's.
+	Undelegated func(mayAdopt bool)
 }
 
 // Remove removes the Cluster's delegation, then its public zone, and retires its resource group.
-func (p *Public) Remove(ctx context.Context, r Removal) (Result, error) {
-	w := p.shared.newWriter(p.claim, nil)
-	p.claim.Tagging, _ = p.tagger.tagging(p.shared.Settings.Tags, r.Want.AdditionalTags)
-	parent, err := p.undelegate(ctx, w, r)
-	if err != nil {
-		return w.Result, err
+func (p *Public) Remove(ctx context.Context, r Removal) Result {
+	w := p.shared.newWriter(p.cluster, r.Want.AdditionalTags, nil)
+	w.planner.Deleting, w.Notices = r.Cluster.IsDeleting(), nil
+	w.AddError(p.remove(ctx, w, r))
+	return w.Result
+}
+
+func (p *Public) remove(ctx context.Context, w *writer, r Removal) error {
+	if err := p.undelegate(ctx, w, r); err != nil {
+		return err
 	}
-	r.Undelegated()
+	// A zone that goes leaves any delegation to it dangling, so one answer is not enough to go by.
+	parent, err := p.shared.Base.Reread(ctx, p.cluster.Name)
+	if err != nil {
+		return err
+	}
+	if w.planner.HoldsDelegation(parent) {
+		return plan.BaseZoneUnavailable.With("the delegation of %s is still there", parent.Zone.FQDN(parent.Name))
+	}
+	r.Undelegated(w.planner.Adopt)
 
 	zones, access, err := p.zonesToRemove(r)
-	for _, id := range zones {
-		if err := p.removeZone(ctx, w, access, id, parent, r.Want.MakesGroup); id == r.Want.Zone || !p.wasDeniedWhatIsGone(ctx, w, err, id) {
+	if err != nil {
+		return err
+	}
+	unlock, err := p.shared.Locks.lock(ctx, p.cluster.Name)
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	isOurs := func(zone plan.Zone) bool { return w.planner.Owns(zone.Labels) }
+	for i, id := range zones {
+		p.cached = cachedZone{}
+		var found foundZone
+		if i == 0 {
+			found, err = p.locateZone(ctx, access, id, isOurs)
+		} else {
+			found, err = p.readZone(ctx, access, id)
+		}
+		if found.zone != nil {
+			err = p.removeZone(ctx, w, parent, found)
+		}
+		if err == nil && r.Want.MakesGroup {
+			err = p.leaveGroup(ctx, w, found.client, id.Group)
+		}
+		// An earlier identity made it, and the present one gets 403 whether or not it exists.
+		if id == r.Want.Zone || !isDenied(err) || !p.isGone(ctx, w, id, isOurs) {
 			w.AddError(err)
 		}
 	}
-	return w.Result, err
+	return nil
 }
 
-// undelegate returns the base zone's record as it was before, if there was one.
-func (p *Public) undelegate(ctx context.Context, w *writer, r Removal) (plan.Parent, error) {
-	parent, err := p.shared.Base.Reread(ctx, r.Cluster.Name)
-	if err == nil && p.claim.Adopt && r.WantErr == nil && parent.HasUnmarkedDelegation() {
-		parent, err = p.adoptDelegation(ctx, w, r.Want, parent)
+func (p *Public) undelegate(ctx context.Context, w *writer, r Removal) error {
+	parent, err := p.shared.Base.Reread(ctx, p.cluster.Name)
+	if err == nil && w.planner.Adopt {
+		parent, err = p.adoptToRemove(ctx, w, r, parent)
 	}
 	if err != nil {
-		return parent, err
+		return err
 	}
-
-	if id, ours := p.claim.DelegatedZone(parent); ours {
-		p.undelegatedZone = id
-		if !id.Is(r.Want.Zone) && !p.shared.DryRun {
-			r.SaveZone(id.String())
+	if id, ours := w.planner.DelegatedZone(parent); ours {
+		if p.undelegatedZone = id; !id.Is(r.Want.Zone) {
+			r.SaveZone(id)
 		}
-	} else if parent.HasUnmarkedDelegation() && !p.shared.DryRun {
-		w.Notices = append(w.Notices, "the delegation of "+parent.Zone.FQDN(parent.Name)+" is kept, since it has no mark. If its zone goes, delete it too, or it invites a takeover")
+	} else if parent.HasUnmarkedDelegation() {
+		w.notice(plan.Kept, "the delegation of %s is kept, since it is not known to be this Cluster's. If its zone goes, delete it too, or it invites a takeover", parent.Zone.FQDN(parent.Name))
 	}
-	return parent, w.applyPlan(ctx, nil, p.claim.Undelegate(parent))
+	return w.applyPlan(ctx, nil, w.planner.Undelegate(parent, plan.Absence{}))
 }
 
-// adoptDelegation is for a deletion that dns-operator-azure was stopped too early to clean up.
-func (p *Public) adoptDelegation(ctx context.Context, w *writer, want intent.Public, parent plan.Parent) (plan.Parent, error) {
-	found, err := p.readZone(ctx, want.Access, want.Zone)
-	if isTemporary(err) {
-		return parent, err
+// adoptToRemove is for a deletion that dns-operator-azure or a former owner did not live to see. It marks what it may, so
+// that a successor can finish. Without proof that the name is the Cluster's, it has the rest of the call adopt nothing.
+func (p *Public) adoptToRemove(ctx context.Context, w *writer, r Removal, parent plan.Parent) (plan.Parent, error) {
+	var found foundZone
+	var api plan.Target
+	err := r.WantErr
+	if err == nil {
+		id, marked := w.planner.DelegatedZone(parent)
+		if !marked {
+			id = r.Want.Zone
+		}
+		p.cached = cachedZone{}
+		if found, err = p.readZone(ctx, r.Want.Access, id); found.zone != nil {
+			api, err = p.resolveAPI(ctx, found.client, r.Want)
+		}
 	}
-	if found.zone == nil || p.claim.CheckParent(parent, found.zone) != nil {
+	if !w.planner.MayAdopt(parent, found.zone, found.records, plan.Evidence{API: api}) {
+		if w.planner = w.planner.WithoutAdoption(); isTemporary(err) {
+			return parent, err
+		}
 		return parent, nil
 	}
-	if err := p.delegate(ctx, w, parent, found); err != nil {
-		return parent, err
+	if found.zone == nil || w.planner.CheckParent(parent, found.zone) != nil {
+		return parent, nil
 	}
+	if parent.HasUnmarkedDelegation() {
+		if err := p.delegate(ctx, w, parent, found); err != nil {
+			return parent, err
+		}
+	}
+	// The delegation is too urgent to wait for these.
+	w.AddError(w.applyPlan(ctx, found.client, w.planner.Records(found.zone.ID, found.records, r.Want.Desired(api)).Updates()))
 	return p.shared.Base.Reread(ctx, parent.Name)
 }
 
 // zonesToRemove returns the zone that the delegation led to, and the one that the objects name.
 func (p *Public) zonesToRemove(r Removal) (zones []plan.ZoneID, access intent.Access, err error) {
 	delegated := p.undelegatedZone
-	if delegated.Name == "" {
-		delegated, _ = plan.ParsePublicZone(r.SavedZone, p.shared.Base.ID.FQDN(r.Cluster.Name))
+	for saved := range strings.SplitSeq(r.Cluster.Annotations[capi.ZoneAnnotation], ",") {
+		if delegated.Name == "" {
+			delegated, _ = plan.ParsePublicZone(saved, p.shared.Base.ID.FQDN(p.cluster.Name))
+		}
 	}
 	if delegated.Name != "" && !delegated.Is(r.Want.Zone) {
 		zones = append(zones, delegated)
@@ -98,61 +152,27 @@ func (p *Public) zonesToRemove(r Removal) (zones []plan.ZoneID, access intent.Ac
 		return nil, access, nil
 	}
 	// The name of its identity has gone with the AzureCluster.
-	if access, err = p.shared.Settings.DefaultAccess(p.shared.Fleet()); err != nil {
-		return nil, access, err
-	}
-	return zones, access, nil
+	access, err = p.shared.Settings.DefaultAccess(p.shared.Fleet())
+	return zones, access, err
 }
 
-func (p *Public) removeZone(ctx context.Context, w *writer, access intent.Access, id plan.ZoneID, parent plan.Parent, withGroup bool) error {
-	p.cached = cachedZone{}
-	found, err := p.readZone(ctx, access, id)
-	if err != nil {
-		return err
-	}
-	zoneStays := false
-	if found.zone != nil {
-		removal := p.claim.RemovePublic(parent, *found.zone, found.records)
-		if zoneStays = !endsWithZoneDeletion(removal); !zoneStays {
-			// This comes before the deletion, so that a crash cannot lose the only copy.
-			p.logBystanders(w, id, found.records)
-		}
-		locked, err := w.applyRemoval(ctx, found.client, removal, isNoRecord)
-		if err == nil && locked {
-			zoneStays, err = true, p.vacate(ctx, w, found)
-		}
-		if err != nil {
+func (p *Public) removeZone(ctx context.Context, w *writer, parent plan.Parent, found foundZone) (err error) {
+	zone := *found.zone
+	removal := w.planner.RemovePublic(parent, zone, found.records)
+	if removal.DeletesZone() {
+		// A zone's ETag does not cover its records, so a second listing must agree.
+		if found.records, err = found.client.Records(ctx, zone.ID); err != nil {
 			return err
 		}
+		removal = w.planner.RemovePublic(parent, zone, found.records)
 	}
-	if !withGroup {
-		return nil
-	}
-	return p.removeGroup(ctx, w, found.client, access, id, zoneStays)
-}
-
-// vacate leaves a zone that a lock keeps with nothing of the Cluster's in it, and free for the next of its name.
-func (p *Public) vacate(ctx context.Context, w *writer, found foundZone) error {
-	if err := w.applyPlan(ctx, found.client, p.claim.Records(found.zone.ID, found.records, plan.Wish{})); err != nil {
+	locked, err := w.applyRemoval(ctx, found.client, removal, isNoRecord)
+	if err != nil || !locked {
 		return err
 	}
-	return w.apply(ctx, found.client, plan.Vacate(*found.zone))
-}
-
-func (p *Public) logBystanders(w *writer, id plan.ZoneID, records []plan.Record) {
-	for _, record := range p.claim.Bystanders(id, records) {
-		if p.shared.DryRun {
-			w.Changes = append(w.Changes, "- "+record+" (someone else's; goes with the zone)")
-		} else {
-			log.Warningf("%s: someone else's record goes with the zone: %s", p.claim.Cluster, record)
-		}
+	// A zone that a lock keeps is left with nothing of the Cluster's in it, and free for the next of its name.
+	if err := w.applyPlan(ctx, found.client, w.planner.Records(zone.ID, found.records, plan.Desired{})); err != nil {
+		return err
 	}
-}
-
-func endsWithZoneDeletion(removal plan.Plan) bool {
-	if len(removal.Changes) == 0 {
-		return false
-	}
-	last, isZone := removal.Changes[len(removal.Changes)-1].(plan.ZoneChange)
-	return isZone && last.New == nil
+	return w.apply(ctx, found.client, plan.Vacate(zone))
 }

@@ -4,39 +4,36 @@ import (
 	"context"
 	"strings"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/intent"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
 
 // Public keeps one Cluster's resource group, public zone, delegation and records. Its methods must not run concurrently.
 type Public struct {
-	shared *Shared
-	claim  plan.Claim
-	tagger tagger
+	shared  *Shared
+	cluster capi.Key
 
 	// ownsName and addresses are for PublicResult.
 	ownsName  bool
 	addresses *string
 	// cached saves a read at rest.
 	cached cachedZone
+	// absence is that of the zone which the delegation leads to.
+	absence plan.Absence
 	// creationFailed says that the last attempt to create the zone did.
 	creationFailed bool
+	// displaced are the records that were deleted for the sake of others, which are yet to be written. They are by name.
+	displaced map[string][]plan.Record
 	// overruled is the last write of tags from annotations that a policy undid.
 	overruled string
 	// undelegatedZone is the zone in the mark of the delegation that clean-up has removed.
 	undelegatedZone plan.ZoneID
 }
 
-// cachedZone is still current while the zone's apex NS record has the same ETag.
-type cachedZone struct {
-	zone     plan.Zone
-	apexETag string
-}
-
-// NewPublic returns the Public of the claim's Cluster.
-func NewPublic(shared *Shared, claim plan.Claim) *Public {
-	return &Public{shared: shared, claim: claim}
+// NewPublic returns a Cluster's Public.
+func NewPublic(shared *Shared, cluster capi.Key) *Public {
+	return &Public{shared: shared, cluster: cluster, displaced: map[string][]plan.Record{}}
 }
 
 // PublicResult adds what the rest of a Cluster's work depends on, as it was last known.
@@ -54,21 +51,25 @@ type publicState struct {
 	// parentErr is why parent may be empty or out of date.
 	parentErr error
 	foundZone
+	// api is where the API is, and apiErr why that is not known.
+	api    plan.Target
+	apiErr error
 }
 
-// foundZone is a public zone, which is nil if it does not exist, with the client for its subscription.
-type foundZone struct {
-	client  azure.Client
-	zone    *plan.Zone
-	records []plan.Record
+// Forget has the next Sync read all again, also the delegation.
+func (p *Public) Forget(ctx context.Context) {
+	p.cached, p.overruled = cachedZone{}, ""
+	_, _ = p.shared.Base.Reread(ctx, p.cluster.Name) // the base zone's listings report its failures
 }
 
 // Sync creates what is missing, and repairs what differs.
-func (p *Public) Sync(ctx context.Context, want intent.Public, finalize Finalize) (PublicResult, error) {
-	w := p.shared.newWriter(p.claim, finalize)
-	p.claim.Tagging, w.Notices = p.tagger.tagging(p.shared.Settings.Tags, want.AdditionalTags)
+func (p *Public) Sync(ctx context.Context, want intent.Public, finalize Finalize) PublicResult {
+	w := p.shared.newWriter(p.cluster, want.AdditionalTags, finalize)
 	err := p.sync(ctx, w, want)
-	return PublicResult{Result: w.Result, OwnsName: p.ownsName, Addresses: p.addresses}, err
+	if w.AddError(err); err != nil && !IsLostRace(err) {
+		w.AddError(p.removeDangling(ctx, w))
+	}
+	return PublicResult{Result: w.Result, OwnsName: p.ownsName, Addresses: p.addresses}
 }
 
 func (p *Public) sync(ctx context.Context, w *writer, want intent.Public) error {
@@ -79,9 +80,9 @@ func (p *Public) sync(ctx context.Context, w *writer, want intent.Public) error 
 	zoneExisted := have.zone != nil
 	w.NoZone = !zoneExisted
 
-	if isNewName := have.parentErr == nil && have.parent.Delegation() == nil; isNewName && !p.shared.DryRun {
+	if isNewName := have.parentErr == nil && have.parent.Delegation() == nil; isNewName {
 		// The lock keeps two Clusters of one name from each getting half of what goes with it.
-		unlock, lockErr := p.shared.locks.lock(ctx, p.claim.Cluster.Name)
+		unlock, lockErr := p.shared.Locks.lock(ctx, p.cluster.Name)
 		if lockErr != nil {
 			return lockErr
 		}
@@ -93,45 +94,54 @@ func (p *Public) sync(ctx context.Context, w *writer, want intent.Public) error 
 	if err != nil {
 		return err
 	}
-	p.ownsName = true
-	w.Zone = &Zone{ID: have.zone.ID, Tenant: have.client.Tenant(), Records: have.records, NameServers: have.zone.NameServers, claim: p.claim}
+	p.ownsName, p.absence = true, plan.Absence{}
+	w.Zone = &Zone{ID: have.zone.ID, Tenant: have.client.Tenant(), Records: have.records, NameServers: have.zone.NameServers, planner: w.planner}
 
 	// The zone's own records are kept even while its delegation cannot be.
 	if err = have.parentErr; err == nil {
 		err = p.delegate(ctx, w, have.parent, have.foundZone)
 	}
 	w.AddError(err)
-	p.syncRecords(ctx, w, want, have.foundZone)
+	p.syncRecords(ctx, w, want, have)
 	p.tagZone(ctx, w, have.foundZone)
 
-	if want.MakesGroup && zoneExisted {
-		return p.syncGroup(ctx, w, have.client, want, have.zone.ID.Group)
+	// A zone that someone has moved does not make their group the Cluster's.
+	if group := have.zone.ID.Group; want.MakesGroup && zoneExisted && strings.EqualFold(group.Name, want.Zone.Group.Name) {
+		return p.tagGroup(ctx, w, have.client, want, group)
 	}
 	return nil
 }
 
+var errNotProvisioned = plan.NotProvisioned.With("waiting for the phase Provisioned, and on an AzureCluster for LoadBalancersReady")
+
 // read fails if the Cluster may have nothing yet, or its name is someone else's.
 func (p *Public) read(ctx context.Context, w *writer, want intent.Public) (have publicState, err error) {
-	have.parent, have.parentErr = p.shared.Base.Parent(ctx, p.claim.Cluster.Name)
-	switch {
-	case p.claim.HoldsDelegation(have.parent):
+	earlier := p.absence
+	p.absence = plan.Absence{}
+	have.parent, have.parentErr = p.shared.Base.Parent(ctx, p.cluster.Name)
+	switch mayBeAdopted := w.planner.Adopt && have.parent.Delegation() != nil; {
+	case w.planner.WithoutAdoption().HoldsDelegation(have.parent):
 		if err := w.ensureFinalizers(ctx); err != nil {
 			return have, err
 		}
 		p.ownsName = true
-	case !want.MayBegin:
-		return have, plan.NotProvisioned.With("waiting for the phase Provisioned, and on an AzureCluster for LoadBalancersReady")
-	case p.claim.Excluded(have.parent):
-		return have, p.checkName(have)
+	case !want.MayBegin && !mayBeAdopted:
+		return have, errNotProvisioned
+	case w.planner.Excluded(have.parent):
+		return have, p.checkName(w, want, have)
 	}
-	if have.foundZone, err = p.findZone(ctx, w, want, have.parent); err != nil {
+	if have.foundZone, err = p.findZone(ctx, w, want, have.parent, earlier); err != nil {
 		return have, err
 	}
-	return have, p.checkName(have)
+	have.api, have.apiErr = p.resolveAPI(ctx, have.client, want)
+	return have, p.checkName(w, want, have)
 }
 
-func (p *Public) checkName(have publicState) error {
-	err := p.claim.CheckParent(have.parent, have.zone)
+func (p *Public) checkName(w *writer, want intent.Public, have publicState) error {
+	err := w.planner.CheckParent(have.parent, have.zone)
+	if err == nil && w.planner.Adopt {
+		err = p.checkAdoption(w, want, have)
+	}
 	if err != nil {
 		p.ownsName = false
 		p.cached = cachedZone{} // its tags may be the cause, and the apex does not show their change
@@ -139,50 +149,18 @@ func (p *Public) checkName(have publicState) error {
 	return err
 }
 
-// findZone prefers the zone that the delegation leads to. A change of subscription or
-// group must not swap a zone that others have filled for an empty one.
-func (p *Public) findZone(ctx context.Context, w *writer, want intent.Public, parent plan.Parent) (foundZone, error) {
-	if delegated, ok := p.claim.DelegatedZone(parent); ok && !delegated.Is(want.Zone) {
-		found, err := p.readZone(ctx, want.Access, delegated)
-		if found.zone != nil {
-			w.Notices = append(w.Notices, "the zone stays at "+delegated.String()+", although a new one would go to "+want.Zone.Group.String())
-			return found, nil
-		}
-		if err != nil && !p.wasDeniedWhatIsGone(ctx, w, err, delegated) {
-			return found, err
-		}
-	}
-	return p.readZone(ctx, want.Access, want.Zone)
-}
-
-func (p *Public) readZone(ctx context.Context, access intent.Access, id plan.ZoneID) (found foundZone, err error) {
-	access.Subscription = id.Group.Subscription
-	if found.client, err = p.shared.Clients.For(ctx, access); err != nil {
-		return found, err
-	}
-	if found.records, err = found.client.Records(ctx, id); err == nil {
-		err = p.refreshCache(ctx, found, id)
-	}
-	if isMissing(err) {
-		return foundZone{client: found.client}, nil
-	} else if err != nil {
-		return found, err
-	}
-	p.shared.proven.Store(strings.ToLower(access.Subscription), access)
-	found.zone = new(p.cached.zone)
-	return found, nil
-}
-
-func (p *Public) refreshCache(ctx context.Context, found foundZone, id plan.ZoneID) (err error) {
-	apex := plan.Parent{Name: plan.Apex, Records: found.records}.Delegation()
-	if apex != nil && apex.ETag == p.cached.apexETag && id == p.cached.zone.ID {
+func (p *Public) checkAdoption(w *writer, want intent.Public, have publicState) error {
+	cluster := p.shared.Fleet().Clusters[p.cluster]
+	evidence := plan.Evidence{HasAPI: want.HasAPI, API: have.api, Served: want.MayBegin || cluster != nil && cluster.EitherHas(capi.OperatorFinalizer)}
+	switch {
+	case w.planner.MayAdopt(have.parent, have.zone, have.records, evidence):
 		return nil
+	case isTemporary(have.apiErr):
+		return have.apiErr
+	case !evidence.Served:
+		return errNotProvisioned
 	}
-	p.cached = cachedZone{}
-	if p.cached.zone, err = found.client.Zone(ctx, id); err == nil && apex != nil {
-		p.cached.apexETag = apex.ETag
-	}
-	return err
+	return plan.NameTaken.With("%s is not adopted: it may be that of another Cluster named %s, and its api record does not show it to be this one's", want.Zone.Name, p.cluster.Name)
 }
 
 // ensureZoneForNewName also lists the base zone afresh, since a new delegation would hide whatever has been put below its name.
@@ -193,52 +171,46 @@ func (p *Public) ensureZoneForNewName(ctx context.Context, w *writer, want inten
 			return err
 		}
 	}
-	have.parent, have.parentErr = p.shared.Base.Relist(ctx, p.claim.Cluster.Name)
-	if err := p.checkName(*have); err != nil {
+	have.parent, have.parentErr = p.shared.Base.Relist(ctx, p.cluster.Name)
+	if err := p.checkName(w, want, *have); err != nil {
 		return err
 	}
 	return p.ensureZone(ctx, w, want, have)
 }
 
-func (p *Public) ensureZone(ctx context.Context, w *writer, want intent.Public, have *publicState) error {
+func (p *Public) ensureZone(ctx context.Context, w *writer, want intent.Public, have *publicState) (err error) {
 	// Without the base zone, only a zone's own mark can show whose the name is.
-	if have.parentErr != nil && (have.zone == nil || !p.claim.Owns(have.zone.Labels)) {
+	if have.parentErr != nil && (have.zone == nil || !w.planner.Owns(have.zone.Labels)) {
 		return have.parentErr
 	}
 	if have.zone != nil {
 		return nil
 	}
-
-	var err error
 	if want.MakesGroup {
-		err = p.syncGroup(ctx, w, have.client, want, want.Zone.Group)
+		err = p.ensureGroup(ctx, w, have.client, want)
 	}
-	creation := p.claim.NewZone(want.Zone)
+	creation := w.planner.NewZone(want.Zone)
 	if err == nil {
 		err = w.apply(ctx, have.client, creation)
 	}
 	if p.creationFailed = err != nil; p.creationFailed {
-		if !IsLostRace(err) {
-			// Its zone is gone, and whoever gets the same name servers would have the name.
-			w.AddError(w.applyPlan(ctx, nil, p.claim.Undelegate(have.parent)))
-		}
 		return err
 	}
-
 	have.zone = creation.New
 	have.records = []plan.Record{{Name: plan.Apex, Type: plan.NS}, {Name: plan.Apex, Type: plan.SOA}}
-	if p.shared.DryRun {
-		have.zone.NameServers = []string{"(the new zone's name servers)"}
-	}
 	return nil
 }
 
+// delegate may mark the zone, and then has found show that.
 func (p *Public) delegate(ctx context.Context, w *writer, parent plan.Parent, found foundZone) error {
-	delegation := p.claim.Delegate(parent, *found.zone)
+	delegation := w.planner.Delegate(parent, *found.zone)
+	err := w.applyPlan(ctx, found.client, delegation)
 	for _, change := range delegation.Changes {
-		if _, marksZone := change.(plan.ZoneChange); marksZone {
-			p.cached = cachedZone{}
+		if marking, marksZone := change.(plan.ZoneChange); marksZone {
+			if p.cached = (cachedZone{}); err == nil {
+				*found.zone = *marking.New
+			}
 		}
 	}
-	return w.applyPlan(ctx, found.client, delegation)
+	return err
 }

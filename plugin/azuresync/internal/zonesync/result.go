@@ -11,17 +11,13 @@ import (
 
 // Result is what one call did and found. It is valid beside an error too, as far as the call got.
 type Result struct {
-	// Changes were made or, in a dry run, would be. Each is a line of a diff.
-	Changes  []string
-	Problems []plan.Problem
-	Notices  []string
+	// Changes were made. Each is a line of a diff.
+	Changes           []string
+	Problems, Notices []plan.Problem
 	// Errors are the causes of those Problems that are failures.
 	Errors []error
-	// Retry says that something may go better if it is tried again before the next resync.
-	Retry bool
+	Retry  Retry
 
-	// NeedsFinalizers says that the Cluster has something in Azure or, in a dry run, would have.
-	NeedsFinalizers bool
 	// Zone is the zone that is being kept, if the call got as far.
 	Zone *Zone
 	// NoZone says that the zone was found not to exist. It counts only while Zone is nil.
@@ -29,6 +25,18 @@ type Result struct {
 	// Orphan says that the delegation of a vanished Cluster is still there.
 	Orphan bool
 }
+
+// Retry says when to try again. That of several failures is the greatest of theirs.
+type Retry int
+
+const (
+	// AtResync is for a success, and for what waits on a change that a watch or the resync will show.
+	AtResync Retry = iota
+	// Later is for what a person may mend unseen, such as a role or a secret.
+	Later
+	// Soon is for what passes by itself.
+	Soon
+)
 
 // Zone is a zone as it was last seen.
 type Zone struct {
@@ -38,19 +46,23 @@ type Zone struct {
 	// NameServers are a public zone's, and Networks are those that a private zone is linked to.
 	NameServers, Networks []string
 
-	claim plan.Claim
+	planner plan.Planner
 }
 
 // Addresses returns the zone's A and AAAA records that are the Cluster's.
 func (z Zone) Addresses() []plan.Record {
 	return slices.DeleteFunc(slices.Clone(z.Records), func(r plan.Record) bool {
-		return r.Type != plan.A && r.Type != plan.AAAA || !z.claim.Owns(r.Labels)
+		return r.Type != plan.A && r.Type != plan.AAAA || !z.planner.Owns(r.Labels)
 	})
 }
 
-func (r *Result) addFindings(p plan.Plan) {
+func (r *Result) addReports(p plan.Plan) {
 	r.Problems = append(r.Problems, p.Problems...)
 	r.Notices = append(r.Notices, p.Notices...)
+}
+
+func (r *Result) notice(reason plan.Reason, format string, args ...any) {
+	r.Notices = append(r.Notices, reason.With(format, args...))
 }
 
 // AddError records a failure as a Problem. It does nothing with nil.
@@ -58,7 +70,7 @@ func (r *Result) AddError(err error) {
 	if err != nil {
 		r.Errors = append(r.Errors, err)
 		r.Problems = append(r.Problems, asProblem(err))
-		r.Retry = r.Retry || isWorthRetrying(err)
+		r.Retry = max(r.Retry, retryFor(err))
 	}
 }
 
@@ -79,6 +91,8 @@ func asProblem(err error) plan.Problem {
 		return plan.PolicyDenied.With("%v", err)
 	case azure.Unregistered:
 		return plan.ProviderNotRegistered.With("%v", err)
+	case azure.Quota:
+		return plan.QuotaExceeded.With("%v", err)
 	case azure.Overlapping:
 		return plan.Conflict.With("%v", err)
 	default:
@@ -86,17 +100,24 @@ func asProblem(err error) plan.Problem {
 	}
 }
 
-// isWorthRetrying is false for what waits on a change that a watch or the resync will show.
-func isWorthRetrying(err error) bool {
-	if problem, ok := errors.AsType[plan.Problem](err); ok {
-		return slices.Contains([]plan.Reason{plan.IdentityUnusable, plan.AddressUnknown, plan.BaseZoneUnavailable}, problem.Reason)
+func retryFor(err error) Retry {
+	problem, isProblem := errors.AsType[plan.Problem](err)
+	switch {
+	case isTemporary(err) || IsLostRace(err) || problem.Reason == plan.AzureError:
+		return Soon
+	case slices.Contains([]plan.Reason{plan.IdentityUnusable, plan.AddressUnknown, plan.BaseZoneUnavailable}, problem.Reason):
+		return Later
+	case isProblem || isRefusal(err):
+		return AtResync
+	case isMissing(err) || azure.KindOf(err) == 0:
+		return Soon
 	}
-	return !isRefusal(err)
+	return Later
 }
 
 // isRefusal reports whether Azure has refused one request, and will again until somebody changes something.
 func isRefusal(err error) bool {
-	return slices.Contains([]azure.Kind{azure.Lasting, azure.Locked, azure.Disallowed, azure.Overlapping}, azure.KindOf(err))
+	return slices.Contains([]azure.Kind{azure.Lasting, azure.Locked, azure.Disallowed, azure.Overlapping, azure.Quota}, azure.KindOf(err))
 }
 
 // IsOvertaken reports whether an error says only that the work began from a state that has passed, or has yet to be known.
@@ -108,6 +129,17 @@ func IsOvertaken(err error) bool {
 func IsLostRace(err error) bool { return azure.KindOf(err) == azure.Stale }
 
 func isMissing(err error) bool { return azure.KindOf(err) == azure.Missing }
+
+func isLocked(err error) bool { return azure.KindOf(err) == azure.Locked }
+
+func isDenied(err error) bool { return azure.KindOf(err) == azure.Denied }
+
+func ignoreMissing(err error) error {
+	if isMissing(err) {
+		return nil
+	}
+	return err
+}
 
 func isTemporary(err error) bool {
 	kind := azure.KindOf(err)

@@ -1,0 +1,145 @@
+package reconcile
+
+import (
+	"context"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
+)
+
+func TestADelegationGoesOnlyAfterItsZoneHasStayedMissing(t *testing.T) {
+	for name, lose := range map[string]func(*rig){
+		"cannot be made":           func(*rig) {},
+		"orphan":                   func(r *rig) { r.fleet.vanish("a") },
+		"no infrastructure object": func(r *rig) { r.fleet.deleteInfra("a") },
+		"orphan of a former owner": func(r *rig) {
+			r.fleet.vanish("a")
+			r.cfg.Owner, r.cfg.Adopt, r.cfg.Former = "new", true, []string{"mc"}
+		},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				r.fleet.create("a", "10.0.0.1", "1")
+				stop := r.start()
+				lose(r)
+				synctest.Wait()
+				stop()
+				r.azure.on("+ zone", failWith(azure.Missing))
+				r.azure.change(func() { delete(r.azure.zones, zoneOf("a")) })
+				r.start()
+				time.Sleep(plan.DanglingAfter - time.Second)
+				r.expect("a.test ns")
+
+				// Anything but a 404 begins the count anew.
+				r.azure.on("search", failWith(azure.Transient))
+				time.Sleep(lastRetry + time.Second)
+				r.azure.on("+ zone", failWith(azure.Missing))
+				time.Sleep(plan.DanglingAfter - time.Second)
+				r.expect("a.test ns")
+				time.Sleep(resync + 2*lastRetry)
+				r.expect()
+			})
+		})
+	}
+}
+
+func TestAZoneThatIsListedIsNeverMissing(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.fleet.create("a", "10.0.0.1", "1")
+		r.fleet.create("orphan", "10.0.0.2", "2")
+		r.start()
+		r.fleet.vanish("orphan")
+		r.azure.change(func() {
+			r.azure.intercept = func(_ context.Context, text string) error {
+				if strings.HasPrefix(text, "search") || strings.HasPrefix(text, "list test") {
+					return nil
+				}
+				return errMissing
+			}
+		})
+		time.Sleep(time.Hour)
+		if writes := len(r.azure.times("- ")) + len(r.azure.times("+ zone")); writes != 2 {
+			r.Errorf("%d deletions and creations of zones, want only the first two", writes)
+		}
+	})
+}
+
+func TestAZoneStaysWhileItsDelegationOnlySeemsGone(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.fleet.create("a", "10.0.0.1", "1")
+		r.start()
+		r.azure.on("delegation", func(context.Context) error {
+			r.azure.on("- a.test", failWith(azure.Transient))
+			return errMissing
+		})
+		r.fleet.delete("a")
+		time.Sleep(2 * deleteTimeout)
+		r.expect("a.test ns", "api.a.test 10.0.0.1")
+	})
+}
+
+func TestARecordComesBackWhenItsSuccessorIsRefused(t *testing.T) {
+	for _, kind := range []azure.Kind{azure.Lasting, azure.Transient, azure.Denied} {
+		withRig(t, func(r *rig) {
+			r.fleet.create("a", "", "1", outsideAzure("10.0.0.1"))
+			r.start()
+			r.azure.on("+ api.a.test 300 CNAME", failWith(kind))
+			r.fleet.setAddress("a", "lb.example")
+			r.expect("a.test ns", "api.a.test 10.0.0.1")
+
+			// If that is refused too, the next attempt still knows it.
+			r.azure.on("+ api.a.test", failWith(kind))
+			time.Sleep(resync)
+			r.azure.on("+ api.a.test 300 CNAME", failWith(kind))
+			time.Sleep(resync)
+			r.expect("a.test ns", "api.a.test 10.0.0.1")
+
+			r.azure.on("", nil)
+			time.Sleep(resync)
+			r.expect("a.test ns", "api.a.test lb.example")
+		})
+	}
+}
+
+func TestTwoWritersNeverFight(t *testing.T) {
+	for name, differ := range map[string]func(*Config){
+		"another owner": func(cfg *Config) { cfg.Owner = "second" },
+		"another base":  func(cfg *Config) { cfg.Base = "other" },
+		"the same work": func(*Config) {},
+	} {
+		t.Run(name, func(t *testing.T) {
+			withRig(t, func(r *rig) {
+				r.azure.zones[plan.ZoneID{Group: base.Group, Name: "other"}] = new(plan.Private)
+				r.fleet.create("a", "10.0.0.1", "1")
+				r.start()
+				first, before := r.controller, r.fleet.patches
+				r.cfg.Lease = keyOf("second")
+				differ(&r.cfg)
+				r.start()
+				time.Sleep(resync)
+				r.expect("a.test ns", "api.a.test 10.0.0.1")
+				if got := first.Status()[0].Clusters[0].Reason + " " + r.controller.Status()[0].Clusters[0].Reason; got != readyReason+" OtherWriter" {
+					r.Errorf("the writers report %s", got)
+				}
+				if patches := r.fleet.patches - before; patches > 2 || patches > 0 && name != "the same work" {
+					r.Errorf("%d patches", patches)
+				}
+			})
+		})
+	}
+}
+
+func TestAWriterWithANewLeaseCarriesOn(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.fleet.create("a", "10.0.0.1", "1")
+		r.start()()
+		r.cfg.Lease = keyOf("renamed")
+		r.start()
+		r.fleet.setAddress("a", "10.0.0.2")
+		r.expect("a.test ns", "api.a.test 10.0.0.2")
+	})
+}
