@@ -20,12 +20,7 @@ const (
 
 // azure has one round, since the limits and not the machine set its pace.
 func (b *bench) azure(t *scope) []result {
-	api, err := kubeapi.Start(b.cache)
-	t.must(err)
-	t.Cleanup(func() { _ = api.Stop() })
-	t.must(fleet.Install(api, clusterVersion))
-
-	count := b.scaled(fullFleet)
+	api, count := b.managementCluster(t), b.scaled(fullFleet)
 	r := result{title: fmt.Sprintf("%d new clusters in Azure", count), unit: "s"}
 	change := result{title: "From a Cluster's change to Azure, the slowest", unit: "ms"}
 	for _, x := range b.ours {
@@ -48,30 +43,44 @@ func (b *bench) azure(t *scope) []result {
 	return []result{r.comparing(within(limitsName, 1.25)), change.comparing(atMost(2000))}
 }
 
+func (b *bench) managementCluster(t *scope) *kubeapi.Cluster {
+	api, err := kubeapi.Start(b.cache)
+	t.must(err)
+	t.Cleanup(func() { _ = api.Stop() })
+	t.must(fleet.Install(api, clusterVersion))
+	return api
+}
+
+func (b *bench) launchWriter(t *scope, x build, f *fleet.Fleet, options ...string) *server {
+	x.env = slices.Concat(x.env, f.Env())
+	s := b.launchCoreDNS(t, x, "prometheus 127.0.0.1:{metrics}", f.Stanza(f.API.NewUser(t, fleet.WriterRole...).Kubeconfig, options...))
+	s.AwaitStart()
+	return s
+}
+
+func (s *server) awaitReady(t *scope, interval time.Duration, want int) {
+	t.await(interval, patience+time.Duration(want)*time.Second, func() error {
+		if ready, _ := s.Metric("coredns_azuresync_cluster_ready"); int(ready) != want {
+			return fmt.Errorf("%.0f of %d Clusters are ready", ready, want)
+		}
+		return nil
+	})
+}
+
 // syncFleet times a running leader, from the first new Cluster until all are ready, and returns the requests of that time.
 // Then it times single changes in that fleet.
 func (b *bench) syncFleet(t *scope, x build, api *kubeapi.Cluster, count int) (took, slowestChange time.Duration, requests []azure.Request) {
 	f := fleet.New(t, api, clusterVersion, azure.Options{RateLimits: true})
-	x.env = slices.Concat(x.env, f.Env())
-	s := b.launchCoreDNS(t, x, "prometheus 127.0.0.1:{metrics}", f.Stanza(api.NewUser(t, fleet.WriterRole...).Kubeconfig))
-	s.AwaitStart()
-	awaitReady := func(want int) {
-		t.await(250*time.Millisecond, patience+time.Duration(want)*time.Second, func() error {
-			if ready, _ := s.Metric("coredns_azuresync_cluster_ready"); int(ready) != want {
-				return fmt.Errorf("%.0f of %d Clusters are ready", ready, want)
-			}
-			return nil
-		})
-	}
-	awaitReady(1)
+	s := b.launchWriter(t, x, f)
+	s.awaitReady(t, 250*time.Millisecond, 1)
 
 	earlier, started := len(f.Azure.Requests()), time.Now()
 	var clusters []newCluster
 	for i := range count {
 		t.must(t.ctx.Err())
-		clusters = append(clusters, createCluster(f, i))
+		clusters = append(clusters, createCluster(f, i, fleet.ManagementSubscription))
 	}
-	awaitReady(1 + count)
+	s.awaitReady(t, 250*time.Millisecond, 1+count)
 	took, requests = time.Since(started), f.Azure.Requests()[earlier:]
 	for _, c := range clusters {
 		t.must(c.verify(f))
@@ -101,11 +110,12 @@ type newCluster struct {
 }
 
 // createCluster makes, of every ten: four public CAPZ clusters, two private ones with a private link, two on vSphere
-// and two on AKS. The last four have their zones in the management cluster's subscription, so the CAPZ ones go there too.
-func createCluster(f *fleet.Fleet, i int) newCluster {
+// and two on AKS. The last four have their zones in the management cluster's subscription, whose identity the others use too.
+func createCluster(f *fleet.Fleet, i int, capzSubscription string) newCluster {
 	name, addr := fmt.Sprint("cluster-", i), addrAfter(10, 1, i+1)
-	group := azure.GroupID{Subscription: fleet.ManagementSubscription, Name: name + "-rg"}
-	inGroup := fmt.Sprintf("spec: {subscriptionID: %s, identityRef: {name: %[1]s}, networkSpec: {vnet: {id: %s}}}", group.Subscription, fleet.VNet(group))
+	group := azure.GroupID{Subscription: capzSubscription, Name: name + "-rg"}
+	inGroup := fmt.Sprintf("spec: {subscriptionID: %s, identityRef: {name: %s}, networkSpec: {vnet: {id: %s}}}",
+		group.Subscription, fleet.ManagementSubscription, fleet.VNet(group))
 	c := newCluster{publicAddr: addr}
 	switch i % 5 {
 	case 0, 1:

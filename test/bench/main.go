@@ -48,6 +48,8 @@ var rows = []row{
 	{"freshness", (*bench).freshness, onlyDnsperf, true},
 	{"growth", (*bench).growth, nil, false},
 	{"azure", (*bench).azure, nil, false},
+	{"azure-fleet", (*bench).azureFleet, nil, false},
+	{"azure-start", (*bench).azureStart, nil, false},
 }
 
 // bench is what the rows share.

@@ -57,7 +57,7 @@ func TestAzuresync(t *testing.T) {
 	// kubectl rollout status goes on failing until a pod has made progress.
 	node.Kubectl(t, "-n azuresync wait --for=condition=Available deployment/azuresync --timeout=%s", cluster.Patience)
 	shell(t, apply)
-	awaitWriterLog(t, "dry_run: the plan for "+f.Label+"/mc")
+	awaitWriterLog(t, "dry_run: the plan for "+fleet.Base)
 	s.ExpectNoWrites(0, "")
 
 	t.Log("writing")
