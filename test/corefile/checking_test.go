@@ -222,6 +222,7 @@ func TestStockStartsOnWhatRevertPrints(t *testing.T) {
     import records
     seqforward . %s %s {
         pin corp.test
+        failover SERVFAIL
         patience 2s
         silence 1s
         fallback_ttl 30
@@ -262,5 +263,6 @@ files.test:{dns} {
 	}
 	first.Set(upstream.Failing(miekg.RcodeServerFailure))
 	dns.Expect("failing.test A", e2e.SecondSays)
+	dns.Expect("db.corp.test A", "SERVFAIL")
 	dns.ClientOf("{dns2}").Expect("api.k8s.test A", "REFUSED")
 }

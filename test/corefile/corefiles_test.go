@@ -63,7 +63,7 @@ func TestCorefilesThereAndBack(t *testing.T) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			original := e2e.ReadFile(t, path)
 			converted := e2e.MustRun(t, "-convert", original).Stdout
-			if stockLine.MatchString(converted) || !strings.Contains(converted, "express") || !strings.Contains(converted, "lameduck 20s") {
+			if stockLine.MatchString(converted) || !strings.Contains(converted, "express") || strings.Contains(converted, "lameduck 20s") != strings.Contains(original, "health") {
 				t.Errorf("the wrong plugins are in place:\n%s", converted)
 			}
 			if again := e2e.MustRun(t, "-convert", converted).Stdout; again != converted {

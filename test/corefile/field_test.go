@@ -39,8 +39,9 @@ func TestFilesAsPeopleKeepThem(t *testing.T) {
 
 			converted := e2e.RunTool(t, ".", "", "-convert", "-conf", path)
 			if verdict.status != 0 {
-				if converted.Status != 0 && converted.Stdout != original {
-					t.Errorf("-convert fails, and prints\n%s", converted.Stdout)
+				// It may mend the file, but must never print another that is broken.
+				if converted.Stdout != original {
+					e2e.MustRun(t, "-validate", converted.Stdout)
 				}
 				return
 			}

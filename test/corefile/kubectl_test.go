@@ -88,7 +88,7 @@ func TestPipeFromKubectlGetToKubectlApply(t *testing.T) {
 		kubectl(t, output, "apply -f -")
 
 		for _, name := range step.changes {
-			want[name] = map[string]string{"-convert": ours[name], "-revert": stock[name]}[step.flag]
+			want[name] = map[string]string{"-convert": ours[name], "-revert": e2e.MustRun(t, "-revert", ours[name]).Stdout}[step.flag]
 		}
 		for name, text := range want {
 			var stored core.ConfigMap

@@ -64,13 +64,13 @@ func newDrill(t *testing.T, api *kubeapi.Cluster) *drill {
 	d.odd = upstream.Start(t, upstream.Answering(e2e.FirstSays))
 	sound := upstream.Start(t, upstream.Answering(e2e.SecondSays)).Addr
 	stanzaFor := func(zone, to string, options ...string) string {
-		return strings.Replace(e2e.SeqForward(to, options...), " . ", " "+zone+" ", 1) + "\n"
+		return strings.Replace(e2e.SeqForward(to, append(options, "cache 30")...), " . ", " "+zone+" ", 1) + "\n"
 	}
 	d.forwarding = stanzaFor("steady.test", sound) +
 		stanzaFor("flaky.test", d.flaky.Addr+" "+sound) +
 		stanzaFor("odd.test", d.odd.Addr+" "+sound) +
 		stanzaFor("garbled.test", upstream.StartGarbling(t, upstream.Answering(e2e.FirstSays))+" "+sound, "patience 1500ms") +
-		e2e.SeqForward(d.flooded[0].Addr+" "+d.flooded[1].Addr)
+		e2e.SeqForward(d.flooded[0].Addr+" "+d.flooded[1].Addr, "cache 30")
 	return d
 }
 
@@ -91,7 +91,7 @@ func (d *drill) corefile(r *replica, options ...string) string {
 	options = append(options, "kubeconfig "+r.kubeconfig, "pods verified", "endpoint_pod_names", "zonal",
 		"fallthrough in-addr.arpa ip6.arpa", "search_shortcut flood.test")
 	return strings.Join([]string{
-		".:{dns} {", "bind 127.0.0.1", "prometheus 127.0.0.1:{metrics}", "loadbalance", "cache 30",
+		".:{dns} {", "bind 127.0.0.1", "prometheus 127.0.0.1:{metrics}", "loadbalance",
 		"errors {\nconsolidate 1s .*\n}",
 		"ready 127.0.0.1:{ready} {\nmonitor continuously\n}",
 		"transfer cluster.local {\nto *\n}",

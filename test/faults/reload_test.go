@@ -102,7 +102,7 @@ func (d *drill) reload(r *replica, count int, check func()) {
 		{"pods verified", "pods secure"},
 		{r.kubeconfig, "/no/such/kubeconfig"},
 		{"resource_group", "resource_grupe"},
-		{"patience 1500ms", "policy random"},
+		{"patience 1500ms", "policy fastest"},
 		// This one fails only when it comes to listen, after all plugins have started.
 		{".:{dns} {", "taken.test:" + takenPort + " {\nbind 127.0.0.1\nwhoami\n}\n.:{dns} {"},
 	}
