@@ -1,19 +1,24 @@
 package main
 
 import (
+	"archive/tar"
+	"bytes"
 	"cmp"
+	"compress/gzip"
 	"crypto/sha256"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
+	"io/fs"
+	"os"
 	"path/filepath"
+	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
 	v1 "github.com/google/go-containerregistry/pkg/v1"
-	"github.com/google/go-containerregistry/pkg/v1/partial"
+	"github.com/google/go-containerregistry/pkg/v1/empty"
+	"github.com/google/go-containerregistry/pkg/v1/layout"
 	"github.com/google/go-containerregistry/pkg/v1/tarball"
-	"github.com/google/go-containerregistry/pkg/v1/types"
 )
 
 // defaultName has a host, so that a node which lacks the image does not pull a stranger's.
@@ -72,45 +77,82 @@ func (r release) saveImage(imageName, arch string) error {
 }
 
 // ociLayout returns the files of an OCI image layout, and the manifest.json that "docker load" reads.
-func ociLayout(image v1.Image, tag name.Tag, platform v1.Platform) ([]entry, error) {
-	descriptor, descriptorErr := partial.Descriptor(image)
-	manifest, manifestErr := image.RawManifest()
-	config, configErr := image.RawConfigFile()
-	layers, layersErr := image.Layers()
-	if err := errors.Join(descriptorErr, manifestErr, configErr, layersErr); err != nil {
+func ociLayout(image v1.Image, tag name.Tag, platform v1.Platform) (entries []entry, err error) {
+	dir, err := os.MkdirTemp("", "fleetdns-image-")
+	if err != nil {
+		return nil, err
+	}
+	defer os.RemoveAll(dir)
+	oci, err := layout.Write(dir, empty.Index)
+	if err != nil {
+		return nil, err
+	}
+	names := map[string]string{"org.opencontainers.image.ref.name": tag.TagStr(), "io.containerd.image.name": tag.Name()}
+	manifest, err := image.Manifest()
+	if err := errors.Join(err, oci.AppendImage(image, layout.WithPlatform(platform), layout.WithAnnotations(names))); err != nil {
 		return nil, err
 	}
 
-	entries := []entry{folder("blobs", 0o755), folder("blobs/sha256", 0o755)}
-	addBlob := func(data []byte) (path string) {
-		path = fmt.Sprintf("blobs/sha256/%x", sha256.Sum256(data))
-		entries = append(entries, file(path, 0o644, data))
-		return path
+	forDocker := tarball.Descriptor{Config: "blobs/sha256/" + manifest.Config.Digest.Hex, RepoTags: []string{tag.Name()}}
+	for _, layer := range manifest.Layers {
+		forDocker.Layers = append(forDocker.Layers, "blobs/sha256/"+layer.Digest.Hex)
 	}
-	addBlob(manifest)
-	forDocker := tarball.Descriptor{Config: addBlob(config), RepoTags: []string{tag.Name()}}
-	for _, layer := range layers {
-		compressed, err := layer.Compressed()
-		if err != nil {
-			return nil, err
+	dockerManifest, _ := json.Marshal(tarball.Manifest{forDocker}) // strings cannot fail
+	entries = []entry{folder("blobs", 0o755), folder("blobs/sha256", 0o755), file("manifest.json", 0o644, dockerManifest)}
+	err = fs.WalkDir(os.DirFS(dir), ".", func(name string, item fs.DirEntry, err error) error {
+		if err == nil && !item.IsDir() {
+			var data []byte
+			data, err = os.ReadFile(filepath.Join(dir, name))
+			entries = append(entries, file(name, 0o644, data))
 		}
-		data, err := io.ReadAll(compressed)
-		if err := errors.Join(err, compressed.Close()); err != nil {
-			return nil, err
-		}
-		forDocker.Layers = append(forDocker.Layers, addBlob(data))
-	}
+		return err
+	})
+	return entries, err
+}
 
-	descriptor.Platform = &platform
-	descriptor.Annotations = map[string]string{
-		"org.opencontainers.image.ref.name": tag.TagStr(),
-		"io.containerd.image.name":          tag.Name(),
+// entry is a member of a tar archive. Entries are made up in memory, so that no owner, mode or
+// time of the build machine's gets into one.
+type entry struct {
+	tar.Header
+	data []byte
+}
+
+func file(name string, mode int64, data []byte) entry {
+	return entry{tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: mode, Size: int64(len(data))}, data}
+}
+
+func folder(name string, mode int64) entry {
+	return entry{Header: tar.Header{Typeflag: tar.TypeDir, Name: name + "/", Mode: mode}}
+}
+
+func symlink(name, target string) entry {
+	return entry{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777}}
+}
+
+func tarOf(modified time.Time, entries ...entry) ([]byte, error) {
+	var archive bytes.Buffer
+	w := tar.NewWriter(&archive)
+	for _, e := range entries {
+		e.ModTime = modified
+		if err := w.WriteHeader(&e.Header); err != nil {
+			return nil, err
+		}
+		if _, err := w.Write(e.data); err != nil {
+			return nil, err
+		}
 	}
-	index, indexErr := json.Marshal(v1.IndexManifest{SchemaVersion: 2, MediaType: types.OCIImageIndex, Manifests: []v1.Descriptor{*descriptor}})
-	dockerManifest, dockerErr := json.Marshal(tarball.Manifest{forDocker})
-	return append(entries,
-		file("index.json", 0o644, index),
-		file("manifest.json", 0o644, dockerManifest),
-		file("oci-layout", 0o644, []byte(`{"imageLayoutVersion":"1.0.0"}`)),
-	), errors.Join(indexErr, dockerErr)
+	err := w.Close()
+	return archive.Bytes(), err
+}
+
+func gzippedTarOf(modified time.Time, entries ...entry) ([]byte, error) {
+	archive, err := tarOf(modified, entries...)
+	if err != nil {
+		return nil, err
+	}
+	var compressed bytes.Buffer
+	w := gzip.NewWriter(&compressed)
+	_, err = w.Write(archive)
+	err = errors.Join(err, w.Close())
+	return compressed.Bytes(), err
 }

@@ -1,8 +1,6 @@
 package main
 
 import (
-	"bytes"
-	"encoding/json"
 	"fmt"
 	"maps"
 	"os"
@@ -49,30 +47,18 @@ func linkedModules(goos, arch string) ([]module, error) {
 	version, root, _ := strings.Cut(strings.TrimSpace(string(toolchain)), "\n")
 	modules := map[string]module{"go": {name: "go@" + strings.TrimPrefix(version, "go"), dir: root, folders: map[string]bool{".": true}}}
 
-	listing, err := goCommand(goos, arch, "list", "-deps", "-json=ImportPath,Module", mainPackage).Output()
+	const format = "{{if and .Module (not .Module.Main)}}{{.Module.Path}}@{{.Module.Version}}\t{{.Module.Dir}}\t{{.Dir}}{{end}}"
+	listing, err := goCommand(goos, arch, "list", "-deps", "-f", format, mainPackage).Output()
 	if err != nil {
 		return nil, fmt.Errorf("listing the packages for %s/%s: %w", goos, arch, err)
 	}
-	for packages := json.NewDecoder(bytes.NewReader(listing)); packages.More(); {
-		var p struct {
-			ImportPath string
-			Module     *struct {
-				Path, Version, Dir string
-				Main               bool
-			}
+	for line := range strings.Lines(string(listing)) {
+		fields := strings.Split(strings.TrimSpace(line), "\t")
+		name, moduleDir, packageDir := fields[0], fields[1], fields[2]
+		if _, seen := modules[name]; !seen {
+			modules[name] = module{name: name, dir: moduleDir, folders: map[string]bool{".": true}}
 		}
-		if err := packages.Decode(&p); err != nil {
-			return nil, fmt.Errorf("reading the list of packages: %w", err)
-		}
-		if p.Module == nil || p.Module.Main {
-			continue
-		}
-		m, seen := modules[p.Module.Path]
-		if !seen {
-			m = module{name: p.Module.Path + "@" + p.Module.Version, dir: p.Module.Dir, folders: map[string]bool{".": true}}
-			modules[p.Module.Path] = m
-		}
-		addWithParents(m.folders, path.Join(".", strings.TrimPrefix(p.ImportPath, p.Module.Path)))
+		addWithParents(modules[name].folders, path.Join(".", filepath.ToSlash(strings.TrimPrefix(packageDir, moduleDir))))
 	}
 	return slices.Collect(maps.Values(modules)), nil
 }

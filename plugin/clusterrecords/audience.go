@@ -15,13 +15,16 @@ import (
 // audience is the clients that a server block answers. It tells which stanza of a new
 // Corefile succeeds which of the old, where several serve one zone from different clusters.
 type audience struct {
-	instance caddy.Context
+	// instance is equal for the stanzas of one Corefile.
+	instance *int
 	server   *dnsserver.Config
 	ports    []string
 }
 
+type instanceKey struct{}
+
 func newAudience(c *caddy.Controller) audience {
-	a := audience{instance: c.Context(), server: dnsserver.GetConfig(c)}
+	a := audience{instance: lifecycle.PerInstance(c, instanceKey{}, func() *int { return new(int) }), server: dnsserver.GetConfig(c)}
 	for _, key := range c.ServerBlockKeys {
 		a.ports = append(a.ports, lifecycle.ParseKey(key).Port)
 	}

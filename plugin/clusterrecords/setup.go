@@ -2,6 +2,7 @@
 package clusterrecords
 
 import (
+	"cmp"
 	"errors"
 	"slices"
 
@@ -56,12 +57,10 @@ func newStanzaFrom(c *caddy.Controller) (*stanza, error) {
 	if cfg.answers.OwnAddrs, err = ownAddrs(server.ListenHosts); err != nil {
 		log.Warningf("NS records will be missing, since this server's addresses are unknown: %v", err)
 	}
-	prepared, err := prepareStore(c, cfg)
-	if err != nil {
-		return nil, err
-	}
+	// A mistake in the Corefile comes before what this machine lacks, which -validate only warns of.
+	prepared, unprepared := prepareStore(c, cfg)
 	plan, err := planSnapshot(c, cfg, prepared)
-	if err != nil {
+	if err := cmp.Or(err, unprepared); err != nil {
 		return nil, err
 	}
 	s := newStanza(cfg, prepared, plan, newAudience(c))

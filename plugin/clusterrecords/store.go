@@ -55,6 +55,7 @@ func (cfg *config) storeKey() storeKey {
 
 // prepareStore returns the running store for cfg, or else a new one that has read its
 // files but started nothing. So what is wrong with them stops a reload before it has any effect.
+// With an error, the store has no source.
 func prepareStore(c *caddy.Controller, cfg *config) (*store, error) {
 	key := cfg.storeKey()
 	if ofAnotherBlock, found := c.Get(key).(*store); found {
@@ -64,7 +65,7 @@ func prepareStore(c *caddy.Controller, cfg *config) (*store, error) {
 	if !running {
 		s = &store{key: key, index: index.New(), holds: map[index.Kinds]int{}}
 		if err := s.openSource(cfg); err != nil {
-			return nil, err
+			return s, err
 		}
 	}
 	c.Set(key, s)

@@ -51,19 +51,20 @@ func TestOnlyTheCorefileChangesInAManifest(t *testing.T) {
 	const head = "# kubernetes é\napiVersion: v1\nkind: ConfigMap\n"
 	// In each manifest, RECORDS is the one word that must change.
 	for name, manifest := range map[string]string{
-		"block":             head + "data:\n  Corefile: | # why\n    . {\n\n    \n    \tRECORDS\n    }\n\n  # after\n  other: kubernetes\n",
-		"no last newline":   head + "data:\n  Corefile: |-\n    . {\n      RECORDS\n    }",
-		"kept newlines":     head + "data:\n  Corefile: |+\n\n    . {\n      RECORDS\n    }\n\n\nimmutable: false\n",
-		"stated indent":     head + "data:\n  Corefile: |2\n      . {\n    RECORDS\n    }\n",
-		"anchor and alias":  head + "data:\n  Corefile: &c !!str |\n    . {\n      RECORDS\n    }\n---\n" + head + "x: &d {Corefile: \"a. {\\nRECORDS\\n}\"}\ndata:\n  <<: *d\n",
-		"quoted":            head + "data:\n  Corefile: \"\\ufeff. { # <\\\"é\\\">\\r\\n\\tRECORDS \\r\\n}\" # after\n",
-		"JSON":              `{"é": "é", "data": {"a": "kubernetes", "Corefile": ". {\nRECORDS\n}\n"}, "kind": "ConfigMap", "apiVersion": "v1"}`,
-		"JSON with tabs":    "{\n\t\"apiVersion\": \"v1\",\n\t\"kind\": \"ConfigMap\",\n\t\"a\": \"\\/\\u00e9\",\n\t\"data\": {\"Corefile\": \". {\\nRECORDS\\n}\"}\n}\n",
-		"typed list":        `{"apiVersion":"v1","kind":"ConfigMapList","items":[{"data":{"Corefile":". {\nRECORDS\n}"}},{"data":{"Corefile":"a. {\nRECORDS\n}"}}]}`,
-		"list":              "apiVersion: v1\nitems:\n- kind: Secret\n  data:\n    Corefile: kubernetes\n- kind: ConfigMap\n  data:\n    Corefile: |\n      . {\n        RECORDS\n      }\nkind: List\n",
-		"several documents": "---\n# none\n---\napiVersion: v1\nkind: Service\n...\n---\n" + configMap("coredns", "Corefile", ". {|RECORDS|}") + "---\n" + configMap("mail", "smtp.server", "kubernetes {"),
-		"parts":             configMap("coredns-custom", "a.server", "a.test {|RECORDS|}", "b.override", "RECORDS b.test", "c.txt", "kubernetes"),
-		"imported keys":     configMap("coredns", "Corefile", ". {|import /etc/coredns/records|}|import *.conf", "records", "RECORDS", "a.conf", "a.test {|RECORDS|}"),
+		"block":              head + "data:\n  Corefile: | # why\n    . {\n\n    \n    \tRECORDS\n    }\n\n  # after\n  other: kubernetes\n",
+		"no last newline":    head + "data:\n  Corefile: |-\n    . {\n      RECORDS\n    }",
+		"kept newlines":      head + "data:\n  Corefile: |+\n\n    . {\n      RECORDS\n    }\n\n\nimmutable: false\n",
+		"stated indent":      head + "data:\n  Corefile: |2\n      . {\n    RECORDS\n    }\n",
+		"anchor and alias":   head + "data:\n  Corefile: &c !!str |\n    . {\n      RECORDS\n    }\n---\n" + head + "x: &d {Corefile: \"a. {\\nRECORDS\\n}\"}\ndata:\n  <<: *d\n",
+		"quoted":             head + "data:\n  Corefile: \"\\ufeff. { # <\\\"é\\\">\\r\\n\\tRECORDS \\r\\n}\" # after\n",
+		"JSON":               `{"é": "é", "data": {"a": "kubernetes", "Corefile": ". {\nRECORDS\n}\n"}, "kind": "ConfigMap", "apiVersion": "v1"}`,
+		"JSON with tabs":     "{\n\t\"apiVersion\": \"v1\",\n\t\"kind\": \"ConfigMap\",\n\t\"a\": \"\\/\\u00e9\",\n\t\"data\": {\"Corefile\": \". {\\nRECORDS\\n}\"}\n}\n",
+		"JSON with an emoji": `{"apiVersion": "v1", "kind": "ConfigMap", "a": "\ud83d\uDE00 \\ud83d ` + "\u0085\u2028\x7f" + `", "data": {"b": "\ud83d\ude00", "Corefile": ". {\nRECORDS # 😀\n}"}}`,
+		"typed list":         `{"apiVersion":"v1","kind":"ConfigMapList","items":[{"data":{"Corefile":". {\nRECORDS\n}"}},{"data":{"Corefile":"a. {\nRECORDS\n}"}}]}`,
+		"list":               "apiVersion: v1\nitems:\n- kind: Secret\n  data:\n    Corefile: kubernetes\n- kind: ConfigMap\n  data:\n    Corefile: |\n      . {\n        RECORDS\n      }\nkind: List\n",
+		"several documents":  "---\n# none\n---\napiVersion: v1\nkind: Service\n...\n---\n" + configMap("coredns", "Corefile", ". {|RECORDS|}") + "---\n" + configMap("mail", "smtp.server", "kubernetes {"),
+		"parts":              configMap("coredns-custom", "a.server", "a.test {|RECORDS|}", "b.override", "RECORDS b.test", "c.txt", "kubernetes"),
+		"imported keys":      configMap("coredns", "Corefile", ". {|import /etc/coredns/records|}|import *.conf", "records", "RECORDS", "a.conf", "a.test {|RECORDS|}"),
 	} {
 		for _, newline := range []string{"\n", "\r\n"} {
 			t.Run(name, func(t *testing.T) {
@@ -91,6 +92,14 @@ func TestStylesThatBecomeAnother(t *testing.T) {
 		if got := runOn(toOurs, head+before+tail).expect(t, 0); got.out != head+after+tail {
 			t.Errorf("%q becomes %q, want %q", before, got.out, head+after+tail)
 		}
+	}
+}
+
+func TestEscapedEmojiInACorefile(t *testing.T) {
+	const manifest = `{"apiVersion": "v1", "kind": "ConfigMap", "data": {"Corefile": ". {\n%s # %s\n}"}}`
+	want := fmt.Sprintf(manifest, "clusterrecords", "😀")
+	if got := runOn(toOurs, fmt.Sprintf(manifest, "kubernetes", `\ud83d\ude00`)).expect(t, 0); got.out != want {
+		t.Errorf("got %s, want %s", got.out, want)
 	}
 }
 

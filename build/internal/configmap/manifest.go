@@ -2,6 +2,7 @@
 package configmap
 
 import (
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -53,7 +54,11 @@ type key struct {
 // Read finds the ConfigMaps in a manifest. After an Error the Manifest is nil.
 func Read(name, text string) (*Manifest, conf.Notes) {
 	m := &Manifest{name: name, text: text, byValue: map[*yaml.Node]*key{}}
-	documents, err := load(text)
+	isJSON, asYAML := json.Valid([]byte(text)), text
+	if isJSON {
+		asYAML = onlyInJSON.ReplaceAllStringFunc(text, mask)
+	}
+	documents, err := load(asYAML)
 	if err != nil {
 		m.reportSyntax(err)
 		return nil, m.notes
@@ -71,8 +76,24 @@ func Read(name, text string) (*Manifest, conf.Notes) {
 	if m.notes.Failed() {
 		return nil, m.notes
 	}
-	m.findStarts()
+	m.findStarts(asYAML)
+	for _, k := range m.keys {
+		if isJSON && k.hasStyle(yaml.DoubleQuotedStyle) {
+			_ = json.NewDecoder(strings.NewReader(text[k.start:])).Decode(&k.Text) // it is valid
+		}
+	}
 	return m, m.notes
+}
+
+// onlyInJSON matches what YAML may refuse or change in a JSON string, such as an emoji as two \u escapes.
+// The YAML library, which alone tells positions, gets a mask of the same length, and the keys are then read as JSON.
+var onlyInJSON = regexp.MustCompile(`\\u[dD][89a-fA-F][[:xdigit:]]{2}|[^\x00-\x7e]`)
+
+func mask(text string) string {
+	if text[0] == '\\' {
+		return `\ufffd`
+	}
+	return strings.Repeat("?", len(text))
 }
 
 func load(text string) (documents []*yaml.Node, err error) {

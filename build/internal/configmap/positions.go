@@ -27,9 +27,9 @@ var (
 )
 
 // findStarts turns the library's lines and columns into offsets, in one pass over the manifest.
-func (m *Manifest) findStarts() {
+func (m *Manifest) findStarts(text string) {
 	lineStarts := []int{0}
-	for _, span := range lineBreak.FindAllStringIndex(m.text, -1) {
+	for _, span := range lineBreak.FindAllStringIndex(text, -1) {
 		lineStarts = append(lineStarts, span[1])
 	}
 	inOrder := slices.SortedFunc(slices.Values(m.keys), func(a, b *key) int {
@@ -42,10 +42,10 @@ func (m *Manifest) findStarts() {
 			offset = lineStarts[min(line, len(lineStarts))-1]
 		}
 		for ; column < k.value.Column; column++ {
-			_, size := utf8.DecodeRuneInString(m.text[offset:])
+			_, size := utf8.DecodeRuneInString(text[offset:])
 			offset += size
 		}
-		k.start = offset + len(anchorsOrTags.FindString(m.text[offset:]))
+		k.start = offset + len(anchorsOrTags.FindString(text[offset:]))
 	}
 }
 

@@ -67,7 +67,7 @@ type outcome struct {
 func (in *instance) setUp(b *block, s conf.Stanza) (result outcome) {
 	c := in.controller(b)
 	c.Dispenser = caddyfile.NewDispenserTokens(s[0].File, s.Tokens())
-	c.Set(checkKey, check{b, &result})
+	c.Set(checkKey, check{in, &result})
 
 	result.warnings = captureWarnings(func() {
 		result.err = recovering(func() error {
@@ -114,16 +114,18 @@ func captureWarnings(f func()) (warnings []string) {
 const checkKey = "fleetdns/check"
 
 type check struct {
-	block  *block
-	result *outcome
+	instance *instance
+	result   *outcome
 }
 
-func (c check) Sibling(directive string) (file string, line int, found bool) {
-	stanzas := c.block.Named(directive)
-	if len(stanzas) == 0 {
-		return "", 0, false
+func (c check) Blocks() []caddyfile.ServerBlock { return serverBlocks(c.instance.blocks) }
+
+func serverBlocks(blocks []*block) []caddyfile.ServerBlock {
+	servers := make([]caddyfile.ServerBlock, len(blocks))
+	for i, b := range blocks {
+		servers[i] = caddyfile.ServerBlock{Keys: b.keys, Tokens: b.tokens()}
 	}
-	return stanzas[0][0].File, stanzas[0][0].Line, true
+	return servers
 }
 
 func (c check) NotLookedUp(name string) { c.result.notLookedUp = append(c.result.notLookedUp, name) }

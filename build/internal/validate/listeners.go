@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/caddy/caddyfile"
@@ -17,6 +18,13 @@ import (
 // newBlock checks the keys.
 func newBlock(written *conf.Block, notes *conf.Notes) *block {
 	b := &block{Block: written, notes: notes, incomplete: map[string]bool{}}
+	b.tokens = sync.OnceValue(func() map[string][]caddyfile.Token {
+		tokens := map[string][]caddyfile.Token{}
+		for _, s := range b.Stanzas {
+			tokens[s.Name()] = append(tokens[s.Name()], s.Tokens()...)
+		}
+		return tokens
+	})
 	for _, key := range b.Keys {
 		_, err := addresses(key.Text)
 		switch {
@@ -95,16 +103,16 @@ func (in *instance) placeOf(err error) conf.Place {
 
 // checkDuplicates applies CoreDNS's rule, which itself stops at the first and names no line.
 func checkDuplicates(whole *instance, notes *conf.Notes) {
-	type claim struct {
+	type listener struct {
 		host string // empty for all addresses
 		at   conf.Place
 	}
-	claims := map[string][]claim{}
+	listeners := map[string][]listener{}
 	for _, b := range whole.blocks {
 		if b.incomplete["bind"] {
 			continue
 		}
-		// A block with a view may share its zone and address, and so claims nothing.
+		// A block with a view may share its zone and address, and so takes neither.
 		hasView := len(b.Named("view")) > 0
 		for _, key := range b.Keys {
 			all, err := addresses(key.Text)
@@ -113,15 +121,15 @@ func checkDuplicates(whole *instance, notes *conf.Notes) {
 			}
 			for _, address := range all {
 				for _, host := range whole.config(b).ListenHosts {
-					same := slices.IndexFunc(claims[address], func(c claim) bool { return c.host == host })
-					wider := slices.IndexFunc(claims[address], func(c claim) bool { return (c.host == "") != (host == "") })
+					same := slices.IndexFunc(listeners[address], func(c listener) bool { return c.host == host })
+					wider := slices.IndexFunc(listeners[address], func(c listener) bool { return (c.host == "") != (host == "") })
 					switch {
 					case same >= 0 && !hasView:
-						notes.Add(key.Place, conf.Error, "duplicate zone: %s is already defined at %s", address, claims[address][same].at)
+						notes.Add(key.Place, conf.Error, "duplicate zone: %s is already defined at %s", address, listeners[address][same].at)
 					case same < 0 && wider >= 0:
-						notes.Add(key.Place, conf.Error, "duplicate zone: %s is also defined at %s, and only one of the two has bind", address, claims[address][wider].at)
+						notes.Add(key.Place, conf.Error, "duplicate zone: %s is also defined at %s, and only one of the two has bind", address, listeners[address][wider].at)
 					case !hasView:
-						claims[address] = append(claims[address], claim{host, key.Place})
+						listeners[address] = append(listeners[address], listener{host, key.Place})
 					}
 				}
 			}

@@ -4,11 +4,15 @@ package validate
 
 import (
 	"slices"
+	"strings"
 	"time"
 
+	"github.com/coredns/caddy/caddyfile"
 	"github.com/coredns/coredns/core/dnsserver"
+	"github.com/coredns/coredns/plugin/autopath"
 
 	"github.com/fleetdns/fleetdns/build/internal/conf"
+	"github.com/fleetdns/fleetdns/plugin/express"
 )
 
 // File returns what is wrong with a Corefile, and what could not be checked.
@@ -26,6 +30,9 @@ func File(f *conf.File) conf.Notes {
 		b.check(whole)
 	}
 	checkListeners(whole, &notes)
+	for _, b := range blocks {
+		b.checkStartUp(whole)
+	}
 	return notes
 }
 
@@ -53,6 +60,7 @@ type block struct {
 	hasStandInKey bool
 	// incomplete holds the directives that could not be set up as they are written.
 	incomplete map[string]bool
+	tokens     func() map[string][]caddyfile.Token
 }
 
 func (b *block) check(whole *instance) {
@@ -67,13 +75,15 @@ func (b *block) check(whole *instance) {
 	for _, directive := range dnsserver.Directives {
 		b.checkDirective(whole, directive)
 	}
-	b.checkStartUp()
 }
 
-// checkDirective sets up each stanza on its own, and then all together, as CoreDNS does.
+// checkDirective sets up each stanza on its own, so that one hides no other. Then it sets them
+// up as CoreDNS does, all at once and among the other blocks, which finds what lies between them.
 func (b *block) checkDirective(whole *instance, directive string) {
-	var together conf.Stanza
-	var stanzas []conf.Stanza
+	// asWritten has only stand-ins in place of what is written. sound also lacks the options that failed.
+	var asWritten, sound []conf.Stanza
+	var previousEnd conf.Place
+	notesBefore := len(*b.notes)
 	for _, s := range b.Named(directive) {
 		if s[0].Unset != "" {
 			continue
@@ -83,37 +93,69 @@ func (b *block) checkDirective(whole *instance, directive string) {
 			b.incomplete[directive] = true
 			continue
 		}
-		if directive == "forward" && len(together) > 0 && together[len(together)-1].Place == s[0].Place {
+		if directive == "forward" && previousEnd == s[0].Place {
 			b.notes.Add(s[0].Place, conf.Error, "forward: this line is imported twice in a row, so CoreDNS takes the second copy for more upstreams")
 			continue
 		}
-		if s, sound := b.checkStanza(whole, s); sound {
-			together, stanzas = append(together, s...), append(stanzas, s)
+		b.warnOfUnset(s)
+		settable := b.withStandIns(s)
+		asWritten, previousEnd = append(asWritten, settable), s[len(s)-1].Place
+		if rest, isSound := b.checkStanza(whole, settable, hasUnset(s.Args())); isSound {
+			sound = append(sound, rest)
 		}
 	}
-	if len(stanzas) == 0 {
+	if len(asWritten) == 0 {
 		return
 	}
-	if result := whole.setUp(b, together); result.err != nil && len(stanzas) > 1 && !onlyInPod(result.err, together) {
-		// The plugin stopped in or after the last stanza that begins at or before its cursor.
-		culprit := stanzas[1]
-		for _, s := range stanzas[1:] {
-			if s[0].File == result.cursor.File && s[0].Line <= result.cursor.Line {
-				culprit = s
-			}
-		}
-		_, cause, _ := locate(result.err.Error(), together)
-		b.notes.Add(culprit[0].Place, conf.Error, "%s: %s (the first is at %s)", directive, cause, stanzas[0][0].Place)
+	isKnown := len(sound) == len(asWritten) && !slices.ContainsFunc(asWritten, func(s conf.Stanza) bool { return hasUnset(s) })
+	if !isKnown || (*b.notes)[notesBefore:].Failed() {
 		b.incomplete[directive] = true
+	} else if b.checkTogether(whole, asWritten) {
+		return
+	}
+	// What could not be set up as it is written stays away from the other blocks, where it might raise a false alarm.
+	if len(sound) > 1 {
+		b.checkTogether(whole.scratch(b), sound)
 	}
 }
 
+// checkTogether reports false if the set-up stopped for want of what the pod has.
+func (b *block) checkTogether(in *instance, stanzas []conf.Stanza) (finished bool) {
+	together := slices.Concat(stanzas...)
+	result := in.setUp(b, together)
+	if result.err == nil || onlyInPod(result.err, together) {
+		return result.err == nil
+	}
+	b.incomplete[together.Name()] = true
+	at, cause, _ := locate(result.err.Error(), together)
+	if len(stanzas) > 1 {
+		// The plugin stopped in or after the last stanza that begins at or before its cursor.
+		at, cause = stanzas[1][0].Place, cause+" (the first is at "+together[0].Place.String()+")"
+		for _, s := range stanzas[1:] {
+			if s[0].File == result.cursor.File && s[0].Line <= result.cursor.Line {
+				at = s[0].Place
+			}
+		}
+	}
+	b.notes.Add(at, conf.Error, "%s: %s", together.Name(), cause)
+	return true
+}
+
 // checkStartUp finds what passes set-up in stock plugins, and fails in their start-up hooks.
-func (b *block) checkStartUp() {
+func (b *block) checkStartUp(whole *instance) {
 	mayHaveRecords := len(b.Named("kubernetes", "clusterrecords")) > 0 || len(b.Unseen) > 0 || b.Partial()
 	for _, s := range b.Named("k8s_external") {
 		if !mayHaveRecords {
 			b.notes.Add(s[0].Place, conf.Error, "k8s_external: it needs clusterrecords or kubernetes in its server block")
+		}
+	}
+	for _, s := range b.Named("autopath") {
+		for _, arg := range s.Args() {
+			name, isPlugin := strings.CutPrefix(arg.Text, "@")
+			handler := whole.config(b).Handler(name)
+			if _, givesPaths := handler.(autopath.AutoPather); isPlugin && handler != nil && !givesPaths {
+				b.notes.Add(arg.Place, conf.Error, "autopath: %s has no search paths to give; write @kubernetes or a file", name)
+			}
 		}
 	}
 	for _, s := range b.Named("kubernetes") {
@@ -123,4 +165,16 @@ func (b *block) checkStartUp() {
 			}
 		}
 	}
+}
+
+// Reuse says which replies express would not reuse, and why. It is for a Corefile without errors.
+func Reuse(f *conf.File) (notes conf.Notes) {
+	blocks := make([]*block, len(f.Blocks))
+	for i, b := range f.Blocks {
+		blocks[i] = newBlock(b, new(conf.Notes))
+	}
+	express.Explain(serverBlocks(blocks), func(file string, line int, text string) {
+		notes.Add(conf.Place{File: file, Line: line}, conf.Speed, "%s", text)
+	})
+	return notes
 }

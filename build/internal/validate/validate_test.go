@@ -116,6 +116,25 @@ func TestPluginsSeeTheirNeighbours(t *testing.T) {
 	})
 }
 
+func TestErrorsBetweenBlocks(t *testing.T) {
+	blocks := func(first, second string) string {
+		return "a. {|clusterrecords {|" + first + "|}|}|b. {|clusterrecords {|" + second + "|}|}"
+	}
+	const outside, taken = "endpoint 127.0.0.1:1|", "error: clusterrecords: snapshot: the stanza at C:3 writes"
+	expect(t, map[string][]string{
+		blocks("snapshot s|"+outside+"labels a", "snapshot s|"+outside+"labels b"): {"C:10: " + taken},
+		blocks("snapshot s|"+outside+"labels a", "snapshot t|"+outside+"labels b"): nil,
+		blocks("snapshot s|labels a", "snapshot s|labels b"):                       {"C:2: warning", "C:8: warning", "C:9: " + taken},
+		blocks("snapshot s", "snapshot t"):                                         {"C:2: warning", "C:7: warning", "C:8: error: clusterrecords: snapshot: this stanza shares"},
+		blocks("snapshot s|kubeconfig /none/a", "snapshot s|kubeconfig /none/b"):   {"C:4: warning", "C:9: " + taken, "C:10: warning"},
+		blocks("snapshot s|kubeconfig /none/a", "snapshot t|kubeconfig /none/b"):   {"C:4: warning", "C:10: warning"},
+		blocks("snapshot s|"+outside+"labels {$NO}", outside+"snapshot t"):         {"C:5: warning"},
+
+		". {|autopath @forward|forward . ::1|}": {"C:2: error: autopath: forward has no search paths"},
+		". {|autopath @erratic|erratic|}":       nil,
+	})
+}
+
 func TestWhatOnlyThePodHasHidesNoError(t *testing.T) {
 	t.Setenv("SET", "0")
 	expect(t, map[string][]string{

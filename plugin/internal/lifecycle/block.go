@@ -1,13 +1,15 @@
 package lifecycle
 
 import (
-	"bytes"
 	"cmp"
 	"net"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/caddy/caddyfile"
 	"github.com/coredns/coredns/core/dnsserver"
+	"github.com/coredns/coredns/plugin"
+	coreparse "github.com/coredns/coredns/plugin/pkg/parse"
+	"github.com/coredns/coredns/plugin/pkg/transport"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/corefile"
 )
@@ -15,10 +17,6 @@ import (
 // Sibling returns the place of another directive in c's server block, if it is there.
 // Unlike the list of handlers, this is known during set-up, when an error has no side effects yet.
 func Sibling(c *caddy.Controller, directive string) (corefile.Place, bool) {
-	if check, checking := Checking(c); checking {
-		file, line, found := check.Sibling(directive)
-		return corefile.Place{File: file, Line: line}, found
-	}
 	blocks := Blocks(c)
 	if c.ServerBlockIndex >= len(blocks) {
 		return corefile.Place{}, false
@@ -43,21 +41,9 @@ type Directive struct {
 
 type blocksKey struct{}
 
-// Blocks returns all server blocks of c's Corefile, or none if that is only being checked.
+// Blocks returns all server blocks of c's Corefile.
 func Blocks(c *caddy.Controller) []Block {
 	return PerInstance(c, blocksKey{}, func() []Block { return readBlocks(c) })
-}
-
-// readBlocks parses the Corefile again, since CoreDNS shows a plugin only its own tokens.
-func readBlocks(c *caddy.Controller) []Block {
-	instance := instanceOf(c)
-	if instance == nil {
-		return nil
-	}
-	input := instance.Caddyfile()
-	// CoreDNS has just parsed this, so only an import that has changed meanwhile can fail.
-	parsed, _ := caddyfile.Parse(input.Path(), bytes.NewReader(input.Body()), nil)
-	return BlocksOf(parsed, input.Path())
 }
 
 // BlocksOf takes the path for the tokens that name no file.
@@ -76,4 +62,27 @@ func BlocksOf(parsed []caddyfile.ServerBlock, path string) (blocks []Block) {
 // ServerLabel returns a block's first listener, as the server label of CoreDNS's metrics spells it.
 func ServerLabel(server *dnsserver.Config) string {
 	return server.Transport + "://" + net.JoinHostPort(server.ListenHosts[0], server.Port)
+}
+
+// Key is what one of a server block's keys, such as "tls://example.org", says.
+type Key struct {
+	Transport, Port string
+	// Zones are several for some CIDRs. They are fully qualified, and in lower case.
+	Zones []string
+}
+
+// ParseKey is for a key that CoreDNS has already checked.
+func ParseKey(text string) (key Key) {
+	var address string
+	key.Transport, address = coreparse.Transport(text)
+	hosts, port, _ := plugin.SplitHostPort(address)
+	for _, host := range hosts {
+		key.Zones = append(key.Zones, plugin.Name(host).Normalize())
+	}
+	defaultPorts := map[string]string{
+		transport.DNS: dnsserver.Port, transport.TLS: transport.TLSPort, transport.QUIC: transport.QUICPort,
+		transport.GRPC: transport.GRPCPort, transport.HTTPS: transport.HTTPSPort, transport.HTTPS3: transport.HTTPSPort,
+	}
+	key.Port = cmp.Or(port, defaultPorts[key.Transport])
+	return key
 }

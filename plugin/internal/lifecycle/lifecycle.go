@@ -9,7 +9,6 @@ package lifecycle
 
 import (
 	"context"
-	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -112,41 +111,4 @@ func (s *stanzas) stop() {
 		stop()
 	}
 	s.stops = nil
-}
-
-// onDiscard calls stop if the reload that is starting c's instance fails. Only the running
-// instance hears of that, and it may not use this plugin at all, so the hook is added to it from here.
-func onDiscard(c *caddy.Controller, stop func()) {
-	own := instanceOf(c)
-	if own == nil {
-		return
-	}
-	for _, running := range caddy.Instances() {
-		if running == own {
-			continue
-		}
-		// The hook stays on the running instance, and must not keep the discarded one in memory.
-		once := sync.OnceFunc(func() {
-			if !slices.Contains(caddy.Instances(), own) {
-				stop()
-			}
-		})
-		running.OnRestartFailed = append(running.OnRestartFailed, func() error { once(); return nil })
-	}
-}
-
-// instanceOf returns c's instance, which the controller does not reveal, or nil if it is not running.
-func instanceOf(c *caddy.Controller) *caddy.Instance {
-	mark := new(int)
-	c.Set(mark, true)
-	for _, instance := range caddy.Instances() {
-		instance.StorageMu.Lock()
-		_, marked := instance.Storage[mark]
-		delete(instance.Storage, mark)
-		instance.StorageMu.Unlock()
-		if marked {
-			return instance
-		}
-	}
-	return nil
 }
