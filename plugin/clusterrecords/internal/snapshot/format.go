@@ -1,7 +1,7 @@
 // Package snapshot keeps a copy of an index in a file, for a start at which the API server is down.
 //
 // A file is gzip around lines of JSON: a header, and then one line for each object. gzip's checksum and length
-// show a file that is damaged or cut short. docs/snapshot.md describes the fields. Every later release
+// show a file that is damaged or cut short. docs/freshness.md describes the fields. Every later release
 // must read version 1, so the types in this file are its definition, and do not follow those of the index.
 package snapshot
 
