@@ -83,7 +83,7 @@ func (b *block) checkDirective(whole *instance, directive string) {
 	// asWritten has only stand-ins in place of what is written. sound also lacks the options that failed.
 	var asWritten, sound []conf.Stanza
 	var previousEnd conf.Place
-	notesBefore := len(*b.notes)
+	notesBefore, isKnown := len(*b.notes), true
 	for _, s := range b.Named(directive) {
 		if s[0].Unset != "" {
 			continue
@@ -100,14 +100,17 @@ func (b *block) checkDirective(whole *instance, directive string) {
 		b.warnOfUnset(s)
 		settable := b.withStandIns(s)
 		asWritten, previousEnd = append(asWritten, settable), s[len(s)-1].Place
-		if rest, isSound := b.checkStanza(whole, settable, hasUnset(s.Args())); isSound {
+		rest, isSound := b.checkStanza(whole, settable, hasUnset(s.Args()))
+		if isSound {
 			sound = append(sound, rest)
+		}
+		if variableMatters := hasUnset(settable) || hasUnset(s) && len(rest) < len(settable); variableMatters || !isSound {
+			isKnown = false
 		}
 	}
 	if len(asWritten) == 0 {
 		return
 	}
-	isKnown := len(sound) == len(asWritten) && !slices.ContainsFunc(asWritten, func(s conf.Stanza) bool { return hasUnset(s) })
 	if !isKnown || (*b.notes)[notesBefore:].Failed() {
 		b.incomplete[directive] = true
 	} else if b.checkTogether(whole, asWritten) {

@@ -3,12 +3,8 @@ package kubeapi
 import (
 	"errors"
 	"os"
-	"time"
 
-	"github.com/go-logr/logr"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/envtest"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
 // Durable is a Cluster whose data outlives it, and whose API server can be restarted. It has no CRDs.
@@ -19,34 +15,19 @@ type Durable struct {
 
 // StartDurable starts a Cluster with etcd's data in a folder, which is empty or was left by another Durable.
 func StartDurable(cache, data, serviceRange string) (*Durable, error) {
-	log.SetLogger(logr.Discard())
-	dir, err := assets(cache)
-	if err != nil {
-		return nil, err
-	}
 	// In a folder of envtest's own, the certificates would not survive a restart.
 	certificates, err := os.MkdirTemp("", "kube-apiserver-")
 	if err != nil {
 		return nil, err
 	}
-	env := &envtest.Environment{BinaryAssetsDirectory: dir, UseExistingCluster: new(false), ControlPlaneStartTimeout: 5 * time.Minute}
+	env := new(envtest.Environment)
 	env.ControlPlane.Etcd = &envtest.Etcd{DataDir: data}
-	server := env.ControlPlane.GetAPIServer()
-	server.CertDir = certificates
-	// Unless told so, the server waits for a minute for its watchers to leave.
-	server.Configure().Set("shutdown-watch-termination-grace-period", "1s").
-		Set("service-cluster-ip-range", serviceRange).Set("advertise-address", "127.0.0.1").Set("endpoint-reconciler-type", "none")
-
-	d := &Durable{&Cluster{env: env}, certificates}
-	config, err := env.Start()
-	if err == nil {
-		config.QPS = -1
-		d.Client, err = client.New(config, client.Options{})
-	}
+	env.ControlPlane.GetAPIServer().CertDir = certificates
+	cluster, err := start(cache, env, "service-cluster-ip-range="+serviceRange)
 	if err != nil {
-		return nil, errors.Join(err, d.Stop())
+		return nil, errors.Join(err, os.RemoveAll(certificates))
 	}
-	return d, nil
+	return &Durable{cluster, certificates}, nil
 }
 
 // RestartAPIServer stops the API server, and returns when a new one is healthy at the same address. etcd keeps running.

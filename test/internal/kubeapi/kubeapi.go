@@ -45,23 +45,21 @@ type Cluster struct {
 // Start starts a Cluster. The servers' binaries are kept in cache.
 // Flags, such as "watch-cache=false", are for kube-apiserver.
 func Start(cache string, flags ...string) (*Cluster, error) {
-	log.SetLogger(logr.Discard())
-	dir, err := assets(cache)
-	if err != nil {
-		return nil, err
-	}
 	serviceImports := new(extensions.CustomResourceDefinition)
 	if err := yaml.Unmarshal(mcscrd.ServiceImportCRD, serviceImports); err != nil {
 		return nil, err
 	}
+	return start(cache, &envtest.Environment{CRDs: []*extensions.CustomResourceDefinition{serviceImports}}, flags...)
+}
 
-	env := &envtest.Environment{
-		BinaryAssetsDirectory:    dir,
-		UseExistingCluster:       new(false), // whatever the environment says
-		CRDs:                     []*extensions.CustomResourceDefinition{serviceImports},
-		ControlPlaneStartTimeout: 2 * time.Minute,
-		ControlPlaneStopTimeout:  time.Minute,
+func start(cache string, env *envtest.Environment, flags ...string) (_ *Cluster, err error) {
+	log.SetLogger(logr.Discard())
+	if env.BinaryAssetsDirectory, err = assets(cache); err != nil {
+		return nil, err
 	}
+	env.UseExistingCluster = new(false) // whatever the environment says
+	// A server with the benchmark's large cluster is slow to do either.
+	env.ControlPlaneStartTimeout, env.ControlPlaneStopTimeout = 5*time.Minute, 2*time.Minute
 	env.ControlPlane.GetAPIServer().Configure().
 		Set("authorization-mode", "RBAC").
 		Set("service-cluster-ip-range", "10.96.0.0/16,fd00:10:96::/108").
