@@ -2,6 +2,7 @@ package azure
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -40,7 +41,8 @@ func TestKindsOfFailure(t *testing.T) {
 		{409, `{"code": "Conflict", "message": "Operation group 'g' already has 1 operations like '7' queued."}`, Transient, "409 Conflict"},
 		{409, `{"error": {"code": "NeverSeen", "message": "Later."}}`, Transient, "409 NeverSeen Later."},
 		{200, `{"status": "Failed", "error": {"code": "Conflict"}}`, Transient, "Conflict"},
-		{409, `{"error": {"code": "QuotaExceeded"}}`, Quota, "409 QuotaExceeded"},
+		{403, `{"error": {"code": "QuotaExceeded"}}`, Quota, "403 QuotaExceeded"},
+		{409, `{"code": "Conflict", "message": "Zone 'quota.test' is busy."}`, Transient, "409 Conflict Zone 'quota.test' is busy."},
 		{400, `{"code": "BadRequest", "message": "The maximum number of zones is reached."}`, Quota, "400 BadRequest The maximum number of zones is reached."},
 		{409, `{"error": {"code": "ScopeLocked"}}`, Locked, "409 ScopeLocked"},
 		{403, `{"error": {"code": "RequestDisallowedByPolicy", "message": "No."}}`, Disallowed, "403 RequestDisallowedByPolicy No."},
@@ -112,7 +114,7 @@ func TestSovereignCloudsKeepToTheHourlyLimits(t *testing.T) {
 		for method, limit := range map[string]int{http.MethodGet: 12_000, http.MethodPut: 1_200, http.MethodDelete: 15_000} {
 			synctest.Test(t, func(t *testing.T) {
 				c, _ := NewCloud(env) // which contacts nothing
-				_, gateway, _ := gate{c, &session{}, "sub"}.scopes(call{}, method)
+				_, gateway := gate{c, &session{}, "sub"}.scopes(call{}, method)
 				start := time.Now()
 				for i := range limit + 1 {
 					if err := c.limits.wait(t.Context(), gateway); err != nil {
@@ -163,21 +165,19 @@ func TestARequestThatGivesUpCostsTheNextNothing(t *testing.T) {
 	}
 }
 
-func TestRoutineRequestsLeaveRoomForAChange(t *testing.T) {
+func TestRoutineRequestsGiveWayToAChange(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		c, _ := NewCloud(Stock["public"]) // which contacts nothing
-		_, gateway, routine := gate{c, &session{}, "sub"}.scopes(call{}, http.MethodGet)
+		l, s := newLimits(), scope{"reads", func() pace { return armReads.pace(false) }}
 		for range 2000 {
-			go func() { _, _ = c.limits.wait(t.Context(), routine), c.limits.wait(t.Context(), gateway) }()
+			go func() { _ = l.wait(AsRoutine(t.Context(), t.Context()), s) }()
 		}
-		for _, pause := range []time.Duration{time.Millisecond, time.Minute} {
-			time.Sleep(pause)
-			start := time.Now()
-			for range 10 {
-				if err := c.limits.wait(t.Context(), gateway); err != nil || time.Since(start) > 0 {
-					t.Fatalf("got %v after %s", err, time.Since(start))
-				}
-			}
+		time.Sleep(time.Second)
+		// One of them becomes a change while it waits.
+		routine, hurry := context.WithTimeout(t.Context(), time.Second)
+		defer hurry()
+		start := time.Now()
+		if err := errors.Join(l.wait(AsRoutine(t.Context(), routine), s), l.wait(t.Context(), s)); err != nil || time.Since(start).Round(time.Second) != time.Second {
+			t.Errorf("got %v after %s", err, time.Since(start))
 		}
 	})
 }

@@ -78,8 +78,8 @@ func isRecordMissing(err error) bool {
 	return ok && refusal.ErrorCode == "NotFound"
 }
 
-// quotaWords go by the message too, since Azure documents no code for a quota.
-var quotaWords = regexp.MustCompile(`(?i)quota|max(imum)? ?(allowed )?number|limit ?(reached|exceeded)`)
+// quotaWords go by the message too, since Azure documents no code for a quota. A resource's name is not among them.
+var quotaWords = regexp.MustCompile(`(?i)^\w*quota|limit ?(reached|exceeded)|\squota(\s|\.?$)|max(imum)? (allowed )?number`)
 
 // failure turns what the SDK returned into an Error about a subject.
 func failure(subject string, err error) error {
@@ -120,10 +120,10 @@ func failure(subject string, err error) error {
 		kind, message = Unregistered, "the subscription has not registered Microsoft.Network"
 	case strings.Contains(message, "overlapping namespaces"):
 		kind, message = Overlapping, "the network is already linked to another private zone of this name"
-	case status == http.StatusUnauthorized || status == http.StatusForbidden || code == "SubscriptionNotFound":
-		kind = Denied
 	case quotaWords.MatchString(code + " " + message):
 		kind = Quota
+	case status == http.StatusUnauthorized || status == http.StatusForbidden || code == "SubscriptionNotFound":
+		kind = Denied
 	case status == http.StatusConflict || status == http.StatusLocked || slices.Contains(passingCodes, code):
 		// Azure words a passing conflict in many ways. One that lasts shows in the next read, and is not written again.
 		kind = Transient

@@ -16,8 +16,6 @@ const (
 	minute = 62 * time.Second
 	// maxLanes is several times what a thousand Clusters use in a minute.
 	maxLanes = 8192
-	// Routine requests get this share of ARM's limits, so that a change always finds some left.
-	routineShare = 0.9
 )
 
 var errRateLimited = &Error{Kind: Transient, text: "waiting for Azure's rate limit"}
@@ -40,13 +38,13 @@ var (
 
 // pace spares a little, for the same reason as in minute. Of an hour's requests a
 // fifth may go at once and the rest are spread, so that a repair never waits for the next hour.
-func (c armClass) pace(hourly bool, share float64) pace {
+func (c armClass) pace(hourly bool) pace {
 	burst, perSecond := c.size*0.9, c.perSecond
 	if hourly {
 		burst = c.perHour / 5
 		perSecond = (c.perHour - burst) / (time.Hour + minute).Seconds()
 	}
-	return rate.NewLimiter(rate.Limit(share*perSecond), int(share*burst))
+	return rate.NewLimiter(rate.Limit(perSecond), int(burst))
 }
 
 // readsPerMinute allows half at once and spreads the rest. Reads recur, so they should slow down rather than stop.
@@ -81,7 +79,9 @@ type limits struct {
 // lane is the queue of one scope. Only the request at its head draws on the pace, so one that gives up costs the others nothing.
 type lane struct {
 	head *semaphore.Weighted
-	pace pace
+	// routine lets one routine request at a time into the queue, so that a change never waits behind more.
+	routine *semaphore.Weighted
+	pace    pace
 	// pausedUntil comes from Retry-After.
 	pausedUntil time.Time
 }
@@ -95,7 +95,7 @@ func (l *limits) pause(s scope, d time.Duration) (*lane, time.Duration) {
 	cached, _ := l.lanes.Get(s.key)
 	found, _ := cached.(*lane)
 	if found == nil {
-		found = &lane{head: semaphore.NewWeighted(1), pace: rate.NewLimiter(rate.Inf, 0)}
+		found = &lane{head: semaphore.NewWeighted(1), routine: semaphore.NewWeighted(1), pace: rate.NewLimiter(rate.Inf, 0)}
 		if s.newPace != nil {
 			found.pace = s.newPace()
 		}
@@ -110,6 +110,9 @@ func (l *limits) pause(s scope, d time.Duration) (*lane, time.Duration) {
 // wait returns when a request may be sent in the scope.
 func (l *limits) wait(ctx context.Context, s scope) error {
 	lane, _ := l.pause(s, 0)
+	if whileRoutine, isRoutine := ctx.Value(routineKey{}).(context.Context); isRoutine && lane.routine.Acquire(whileRoutine, 1) == nil {
+		defer lane.routine.Release(1)
+	}
 	err := lane.head.Acquire(ctx, 1)
 	if err == nil {
 		defer lane.head.Release(1)

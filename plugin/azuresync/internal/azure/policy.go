@@ -45,7 +45,7 @@ func (op operation) on(ctx context.Context, target fmt.Stringer) context.Context
 	return context.WithValue(ctx, callKey{}, call{op, strings.ToLower(target.String())})
 }
 
-// AsRoutine makes the requests under the context give way to all others, until routine ends.
+// AsRoutine makes the requests under the context give way to all others, until routine ends, which it must with ctx.
 func AsRoutine(ctx, routine context.Context) context.Context {
 	return context.WithValue(ctx, routineKey{}, routine)
 }
@@ -77,10 +77,7 @@ type gate struct {
 func (g gate) Do(request *policy.Request) (*http.Response, error) {
 	ctx, method := request.Raw().Context(), request.Raw().Method
 	call, _ := ctx.Value(callKey{}).(call)
-	service, gateway, routine := g.scopes(call, method)
-	if whileRoutine, isRoutine := ctx.Value(routineKey{}).(context.Context); isRoutine {
-		_ = g.cloud.limits.wait(whileRoutine, routine) // it is routine no longer, or ctx has ended too
-	}
+	service, gateway := g.scopes(call, method)
 	for _, scope := range []scope{service, gateway} {
 		if err := g.cloud.limits.wait(ctx, scope); err != nil {
 			return nil, err
@@ -118,8 +115,8 @@ func (g gate) Do(request *policy.Request) (*http.Response, error) {
 	return response, nil
 }
 
-// scopes returns where the DNS service counts a request, where ARM's gateway does, and the part of that for routine requests.
-func (g gate) scopes(call call, method string) (service, gateway, routine scope) {
+// scopes returns where the DNS service counts a request, and where ARM's gateway does.
+func (g gate) scopes(call call, method string) (service, gateway scope) {
 	subscription := strings.ToLower(g.subscription)
 	if call.perSubscription {
 		call.target = subscription
@@ -137,8 +134,7 @@ func (g gate) scopes(call call, method string) (service, gateway, routine scope)
 		service.newPace = func() pace { return perMinute(call.perMinute) }
 	}
 	key := class.name + " " + subscription + " " + g.session.credential.String()
-	return service, scope{key, func() pace { return class.pace(g.cloud.hourly, 1) }},
-		scope{"routine " + key, func() pace { return class.pace(g.cloud.hourly, routineShare) }}
+	return service, scope{key, func() pace { return class.pace(g.cloud.hourly) }}
 }
 
 func retryAfter(response *http.Response) time.Duration {

@@ -130,19 +130,14 @@ func (c *Controller) Run(ctx context.Context) {
 
 	c.listBaseZones(ctx)
 	c.running.Go(func() { c.routine.run(ctx, c.queue.Add) })
-	c.running.Go(func() {
-		defer c.queue.ShutDown()
-		c.watchFleet(ctx)
+	c.running.Go(func() { c.watchFleet(ctx) })
+	// The queue holds a job once and never hands it out twice at a time. Azure's limits set the pace.
+	dispatch(ctx, c.queue, startingJobs, startingTurn, func(j job, endTurn func()) {
+		c.running.Go(func() {
+			defer endTurn()
+			c.process(ctx, j)
+		})
 	})
-	// The queue holds a job once and never hands it out twice at a time.
-	// A fixed pool would let a few that hang hold up all others. Azure's limits set the pace.
-	for {
-		j, shutDown := c.queue.Get()
-		if shutDown {
-			return
-		}
-		c.running.Go(func() { c.process(ctx, j) })
-	}
 }
 
 // listBaseZones leaves out one that is being released, which needs no Azure but for a Cluster that is being deleted.

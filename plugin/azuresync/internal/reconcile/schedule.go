@@ -67,10 +67,28 @@ func (s schedule) untilResync(j job) time.Duration {
 
 const (
 	// routineRuns is how many routine checks run at a time. The others wait as keys, and cost no goroutine.
-	routineRuns = 32
-	// routineTurn is when one stops counting, so that a few that hang hold up no others.
-	routineTurn = 10 * time.Second
+	routineRuns, routineTurn = 32, 10 * time.Second
+	// Most jobs find nothing to do and end at once, but a whole fleet's would take 100 MB of stacks if all began together.
+	startingJobs, startingTurn = 64, 100 * time.Millisecond
 )
+
+// dispatch starts a queue's jobs until ctx ends, while fewer than most have their turn.
+// No turn lasts longer than length, so a few jobs that hang hold up no others.
+func dispatch(ctx context.Context, queue workqueue.TypedInterface[job], most int64, length time.Duration, start func(j job, endTurn func())) {
+	context.AfterFunc(ctx, queue.ShutDown)
+	for free := semaphore.NewWeighted(most); free.Acquire(ctx, 1) == nil; {
+		j, shutDown := queue.Get()
+		if shutDown {
+			return
+		}
+		release := sync.OnceFunc(func() { free.Release(1) })
+		timer := time.AfterFunc(length, release)
+		start(j, func() {
+			timer.Stop()
+			release()
+		})
+	}
+}
 
 // routineQueue holds the jobs that are due although nothing is known to have changed. A change never waits in it.
 type routineQueue struct {
@@ -83,18 +101,11 @@ func newRoutineQueue() *routineQueue { return &routineQueue{TypedInterface: work
 
 // run gives each job its turn and starts it, until ctx ends.
 func (q *routineQueue) run(ctx context.Context, start func(job)) {
-	context.AfterFunc(ctx, q.ShutDown)
-	for free := semaphore.NewWeighted(routineRuns); free.Acquire(ctx, 1) == nil; {
-		j, shutDown := q.Get()
-		if shutDown {
-			return
-		}
-		end := sync.OnceFunc(func() { free.Release(1) })
-		time.AfterFunc(routineTurn, end)
-		q.turns.Store(j, end)
+	dispatch(ctx, q, routineRuns, routineTurn, func(j job, endTurn func()) {
+		q.turns.Store(j, endTurn)
 		q.Done(j)
 		start(j)
-	}
+	})
 }
 
 // takeTurn reports whether a job's turn has come.

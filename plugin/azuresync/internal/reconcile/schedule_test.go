@@ -170,7 +170,7 @@ func TestAChangeGoesBeforeRoutineChecks(t *testing.T) {
 			r.fleet.setAddress(fmt.Sprint("c", i), "10.0.0.2")
 		}
 		// One that was being checked needs a second read.
-		time.Sleep(2*time.Second + time.Millisecond)
+		time.Sleep(2*time.Second + startingTurn)
 		if writes := len(r.azure.times("~ api.")); writes != clusters/2 {
 			r.Errorf("%d of %d changes have landed", writes, clusters/2)
 		}
