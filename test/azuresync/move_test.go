@@ -17,7 +17,7 @@ import (
 	"github.com/fleetdns/fleetdns/test/internal/site"
 )
 
-// TestAzuresyncThroughClusterctlMove follows docs/clusterctl-move.md.
+// TestAzuresyncThroughClusterctlMove follows docs/azure-adoption.md.
 func TestAzuresyncThroughClusterctlMove(t *testing.T) {
 	t.Parallel()
 	api := e2e.OwnAPIServer(t)
@@ -119,7 +119,7 @@ func TestAzuresyncThroughClusterctlMove(t *testing.T) {
 func runMoveCommand(target *site.Site) {
 	t := target.T
 	t.Helper()
-	_, script, _ := strings.Cut(e2e.ReadFile(t, filepath.Join(e2e.Root, "docs", "clusterctl-move.md")), "```sh\n")
+	_, script, _ := strings.Cut(e2e.ReadFile(t, filepath.Join(e2e.Root, "docs", "azure-adoption.md")), "```sh\n")
 	script, _, _ = strings.Cut(script, "```")
 	cmd := exec.Command("sh", "-ec", script)
 	cmd.Env = []string{
