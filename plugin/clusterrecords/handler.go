@@ -53,6 +53,9 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 
 	size := replySize(w, r) - staleMarkLen(r, view)
 	if mustQueue(ctx, w, r, &node, size) {
+		if asked != nil && asked.OnLarge != nil {
+			asked.OnLarge()
+		}
 		defer largeReplies.Enter()()
 	}
 	m := view.Reply(r, &name, &node, size)

@@ -36,8 +36,10 @@ type backend struct {
 	reused     prometheus.Counter
 	overload   *overload
 	series     seriesSet
-	underWay   sync.WaitGroup
-	port       int
+	// building has a channel under the key of each large reply that is being built. It is closed at the end.
+	building sync.Map
+	underWay sync.WaitGroup
+	port     int
 	// replaced is closed when the listener has the next Corefile's backend.
 	replaced chan struct{}
 }

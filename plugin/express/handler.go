@@ -2,9 +2,7 @@ package express
 
 import (
 	"context"
-	"net"
-	"net/netip"
-	"time"
+	"sync/atomic"
 
 	"github.com/coredns/coredns/plugin"
 	"github.com/coredns/coredns/plugin/metrics"
@@ -12,7 +10,6 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/express/internal/wire"
-	"github.com/fleetdns/fleetdns/plugin/internal/fair"
 	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
 	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 )
@@ -22,6 +19,8 @@ import (
 type handler struct {
 	*stanza
 	next plugin.Handler
+	// backend is that of the chain's server, once that has one.
+	backend atomic.Pointer[backend]
 }
 
 // Name implements plugin.Handler.
@@ -40,55 +39,15 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
 }
 
-// serveUnbatched is for a question that CoreDNS has read, over TCP or from its own socket.
-func (h *handler) serveUnbatched(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-	var source netip.Addr // clients without an address share the zero one
-	if from, hasAddr := w.RemoteAddr().(interface{ AddrPort() netip.AddrPort }); hasAddr {
-		source = from.AddrPort().Addr().Unmap()
-	}
-	b, key, reused := h.backends.of(ctx), "", false
-	if b != nil && writesToClient(w) {
-		if key, reused = b.reuse(w, r, source); reused {
-			return dns.RcodeSuccess, nil
+// backendFor may return nil.
+func (h *handler) backendFor(ctx context.Context) *backend {
+	b := h.backend.Load()
+	if b == nil {
+		if b = h.backends.of(ctx); b != nil {
+			h.backend.Store(b)
 		}
 	}
-
-	// This question too gets its fair share of seqforward.
-	ctx = context.WithValue(ctx, inquiry.Key{}, &inquiry.Inquiry{Source: source, Overload: overloadOf(metrics.WithServer(ctx))})
-	if key != "" {
-		return h.serveAndKeep(ctx, w, r, b, key)
-	}
-	return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
-}
-
-// largeWrites bounds the copies of large replies that wait for their clients to read.
-var largeWrites = make(fair.Gate, 4)
-
-// reuse writes a kept reply if there is one. If not, it returns the key to keep the chain's under, or "".
-func (b *backend) reuse(w dns.ResponseWriter, r *dns.Msg, source netip.Addr) (key string, reused bool) {
-	scratch := scratches.Get().(*scratch)
-	defer scratches.Put(scratch)
-	query, err := r.PackBuffer(scratch.query[:])
-	if err != nil {
-		return "", false
-	}
-	_, overTCP := w.RemoteAddr().(*net.TCPAddr)
-	began := now()
-	kept, key := b.find(scratch, 0, query, source, overTCP, began)
-	if kept != nil && kept.template.Size() > maxDatagram {
-		defer largeWrites.Enter()()
-		// The wait may have been long.
-		began = now()
-		kept, key = b.find(scratch, 0, query, source, overTCP, began)
-	}
-	if kept == nil {
-		return key, false
-	}
-	reply := kept.appendTo(scratch.reply[:0], query, began)
-	b.reused.Inc()
-	kept.count(len(query), time.Duration(now()-began))
-	_, _ = w.Write(reply) // the client is gone, and nothing more can be sent
-	return "", true
+	return b
 }
 
 // serveAndKeep runs the chain for a question that repeats, and keeps the reply if it is known what that rests on.
@@ -104,7 +63,7 @@ func (h *handler) serveAndKeep(ctx context.Context, w dns.ResponseWriter, r *dns
 func (h *handler) serveLookup(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
 	querySize := r.Len()
 	p, status, err := h.follow(ctx, w, r)
-	if b := h.backends.of(ctx); p != nil && b != nil {
+	if b := h.backendFor(ctx); p != nil && b != nil {
 		series, replySize := b.seriesFor(h.stanza, p), p.replySize
 		p.basis.OnHit(func() { series.count(querySize, replySize, 0) })
 		inquiry.From(ctx).Approve(p.basis)

@@ -9,7 +9,6 @@ import (
 
 	"github.com/miekg/dns"
 
-	"github.com/fleetdns/fleetdns/plugin/express/internal/lanes"
 	"github.com/fleetdns/fleetdns/plugin/express/internal/wire"
 	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
 )
@@ -80,14 +79,12 @@ func (k *keptReply) count(querySize int, took time.Duration) {
 type scratch struct {
 	key          [wire.MaxKeyLen + 1]byte
 	query, reply [dns.MinMsgSize]byte
-	// found has a place for each packet of a batch.
-	found [lanes.BatchSize]keptReply
 }
 
 var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
-// find returns the current reply to a query, in that place of s. If there is none and the query repeats, it returns the key to keep one under.
-func (b *backend) find(s *scratch, place int, query []byte, source netip.Addr, overTCP bool, now instant) (kept *keptReply, keepUnder string) {
+// find sets kept to the current reply to a query. If there is none and the query repeats, it returns the key to keep one under.
+func (b *backend) find(s *scratch, kept *keptReply, query []byte, source netip.Addr, overTCP bool, now instant) (current bool, keepUnder string) {
 	// CoreDNS decides by the transport and the address family when to compress and to truncate.
 	way := byte(source.BitLen())
 	if overTCP {
@@ -95,16 +92,16 @@ func (b *backend) find(s *scratch, place int, query []byte, source netip.Addr, o
 	}
 	key, isPlain := wire.AppendKey(append(s.key[:0], way), query)
 	if !isPlain {
-		return nil, ""
+		return false, ""
 	}
-	kept, found := &s.found[place], false
+	var found bool
 	switch *kept, found = b.replies.Get(key); {
 	case found && kept.isCurrent(now):
-		return kept, ""
+		return true, ""
 	case found || b.replies.Repeats(key):
-		return nil, string(key)
+		return false, string(key)
 	}
-	return nil, ""
+	return false, ""
 }
 
 // keep stores the reply of a passage, if it can be reproduced exactly.
@@ -122,7 +119,7 @@ func (b *backend) keep(key string, p *passage, series *series, shuffled bool) {
 	}
 	basis := &p.basis
 	kept := keptReply{
-		condition: basis.Condition(), since: instantOf(basis.Since), until: instantOf(basis.Until), serial: basis.Serial, countHit: basis.CountHit,
+		condition: basis.Condition(), since: instantOf(basis.Since), until: instantOf(basis.Until), serial: basis.Serial, countHit: basis.Counter(),
 		series: series, replySize: int32(p.replySize), basisSize: int32(basis.Size()),
 	}
 	rules := wire.Rules{Shuffled: shuffled, Cached: kept.since != 0, SteadyAnswers: basis.SteadyAnswers, SerialMoves: kept.serial != nil}

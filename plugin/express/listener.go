@@ -117,18 +117,21 @@ func (l *listener) Serve(packets []lanes.Packet, replies *lanes.Replies) {
 
 	scratch := scratches.Get().(*scratch)
 	defer scratches.Put(scratch)
-	var reused [lanes.BatchSize]*keptReply
-	count := 0
+	var (
+		reused     [lanes.BatchSize]keptReply
+		querySizes [lanes.BatchSize]int
+		count      int
+	)
 	for i := range packets {
-		packet := &packets[i]
-		kept, key := b.find(scratch, i, packet.Data, packet.From.Addr.Addr(), false, began)
-		if kept == nil {
+		packet, kept := &packets[i], &reused[count]
+		current, key := b.find(scratch, kept, packet.Data, packet.From.Addr.Addr(), false, began)
+		if !current {
 			l.runChain(b, packet, key, replies)
 			continue
 		}
 		replies.Buffer = kept.appendTo(replies.Buffer, packet.Data, began)
 		replies.Commit(packet.From)
-		reused[i] = kept
+		querySizes[count] = len(packet.Data)
 		count++
 	}
 
@@ -138,10 +141,8 @@ func (l *listener) Serve(packets []lanes.Packet, replies *lanes.Replies) {
 	}
 	b.reused.Add(float64(count))
 	took := time.Duration(now() - began)
-	for i, kept := range reused[:len(packets)] {
-		if kept != nil {
-			kept.count(len(packets[i].Data), took)
-		}
+	for i := range count {
+		reused[i].count(querySizes[i], took)
 	}
 }
 

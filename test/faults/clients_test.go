@@ -222,7 +222,7 @@ func TestACrowdFetchesALargeService(t *testing.T) {
 		}
 		reading.Wait()
 		if line != "" {
-			p.AwaitMetric(e2e.Positive, "coredns_express_reused_total")
+			p.AwaitMetric(func(reused float64) bool { return reused > crowd/2 }, "coredns_express_reused_total")
 		}
 	}
 }

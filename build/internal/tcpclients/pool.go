@@ -1,7 +1,6 @@
 package tcpclients
 
 import (
-	"container/list"
 	"sync"
 	"time"
 
@@ -57,16 +56,18 @@ type pool struct {
 
 // queue has connections in the order in which they joined it.
 type queue struct {
-	list.List
-	cost int64
+	first, last *conn
+	length      int
+	cost        int64
 }
 
 // account is a connection's entry in the pool.
 type account struct {
 	cost  int64
 	queue *queue
-	place *list.Element
-	since time.Time
+	// The links are the connection's own, since each question moves it several times.
+	before, behind *conn
+	since          time.Time
 	// read is in bytes, and readBefore is what it was at the last reply.
 	read, readBefore uint64
 	answers          int
@@ -153,7 +154,7 @@ func (p *pool) beginRead(c *conn) bool {
 
 // mustGiveWay is for a client that has just been answered. Those that soon ask again would else keep all others out.
 func (p *pool) mustGiveWay(c *conn) bool {
-	nobodyGetsIdle := p.readers.Len() == 0 || p.starving > 0
+	nobodyGetsIdle := p.readers.length == 0 || p.starving > 0
 	return p.waiting > 0 && p.counted()+p.wanted > p.budget && nobodyGetsIdle && (c.account.answers >= answersInARow || !c.hasUnread())
 }
 
@@ -239,16 +240,32 @@ func (p *pool) setCost(c *conn, cost int64) {
 }
 
 func (p *pool) enqueue(c *conn, to *queue) {
-	if p.dequeue(c); !c.account.gone {
-		c.account.queue, c.account.place, c.account.since = to, to.PushBack(c), p.now()
-		to.cost += c.account.cost
+	if p.dequeue(c); c.account.gone {
+		return
 	}
+	c.account.queue, c.account.before, c.account.since = to, to.last, p.now()
+	*to.linkBehind(to.last), to.last = c, c
+	to.length, to.cost = to.length+1, to.cost+c.account.cost
 }
 
 func (p *pool) dequeue(c *conn) {
-	if from := c.account.queue; from != nil {
-		from.Remove(c.account.place)
-		from.cost -= c.account.cost
-		c.account.queue, c.account.place = nil, nil
+	a, from := &c.account, c.account.queue
+	if from == nil {
+		return
 	}
+	if *from.linkBehind(a.before) = a.behind; a.behind != nil {
+		a.behind.account.before = a.before
+	} else {
+		from.last = a.before
+	}
+	from.length, from.cost = from.length-1, from.cost-a.cost
+	a.queue, a.before, a.behind = nil, nil, nil
+}
+
+// linkBehind returns the link to what follows c, or with nil to the first.
+func (q *queue) linkBehind(c *conn) **conn {
+	if c == nil {
+		return &q.first
+	}
+	return &c.account.behind
 }

@@ -63,7 +63,7 @@ func newRig(t *testing.T, budget int64) *rig {
 		r.release()
 		_ = server.Shutdown()
 		r.await("an empty pool", func(p *pool) bool {
-			return p.used == 0 && p.open == 0 && p.readers.Len()+p.busy.Len()+p.parked.Len() == 0 && p.parked.cost == 0
+			return p.used == 0 && p.open == 0 && p.readers.length+p.busy.length+p.parked.length == 0 && p.parked.cost == 0
 		})
 	})
 	return r
@@ -86,7 +86,7 @@ func (r *rig) await(what string, holds func(*pool) bool) {
 
 func (r *rig) awaitIdle(count int) {
 	r.t.Helper()
-	r.await("idle connections", func(p *pool) bool { return p.newcomers.Len()+p.readers.Len() == count })
+	r.await("idle connections", func(p *pool) bool { return p.newcomers.length+p.readers.length == count })
 }
 
 type client struct {
@@ -147,7 +147,7 @@ func TestLongestIdleIsClosedAndNoQuestionIsLost(t *testing.T) {
 	}
 	// A part of a question does nothing for the second. A whole one makes the first the newest.
 	idlers[1].sendBytes(0, 40, 1)
-	r.await("the part", func(p *pool) bool { return p.newcomers.Front().Next().Value.(*conn).account.read == 3 })
+	r.await("the part", func(p *pool) bool { return p.newcomers.first.account.behind.account.read == 3 })
 	r.pass(silentAfter)
 	idlers[0].send("a.").expectReply()
 	r.dial().send("a.").expectReply() // the busy one is parked for this
@@ -196,8 +196,8 @@ func TestBusyClientGivesWayBesideOneThatIsNeverIdleForLong(t *testing.T) {
 	next := r.dial().send("a.")
 	r.await("the next to starve", func(p *pool) bool {
 		// Both have only just asked, however long this takes.
-		p.enqueue(p.readers.Front().Value.(*conn), &p.readers)
-		p.enqueue(p.busy.Front().Value.(*conn), &p.busy)
+		p.enqueue(p.readers.first, &p.readers)
+		p.enqueue(p.busy.first, &p.busy)
 		r.pass(idleAfter / 2)
 		return p.starving == 1
 	})
@@ -212,7 +212,7 @@ func TestClaimedLengthCounts(t *testing.T) {
 	first := r.dial().sendBytes(0xff).sendBytes(0xff, 1)
 	r.await("the claim", func(p *pool) bool { return p.used == plainCost+dns.MaxMsgSize-smallMessage })
 	r.dial().sendBytes(0xff, 0xff).expectClosed() // there is no room, and no one is idle yet
-	r.await("all of it", func(p *pool) bool { return p.newcomers.Front().Value.(*conn).account.read == 3 })
+	r.await("all of it", func(p *pool) bool { return p.newcomers.first.account.read == 3 })
 	r.pass(silentAfter)
 	second := r.dial().sendBytes(0xff, 0xff)
 	first.expectClosed()
@@ -227,7 +227,7 @@ func TestClientThatDoesNotReadIsClosedAfterTheIdle(t *testing.T) {
 	r := newRig(t, 2*plainCost)
 	deaf := r.dial().send("endless.")
 	// Until its question has been read, it would pass for the idle one.
-	r.await("a reply", func(p *pool) bool { return p.writers.Len() == 1 })
+	r.await("a reply", func(p *pool) bool { return p.writers.length == 1 })
 	idler := r.dial()
 	r.awaitIdle(1)
 	r.await("a stall", func(p *pool) bool {

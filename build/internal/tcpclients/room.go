@@ -8,7 +8,7 @@ const (
 	// idleAfter gives a client that has been answered the time to ask again.
 	idleAfter = 100 * time.Millisecond
 	// silentAfter gives a new client the time for its question, even if that is lost once or the client's CPU is throttled.
-	silentAfter = 500 * time.Millisecond
+	silentAfter = time.Second
 	// stalledAfter is how long a client may leave a reply unread, before it counts as not wanting it.
 	stalledAfter = time.Second
 
@@ -33,10 +33,8 @@ func (p *pool) makeRoom(more int64) bool {
 
 // longestIn returns the first of a queue if it has waited for at least so long, or else nil.
 func (p *pool) longestIn(q *queue, least time.Duration) *conn {
-	if first := q.Front(); first != nil {
-		if c := first.Value.(*conn); p.now().Sub(c.account.since) >= least {
-			return c
-		}
+	if q.first != nil && p.now().Sub(q.first.account.since) >= least {
+		return q.first
 	}
 	return nil
 }
@@ -58,9 +56,9 @@ func (p *pool) closeHungUp() (closed bool) {
 		return false
 	}
 	p.sweptAt = p.now()
-	for place := p.parked.Front(); place != nil; {
-		c := place.Value.(*conn)
-		if place = place.Next(); inspect(c.Conn).hungUp {
+	for next := p.parked.first; next != nil; {
+		c := next
+		if next = c.account.behind; inspect(c.Conn).hungUp {
 			p.evict(c, hungUp)
 			closed = true
 		}

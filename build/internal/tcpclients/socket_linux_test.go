@@ -10,7 +10,7 @@ func TestClientThatHasGoneFreesItsPlace(t *testing.T) {
 	r := newRig(t, plainCost)
 	held := r.hold()
 	_ = held[1].Close()
-	r.await("the hang-up", func(p *pool) bool { return inspect(p.parked.Back().Value.(*conn).Conn).hungUp })
+	r.await("the hang-up", func(p *pool) bool { return inspect(p.parked.last.Conn).hungUp })
 	r.dial().send("a.").expectReply()
 	r.release()
 	held[0].expectReply()

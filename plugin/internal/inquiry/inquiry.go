@@ -15,6 +15,9 @@ type Inquiry struct {
 	// Overload hears of a question that a plugin refuses for lack of room.
 	Overload OverloadReporter
 
+	// OnLarge, if set, hears that the reply will take long to build, so that equal questions can wait for it.
+	OnLarge func()
+
 	// draft is set if express may keep the reply.
 	draft *draft
 }
@@ -97,7 +100,7 @@ func (i *Inquiry) ForLookup(ctx context.Context, q dns.Question) (context.Contex
 	if !i.isStated() {
 		return ctx, nil
 	}
-	lookup := &Inquiry{Source: i.Source, Overload: i.Overload, draft: &draft{awaited: q}}
+	lookup := &Inquiry{Source: i.Source, Overload: i.Overload, OnLarge: i.OnLarge, draft: &draft{awaited: q}}
 	return context.WithValue(ctx, Key{}, lookup), lookup
 }
 
@@ -127,7 +130,7 @@ func (i *Inquiry) Continue(lookup *Inquiry) {
 	}
 }
 
-// OnHit adds to the CountHit of the basis that has been stated, if any. i may be nil.
+// OnHit is that of the basis that has been stated, if any. i may be nil.
 func (i *Inquiry) OnHit(count func()) {
 	if i.isStated() {
 		i.draft.basis.OnHit(count)
