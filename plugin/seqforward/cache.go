@@ -20,7 +20,7 @@ import (
 const (
 	// storeShare is the part of Go's memory limit that the store gets: 11 MiB under kubeadm's 170Mi.
 	storeShare = 12
-	// The store of a server without a limit has room for some 60,000 usual replies.
+	// The store of a server without a limit has room for over 100,000 usual replies.
 	leastStoreSize, defaultStoreSize, mostStoreSize = 2 << 20, 32 << 20, 256 << 20
 
 	// failureHold is how long, with cache, a name that has failed is not asked again (RFC 9520, section 3.2).
@@ -51,7 +51,7 @@ type question struct {
 	upstreams []*failover.Upstream
 
 	query *exchange.Query
-	key   store.Key
+	key   string
 	tcp   bool
 	// isShared is set if the reply is good for any client with this key, and isStored if it is kept for them too.
 	isShared, isStored bool
@@ -70,7 +70,7 @@ func (q *question) ranked(e *store.Entry) kept {
 	return kept{}
 }
 
-func (q *question) peek(key store.Key) kept {
+func (q *question) peek(key string) kept {
 	if !q.isStored {
 		return kept{}
 	}
@@ -115,9 +115,7 @@ func (q *question) isOutdated(k kept) bool {
 	})
 }
 
-func (q *question) keyFor(qtype uint16) store.Key {
-	return store.Key{Scope: q.key.Scope, Query: q.query.KeyFor(qtype)}
-}
+func (q *question) keyFor(qtype uint16) string { return q.query.KeyFor(q.scope, qtype) }
 
 // address returns the last good reply to the name's A question, if this is another question.
 func (q *question) address(now time.Time) kept {

@@ -4,7 +4,6 @@ import (
 	"strings"
 	"testing"
 	"time"
-	"unique"
 
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/store"
@@ -95,7 +94,7 @@ func TestWhoseAnswerWins(t *testing.T) {
 			s.Turns = append(s.Turns, turnOf(i, text, now))
 		}
 		if text, isSeconds := strings.CutPrefix(c.kept, "2:"); text != "" {
-			if s.kept.Entry, _ = store.NewEntry(replyOf(query("a.test."), text), nil, unique.Make(""), now); isSeconds {
+			if s.kept.Entry, _ = store.NewEntry(replyOf(query("a.test."), text), nil, 0, now); isSeconds {
 				s.kept.rank = 1
 			}
 		}

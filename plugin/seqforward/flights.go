@@ -1,10 +1,6 @@
 package seqforward
 
-import (
-	"sync"
-
-	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/store"
-)
+import "sync"
 
 // flights joins identical questions. It is around the whole of failover, so an upstream's
 // health is judged once for each real exchange.
@@ -15,7 +11,7 @@ type flights struct {
 
 // flightKey keeps TCP clients apart, since the question of a UDP client may settle for a truncated reply.
 type flightKey struct {
-	store.Key
+	key string
 	tcp bool
 }
 

@@ -2,12 +2,10 @@ package seqforward
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
-	"unique"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
@@ -49,7 +47,7 @@ type forwarder struct {
 	started time.Time
 	stopped <-chan struct{}
 	// scope is equal for the stanzas whose replies are interchangeable, as far as they list the same upstreams.
-	scope   unique.Handle[string]
+	scope   string
 	meters  *cacheMeters
 	taps    []*dnstap.Dnstap
 	bufsize uint16
@@ -69,8 +67,11 @@ func (f *forwarder) start() (stop func()) {
 	ctx, cancel := context.WithCancel(context.Background())
 	f.started, f.stopped = time.Now(), ctx.Done()
 	f.taps, f.bufsize = tapsOf(f.server), bufsizeOf(f.server)
-	f.scope = unique.Make(fmt.Sprintln(lifecycle.ServerLabel(f.server), f.server.ViewName, f.cfg.link.Source))
-	f.meters = newCacheMeters(f.server, f.cfg.cache.on)
+	f.scope = lifecycle.ServerLabel(f.server) + " " + f.server.ViewName
+	if source := f.cfg.link.Source; source.IsValid() {
+		f.scope += " " + source.String()
+	}
+	f.meters = newCacheMeters(f.store, f.server, f.cfg.cache.on)
 	f.cfg.health.Probe = f.cfg.health.Probe.WithSizeLimit(f.bufsize)
 	f.setTargets(targets.List(f.cfg.sources))
 	f.predecessors = nil

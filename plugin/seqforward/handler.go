@@ -83,7 +83,7 @@ func (f *forwarder) newQuestion(query *exchange.Query, pinned, tcp bool) questio
 	}
 	// The loop plugin counts how often its HINFO question comes back, so that must not meet its own earlier copy.
 	if query.Opcode == dns.OpcodeQuery && query.Question.Qtype != dns.TypeHINFO {
-		q.key, q.isShared, q.isStored = store.Key{Scope: f.scope, Query: query.Key()}, true, f.cfg.cache.on || f.cfg.serveStale > 0
+		q.key, q.isShared, q.isStored = q.keyFor(query.Question.Qtype), true, f.cfg.cache.on || f.cfg.serveStale > 0
 	}
 	return q
 }
@@ -139,7 +139,7 @@ func (q *question) write(ctx context.Context, state *request.Request, got result
 	case q.isStored && q.cfg.cache.on && !reply.Truncated:
 		age, lifetime := got.Age(q.began), q.cfg.lifetime(got.kept)
 		exchange.SetTTLs(reply, lifetime-min(age, lifetime))
-		if asked := inquiry.From(ctx); age < lifetime && asked.WantsBasis(state.Req.Question[0]) {
+		if asked := inquiry.From(ctx); age < lifetime && got.Stamp != nil && asked.WantsBasis(state.Req.Question[0]) {
 			asked.State(q.basisOf(got.Entry, age, lifetime))
 		}
 	}

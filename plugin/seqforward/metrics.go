@@ -119,14 +119,14 @@ type cacheMeters struct {
 type kindMeters struct {
 	hits       prometheus.Counter
 	countReuse func()
-	stored     *store.Meter
+	stored     store.MeterID
 }
 
 // unexported takes the counts that belong to no series.
 var unexported = prometheus.NewCounter(prometheus.CounterOpts{Name: "unexported"})
 
 // newCacheMeters counts only stale answers unless the stanza is its block's cache.
-func newCacheMeters(server *dnsserver.Config, caches bool) *cacheMeters {
+func newCacheMeters(kept *store.Store, server *dnsserver.Config, caches bool) *cacheMeters {
 	series, label := cacheMetrics(), lifecycle.ServerLabel(server)
 	m := &cacheMeters{requests: unexported, misses: unexported, stale: series.stale.WithLabelValues(label, server.Zone, server.ViewName)}
 	m.success.hits, m.denial.hits = unexported, unexported
@@ -138,7 +138,7 @@ func newCacheMeters(server *dnsserver.Config, caches bool) *cacheMeters {
 	for kind, meters := range map[string]*kindMeters{"success": &m.success, "denial": &m.denial} {
 		labels := []string{label, kind, server.Zone, server.ViewName}
 		meters.hits = series.hits.WithLabelValues(labels...)
-		meters.stored = &store.Meter{Entries: series.entries.WithLabelValues(labels...), Evictions: series.evictions.WithLabelValues(labels...)}
+		meters.stored = kept.MeterID(store.Meter{Entries: series.entries.WithLabelValues(labels...), Evictions: series.evictions.WithLabelValues(labels...)})
 		meters.countReuse = func() {
 			m.requests.Inc()
 			meters.hits.Inc()

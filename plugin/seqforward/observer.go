@@ -3,12 +3,12 @@ package seqforward
 import (
 	"sync"
 	"time"
-	"unique"
 
 	"github.com/coredns/coredns/plugin/pkg/rcode"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/store"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/targets"
 )
 
@@ -22,7 +22,7 @@ type observer struct {
 	// name is the whole target, and addr its address alone, which is how stock names it.
 	name, addr string
 	addrFunc   func() string
-	origin     unique.Handle[string]
+	origin     store.Origin
 
 	// The series of the hot path are looked up once.
 	resends, fallbackAnswers prometheus.Counter
@@ -31,7 +31,7 @@ type observer struct {
 }
 
 func newObserver(zone string, target targets.Target) *observer {
-	o := &observer{zone: zone, target: target, name: target.String(), addr: target.HostPort(), origin: unique.Make(target.Origin())}
+	o := &observer{zone: zone, target: target, name: target.String(), addr: target.HostPort(), origin: store.OriginOf(target.Origin())}
 	o.addrFunc = func() string { return o.addr }
 	o.resends, o.fallbackAnswers = resendCount.WithLabelValues(o.name), fallbackCount.WithLabelValues(o.name)
 	for code := range o.durations {

@@ -5,9 +5,9 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
-	"unique"
 
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/store"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/targets"
 )
 
@@ -38,7 +38,7 @@ type upstreamList struct {
 	observers []*observer
 	// ranks says whose word counts more. Upstreams of one rank are taken to know the same names.
 	ranks  []int
-	rankOf map[unique.Handle[string]]int
+	rankOf map[store.Origin]int
 	// stamp leaves 0 when another list takes over.
 	stamp atomic.Uint64
 }
@@ -46,7 +46,7 @@ type upstreamList struct {
 // add gives the addresses of one host name one rank, and under any policy but sequential all upstreams.
 func (l *upstreamList) add(upstream *failover.Upstream, watcher *observer, policy order) {
 	if l.rankOf == nil {
-		l.rankOf = map[unique.Handle[string]]int{}
+		l.rankOf = map[store.Origin]int{}
 	}
 	rank, known := l.rankOf[watcher.origin]
 	if !known && policy == sequential {

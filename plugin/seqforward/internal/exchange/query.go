@@ -158,16 +158,16 @@ func (q *Query) Append(dst []byte, id uint16) []byte {
 
 // Key is equal for queries that an upstream cannot tell apart but by letter case.
 // So it covers RD, AD, CD, DO, the client subnet, and any other option that is passed on.
-func (q *Query) Key() string { return q.KeyFor(q.Question.Qtype) }
+func (q *Query) Key() string { return q.KeyFor("", q.Question.Qtype) }
 
-// KeyFor returns the Key of the same query for a type.
-func (q *Query) KeyFor(qtype uint16) string {
+// KeyFor returns the Key of the same query for a type, with a scope added.
+func (q *Query) KeyFor(scope string, qtype uint16) string {
 	key := append(make([]byte, 0, 128), q.wire...)
 	binary.BigEndian.PutUint16(key[q.nameEnd:], qtype)
 	for i := headerLen; i < q.nameEnd; i++ {
 		key[i] = lower(key[i])
 	}
-	return string(key)
+	return string(append(key, scope...))
 }
 
 // lower leaves the length bytes of a name alone, since those are below 'A'.

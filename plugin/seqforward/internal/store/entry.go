@@ -1,12 +1,11 @@
 package store
 
 import (
+	"hash/maphash"
 	"sync/atomic"
 	"time"
-	"unique"
 
 	"github.com/miekg/dns"
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 )
@@ -15,17 +14,18 @@ import (
 // Once it is stored, only its Trouble and its Stamp change.
 type Entry struct {
 	// Origin names the upstream, whose rank may change with a reload.
-	Origin unique.Handle[string]
+	Origin Origin
 	At     time.Time
 	// TTL is in seconds, before any limit of ours.
 	TTL  uint32
 	Kind exchange.Kind
 	// IsPrivate is set for a reply with a private address, and IsAlias for one that begins with a CNAME.
 	IsPrivate, IsAlias bool
-	// Meter counts the entry while it is stored, unless it is nil.
-	Meter *Meter
+	// Meter counts the entry while it is stored.
+	Meter MeterID
 
-	// Stamp leaves 0 when the entry leaves the store. It is apart, so that whoever watches it does not hold the packet.
+	// Stamp is nil until the question has repeated, and leaves 0 when the entry leaves the store.
+	// It is apart, so that whoever watches it does not hold the packet.
 	Stamp *atomic.Uint64
 	// Trouble is nil until the name has failed.
 	Trouble atomic.Pointer[Trouble]
@@ -41,14 +41,16 @@ type Trouble struct {
 	WasSlow bool
 }
 
-// Meter is the metrics of one kind of entry.
-type Meter struct {
-	Entries   prometheus.Gauge
-	Evictions prometheus.Counter
-}
+// Origin stands for the name of an upstream.
+type Origin uint64
+
+var originSeed = maphash.MakeSeed()
+
+// OriginOf returns the same for the same name, for as long as the process lives.
+func OriginOf(name string) Origin { return Origin(maphash.String(originSeed, name)) }
 
 // NewEntry keeps packet, which is the reply as it came. If that is nil, the reply is packed.
-func NewEntry(reply *dns.Msg, packet []byte, origin unique.Handle[string], now time.Time) (e *Entry, err error) {
+func NewEntry(reply *dns.Msg, packet []byte, origin Origin, now time.Time) (e *Entry, err error) {
 	if packet == nil {
 		compressed := *reply
 		compressed.Compress = true
@@ -58,7 +60,7 @@ func NewEntry(reply *dns.Msg, packet []byte, origin unique.Handle[string], now t
 	}
 	kind := exchange.KindOf(reply)
 	return &Entry{
-		Origin: origin, At: now, TTL: exchange.TTLOf(reply, kind), Kind: kind, packed: packet, Stamp: new(atomic.Uint64),
+		Origin: origin, At: now, TTL: exchange.TTLOf(reply, kind), Kind: kind, packed: packet,
 		IsPrivate: exchange.HasPrivateAddress(reply),
 		IsAlias:   len(reply.Answer) > 0 && reply.Answer[0].Header().Rrtype == dns.TypeCNAME,
 	}, nil
@@ -83,21 +85,4 @@ func (e *Entry) NoteTrouble(wasSlow bool, now time.Time) {
 		trouble.Since = before.Since
 	}
 	e.Trouble.Store(trouble)
-}
-
-func (e *Entry) onStored() {
-	if e.Meter != nil {
-		e.Meter.Entries.Inc()
-	}
-}
-
-func (e *Entry) onRemoved(wasEvicted bool) {
-	e.Stamp.Store(1)
-	if e.Meter == nil {
-		return
-	}
-	e.Meter.Entries.Dec()
-	if wasEvicted {
-		e.Meter.Evictions.Inc()
-	}
 }

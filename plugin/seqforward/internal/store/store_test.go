@@ -1,12 +1,13 @@
 package store
 
 import (
+	"bytes"
 	"fmt"
+	"math/rand/v2"
 	"runtime"
 	"slices"
 	"testing"
 	"time"
-	"unique"
 
 	"github.com/coredns/coredns/plugin/test"
 	"github.com/miekg/dns"
@@ -18,8 +19,8 @@ import (
 
 func always(*Entry) bool { return true }
 
-func keyOf(format string, i int) Key {
-	return Key{Scope: unique.Make("test"), Query: exchange.MustQuery(fmt.Sprintf(format, i), dns.TypeA, true).Key()}
+func keyOf(format string, i int) string {
+	return exchange.MustQuery(fmt.Sprintf(format, i), dns.TypeA, true).Key()
 }
 
 // entryOf returns a maker of entries with so many addresses.
@@ -32,7 +33,7 @@ func entryOf(t *testing.T, addresses int) func() *Entry {
 	}
 	reply.Answer = reply.Answer[:1]
 	return func() *Entry {
-		e, _ := NewEntry(reply, slices.Clone(packet), unique.Make("upstream"), time.Now())
+		e, _ := NewEntry(reply, slices.Clone(packet), OriginOf("upstream"), time.Now())
 		return e
 	}
 }
@@ -52,7 +53,7 @@ func TestNamesThatComeOnceNeverPushOutThoseThatRepeat(t *testing.T) {
 			s.Put(keyOf("hot%d.test.", i), small())
 			s.Get(keyOf("hot%d.test.", i), always)
 		}
-		count := 5 * size / sizeOf(Key{}, flood())
+		count := 5 * size / (100 + len(flood().packed))
 		for i := range count {
 			s.Put(keyOf("once%d.test.", i), flood())
 		}
@@ -72,7 +73,7 @@ func TestTheBoundIsInRealBytes(t *testing.T) {
 	for _, addresses := range []int{1, 75, 4000} {
 		entry, before := entryOf(t, addresses), heapInUse()
 		s := New(size)
-		for i := range 4 * size / sizeOf(Key{}, entry()) {
+		for i := range 4 * size / (100 + len(entry().packed)) {
 			if s.Put(keyOf("n%d.test.", i), entry()); i%2 == 0 {
 				s.Get(keyOf("n%d.test.", i), always)
 			}
@@ -84,20 +85,52 @@ func TestTheBoundIsInRealBytes(t *testing.T) {
 }
 
 func TestAnEntryThatLeavesSaysSo(t *testing.T) {
-	for _, hasRepeated := range []bool{false, true} {
-		s, key, entry := New(1<<20), keyOf("n%d.test.", 0), entryOf(t, 1)
-		meter := &Meter{Entries: prometheus.NewGauge(prometheus.GaugeOpts{Name: "e"}), Evictions: prometheus.NewCounter(prometheus.CounterOpts{Name: "v"})}
-		first, second := entry(), entry()
-		first.Meter, second.Meter = meter, meter
-		s.Put(key, first)
-		if s.Get(key, func(*Entry) bool { return hasRepeated }) != first || first.Stamp.Load() != 0 {
-			t.Fatal("the entry is gone")
+	s, key, entry := New(1<<20), keyOf("n%d.test.", 0), entryOf(t, 1)
+	s.Put(key, entry())
+	first, second := s.Get(key, always), entry()
+	if s.Get(key, always) != first || first.Stamp.Load() != 0 {
+		t.Fatal("the entry is gone")
+	}
+	if s.Put(key, second); s.Peek(key) != second || first.Stamp.Load() == 0 {
+		t.Error("the first entry was not replaced")
+	}
+	if s.Remove(key); s.Peek(key) != nil || second.Stamp.Load() == 0 {
+		t.Error("the second entry was not removed")
+	}
+}
+
+func TestAKeyHasItsLastEntryOrNone(t *testing.T) {
+	random, s, last := rand.New(rand.NewPCG(1, 0)), New(64<<10), map[string]*Entry{}
+	meter := Meter{Entries: prometheus.NewGauge(prometheus.GaugeOpts{Name: "e"}), Evictions: prometheus.NewCounter(prometheus.CounterOpts{Name: "v"})}
+	for step := range 50_000 {
+		key := keyOf("n%d.test.", random.IntN(300))
+		switch random.IntN(10) {
+		case 0:
+			s.Remove(key)
+			delete(last, key)
+		case 1:
+			s.Get(key, always)
+		default:
+			last[key] = &Entry{
+				Origin: Origin(random.Uint64()), At: time.Now(), TTL: uint32(step), Kind: exchange.NoData, IsPrivate: step%2 == 0, IsAlias: step%3 == 0,
+				Meter: s.MeterID(meter), packed: bytes.Repeat([]byte{byte(step)}, random.IntN(1<<random.IntN(16))),
+			}
+			s.Put(key, last[key])
 		}
-		if s.Put(key, second); s.Peek(key) != second || first.Stamp.Load() == 0 || testutil.ToFloat64(meter.Entries) != 1 {
-			t.Error("the first entry was not replaced")
+		key = keyOf("n%d.test.", random.IntN(300))
+		if got, want := s.Peek(key), last[key]; got != nil && (want == nil || !got.At.Equal(want.At) || !bytes.Equal(got.packed, want.packed) ||
+			got.Origin != want.Origin || got.TTL != want.TTL || got.Kind != want.Kind || got.IsPrivate != want.IsPrivate || got.IsAlias != want.IsAlias) {
+			t.Fatalf("step %d: got %+v, want %+v", step, got, want)
 		}
-		if s.Remove(key); s.Peek(key) != nil || second.Stamp.Load() == 0 || testutil.ToFloat64(meter.Entries) != 0 || s.Size() != 0 {
-			t.Error("the second entry was not removed")
+	}
+
+	kept := 0
+	for key := range last {
+		if s.Peek(key) != nil {
+			kept++
 		}
+	}
+	if counted := testutil.ToFloat64(meter.Entries); kept == 0 || counted != float64(kept) || testutil.ToFloat64(meter.Evictions) == 0 {
+		t.Errorf("%d entries are kept, and %v counted", kept, counted)
 	}
 }
