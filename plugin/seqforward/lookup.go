@@ -83,7 +83,8 @@ func (l *lookup) lead(ctx context.Context, state *request.Request) result {
 		if isOver {
 			l.end()
 		} else {
-			go l.goOn()
+			// The copy lets the usual lookup stay on the stack.
+			go new(*l).goOn()
 		}
 	}()
 

@@ -6,8 +6,6 @@ import (
 )
 
 const (
-	// outsideNames are so many that none is asked twice at a time, and no server can join two questions.
-	outsideNames = 200_000
 	// cachedNames are what a large cluster's pods may have in use.
 	cachedNames = 10_000
 	// outsideZones each have an address of their own, so that a reply to another question shows.
@@ -75,7 +73,7 @@ func (b *bench) launchDnsdist(t *scope, config string) *server {
 	return launch(t, "dnsdist", fmt.Sprint(b.machine.serverCore), config, nil, program("dnsdist"), "--config", "conf", "--supervised", "--disable-syslog")
 }
 
-// forward has no cache in any server. Ours still keeps each reply, for serve_stale.
+// forward has no cache in any server. Ours still keeps each reply, for serve_stale, so no name may come again in a later turn.
 func (b *bench) forward(t *scope) []result {
 	upstream := b.startUpstream(t)
 	var servers []*server
@@ -88,7 +86,7 @@ func (b *bench) forward(t *scope) []result {
 				program("dnsmasq"), "--conf-file=conf", "--keep-in-foreground", "--pid-file=", "--log-facility=-"),
 			b.launchDnsdist(t, fmt.Sprintf(dnsdistConfig, upstream.Addr)))
 	}
-	r := b.cpuPerOutsideAnswer(t, "forwarded, distinct names", servers, newLoad(t, "forward", outsideNames, outsideQuestion))
+	r := b.cpuPerOutsideAnswer(t, "forwarded, distinct names", servers, newEndlessLoad(t, "forward", outsideQuestion))
 	return []result{r.comparing(better(plainName, noTarget), better(stockName, 1.6), better("dnsmasq", 1), better("dnsdist", 1))}
 }
 

@@ -3,6 +3,7 @@ package exchange
 import (
 	"fmt"
 	"net"
+	"reflect"
 	"slices"
 	"strings"
 	"testing"
@@ -283,4 +284,18 @@ func FuzzReply(f *testing.F) {
 			t.Fatalf("EDNS for a client without:\n%s", reply)
 		}
 	})
+}
+
+func TestTheUsualQueryIsPackedAsAnyOther(t *testing.T) {
+	for _, name := range []string{".", "Www.test.", `a\.b\000.test.`, strings.Repeat("a.", 33), strings.Repeat("a.", 34), strings.Repeat("a.", 127), "a..b."} {
+		for bits := range 16 {
+			client := new(dns.Msg).SetQuestion(name, dns.TypeHTTPS).SetEdns0(4096, bits&1 != 0)
+			client.RecursionDesired, client.AuthenticatedData, client.CheckingDisabled = bits&2 != 0, bits&4 != 0, bits&8 != 0
+			got, gotErr := NewQuery(client)
+			want, wantErr := packQuery(client)
+			if (gotErr == nil) != (wantErr == nil) || !reflect.DeepEqual(got, want) {
+				t.Errorf("%s with the flags %04b: got %v, %v, want %v, %v", name, bits, got, gotErr, want, wantErr)
+			}
+		}
+	}
 }

@@ -47,7 +47,7 @@ func (p *Ports) Add(port uint16) { p[0], p[1] = port, p[0] }
 func (p *Ports) Has(port uint16) bool { return p[0] == port || p[1] == port }
 
 // Receiver takes the results of a Request, on any goroutine, and must not block.
-// It gets at most one reply, perhaps after errors, and nothing at all for silence.
+// It gets at most one reply, perhaps after errors but never before, and nothing at all for silence.
 type Receiver interface {
 	Receive(Result)
 }

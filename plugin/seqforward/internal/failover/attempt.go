@@ -113,7 +113,7 @@ func (a *attempt) send(s *status, tcp bool, now time.Time) {
 		query = query.WithoutEDNS()
 	}
 	receiver := &a.question.firstSend
-	if receiver.attempt != nil {
+	if a.question.sent++; a.question.sent > 1 {
 		receiver = new(send)
 	}
 	*receiver = send{attempt: a, query: query, at: now, overTCP: overTCP}

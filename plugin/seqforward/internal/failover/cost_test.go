@@ -47,9 +47,9 @@ func BenchmarkUsualQuestion(b *testing.B) {
 	}
 }
 
-// The allocations are the question, its channel, and two for its timer.
+// The race detector has the pool drop some, which are made again.
 func TestUsualQuestionAllocatesLittle(t *testing.T) {
-	if count := testing.AllocsPerRun(100, usualQuestion(t)); count > 4 {
+	if count := testing.AllocsPerRun(100, usualQuestion(t)); count > 1 {
 		t.Errorf("%v allocations", count)
 	}
 }

@@ -50,7 +50,11 @@ type inbox struct {
 	room [1]arrival
 }
 
-func (in *inbox) open() { in.wakeUps, in.arrivals = make(chan struct{}, 1), in.room[:0] }
+func (in *inbox) open() {
+	in.mu.Lock()
+	defer in.mu.Unlock()
+	in.closed, in.arrivals = false, in.room[:0]
+}
 
 // wake has the question look at its upstreams again.
 func (in *inbox) wake() {
@@ -80,5 +84,5 @@ func (in *inbox) takeAll() []arrival {
 func (in *inbox) close() {
 	in.mu.Lock()
 	defer in.mu.Unlock()
-	in.closed, in.arrivals = true, nil
+	in.closed, in.arrivals, in.room = true, nil, [1]arrival{}
 }

@@ -7,12 +7,17 @@ const nobody = -1
 
 // Resolution is a Question under way. One goroutine at a time calls Outcome and Wait in turn, and then End.
 type Resolution struct {
+	// These serve one question after another. A wake-up that is left over does no harm.
+	inbox inbox
+	timer *time.Timer
+	progress
+}
+
+type progress struct {
 	Question
 	policy    *Policy
 	upstreams []*Upstream
 	began     time.Time
-	inbox     inbox
-	timer     *time.Timer
 
 	// The usual question needs only its first attempt, send and turn, so those take no allocation.
 	first     attempt
@@ -21,8 +26,8 @@ type Resolution struct {
 	turns     []Turn
 	firstTurn [1]Turn
 
-	// passed counts the upstreams, from the first, that the question has gone past.
-	passed int
+	// sent counts the sends, and passed the upstreams, from the first, that the question has gone past.
+	sent, passed int
 	// failFast is set while all upstreams are in an outage that began before the question.
 	failFast, allDown bool
 	// wakeAt is the earliest time at which something is due. It is zero until advance has found that out.
@@ -31,8 +36,11 @@ type Resolution struct {
 
 // Start sends a question on its way. There must be at least one upstream. The Outcome is Over within Deadline.
 func (p *Policy) Start(upstreams []*Upstream, asked Question, now time.Time) *Resolution {
-	q := &Resolution{Question: asked, policy: p, upstreams: upstreams, began: now}
-	q.turns = q.firstTurn[:0]
+	q, isSpare := upstreams[0].spares.Get().(*Resolution)
+	if !isSpare {
+		q = &Resolution{inbox: inbox{wakeUps: make(chan struct{}, 1)}}
+	}
+	q.Question, q.policy, q.upstreams, q.began, q.turns = asked, p, upstreams, now, q.firstTurn[:0]
 	q.inbox.open()
 	q.prepare(&q.first, 0)
 	q.failFast = q.allAreInOutage(now)
@@ -63,7 +71,7 @@ func (q *Resolution) Wait(until time.Time, cancel <-chan struct{}) bool {
 	}
 }
 
-// End stops the sends. Late replies still count for their upstreams' health.
+// End stops the sends, and gives q up. Late replies still count for their upstreams' health.
 func (q *Resolution) End() {
 	if q.timer != nil {
 		q.timer.Stop()
@@ -76,6 +84,11 @@ func (q *Resolution) End() {
 		a.reply, a.packet, a.last.Reply = nil, nil, nil
 	}
 	q.turns, q.firstTurn = nil, [1]Turn{}
+	// A link says nothing more after a reply, so nobody else has the usual question any longer.
+	if spares := &q.upstreams[0].spares; q.sent == 1 && q.first.phase == answered && !q.first.last.RepliedAt.IsZero() {
+		q.progress = progress{}
+		spares.Put(q)
+	}
 }
 
 func (q *Resolution) positionOf(turn int) int { return (q.First + turn) % len(q.upstreams) }

@@ -28,6 +28,8 @@ type Settings struct {
 type Upstream struct {
 	link     exchange.Link
 	observer Observer
+	// spares are Resolutions that have ended, of questions for which this was the first upstream.
+	spares sync.Pool
 
 	monitorWakeUps chan struct{}
 	stop           chan struct{}

@@ -48,7 +48,6 @@ type socket struct {
 	mu sync.Mutex // guards the fields below
 	// pending keeps an unanswered request until the socket closes, so that its id is not used again.
 	pending map[uint16]waiter
-	newest  exchange.Receiver
 	strays  int
 	closed  bool
 }
@@ -116,7 +115,7 @@ func (s *socket) add(request *exchange.Request, now time.Time) (id uint16, ok bo
 	for {
 		id := randomID()
 		if _, taken := s.pending[id]; !taken {
-			s.pending[id], s.newest = waiter{query: request.Query, receiver: request.Receiver}, request.Receiver
+			s.pending[id] = waiter{query: request.Query, receiver: request.Receiver}
 			return id, true
 		}
 	}
@@ -148,12 +147,20 @@ func (s *socket) read(ctx context.Context) {
 			_ = s.conn.SetReadDeadline(retireAt.Add(lifetime))
 		case isUnreachable(err):
 			// An ICMP error does not say which request caused it. It is news of the upstream, and one receiver passes it on.
-			s.mu.Lock()
-			receiver := s.newest
-			s.mu.Unlock()
-			receiver.Receive(exchange.Result{Err: err, Fault: exchange.Unreachable, Local: s.conn.LocalAddr()})
+			if receiver := s.anyReceiver(); receiver != nil {
+				receiver.Receive(exchange.Result{Err: err, Fault: exchange.Unreachable, Local: s.conn.LocalAddr()})
+			}
 		}
 	}
+}
+
+func (s *socket) anyReceiver() exchange.Receiver {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	for _, w := range s.pending {
+		return w.receiver
+	}
+	return nil
 }
 
 func (s *socket) receiveOne() error {
