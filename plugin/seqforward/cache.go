@@ -117,17 +117,19 @@ func (q *question) isOutdated(k kept) bool {
 
 func (q *question) keyFor(qtype uint16) string { return q.query.KeyFor(q.scope, qtype) }
 
-// address returns the last good reply to the name's A question, if this is another question.
+// address returns the reply to another question for the name's IPv4 address. Some clients set AD and some do not.
 func (q *question) address(now time.Time) kept {
-	if q.query.Question.Qtype == dns.TypeA {
-		return kept{}
+	for _, key := range []string{q.keyFor(dns.TypeA), q.query.WithOtherAD().KeyFor(q.scope, dns.TypeA)} {
+		k := q.peek(key)
+		if key == q.key || k.Entry == nil || now.Sub(k.Expiry()) > q.cfg.serveStale {
+			continue
+		}
+		// A fallback's counts only while it lasts, since the first upstream may have been back for long.
+		if k.rank == 0 || k.Age(now) <= cmp.Or(q.cfg.fallbackTTL, 1) {
+			return k
+		}
 	}
-	k := q.peek(q.keyFor(dns.TypeA))
-	// A fallback's A counts only while it lasts, since the first upstream may have been back for long.
-	if k.Entry != nil && k.rank > 0 && k.Age(now) > cmp.Or(q.cfg.fallbackTTL, 1) {
-		return kept{}
-	}
-	return k
+	return kept{}
 }
 
 // hasJustFailed reports whether the kept reply is to be given again without a new exchange.

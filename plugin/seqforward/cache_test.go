@@ -203,6 +203,55 @@ func TestOneSilentNameSparesItsLaterClientsTheWait(t *testing.T) {
 	})
 }
 
+func TestUpstreamsThatLiveAndResolveNothingKeepOneClientWaiting(t *testing.T) {
+	inSite(t, "cache", func(s *site) {
+		for i := range 100 {
+			s.want(fmt.Sprint("n", i), public+" ttl=60", ms)
+		}
+		time.Sleep(time.Minute)
+		s.first.set("", "silent", "probes", public)
+		s.second.set("", "silent", "probes", public)
+		s.want("n0", public+" ttl=5 ede=3", staleAfter)
+		for i := range 100 {
+			s.want(fmt.Sprint("n", i), public+" ttl=5 ede=3", slowFailure)
+			time.Sleep(time.Second)
+		}
+
+		s.mend()
+		s.want("db", private+" ttl=60", ms)
+		s.first.delay = time.Second
+		s.want("n1", public+" ttl=60", 1001*ms)
+	})
+}
+
+func TestANameThatAFallbackRefreshedSurvivesTheNextFailure(t *testing.T) {
+	inSite(t, "", func(s *site) {
+		s.want("www", public+" ttl=60", ms)
+		s.first.set("", "silent")
+		s.want("absent", "NXDOMAIN ttl=5", 3*time.Second)
+		for _, name := range []string{"www", "www", "bogus"} {
+			s.want(name, "198.51.100.2 ttl=5", ms)
+		}
+		s.first.set("", "SERVFAIL", "probes", public)
+		time.Sleep(time.Second)
+		s.want("www", "198.51.100.2 ttl=5 ede=3", ms)
+		s.want("bogus", "SERVFAIL", ms)
+	})
+}
+
+func TestAKeptAddressGuardsTheNamesOtherQuestions(t *testing.T) {
+	withAD := func(r *dns.Msg) { r.AuthenticatedData = true }
+	for _, says := range []string{"NXDOMAIN", "2001:db8::1", "198.51.100.2"} {
+		inSite(t, "", func(s *site) {
+			s.want("db", private+" ttl=60", ms)
+			s.first.set("", "closed")
+			s.second.set("", says)
+			s.want("db", "SERVFAIL ede=23", 2*ms, withAD)
+			s.want("db AAAA", map[bool]string{true: "NODATA ttl=5", false: "SERVFAIL ede=22"}[says == "198.51.100.2"], ms)
+		})
+	}
+}
+
 func TestAnOldAddressCannotComeBack(t *testing.T) {
 	for newer, want := range map[string]string{
 		"NXDOMAIN": staleDenial, "bare": "NXDOMAIN ede=19", "NODATA": "NODATA ttl=5 ede=3", "blocked": "REFUSED ede=15 ede=3", "10.0.0.2 0": "SERVFAIL",

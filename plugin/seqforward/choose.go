@@ -16,6 +16,8 @@ import (
 const (
 	// staleAfter is how long a client waits for a name that is kept. It leaves time to reply within RFC 8767's 1.8 s.
 	staleAfter = 1500 * time.Millisecond
+	// slowFailure is a wait that the next client is spared. After a quicker one it is worth a try for a fresh answer.
+	slowFailure = 50 * time.Millisecond
 	// troubleLasts is how long a slow failure of a name spares its next clients the wait (RFC 8767, section 5).
 	troubleLasts = 30 * time.Second
 )
@@ -31,9 +33,11 @@ type situation struct {
 	failover.Outcome
 	// ranks are by position in the list. 0 is the first.
 	ranks []int
-	// kept is the question's last good reply. address is that to the name's A question, if this is another.
+	// kept is the question's last good reply. address is that to another question for the name's IPv4 address.
 	kept, address kept
 	began, now    time.Time
+	// isStuck is set if the upstream that has the question lives, but has lately been slow to fail names and has resolved none.
+	isStuck bool
 }
 
 // decision is what the client gets.
@@ -50,7 +54,7 @@ const (
 func (s *situation) choose() (decision, *failover.Turn) {
 	answer, hasKept := s.answer(), s.hasKept()
 	switch {
-	case answer != nil && (!hasKept || s.displacesKept(answer)) && !s.isDoubtfulDenial(answer):
+	case answer != nil && (!hasKept || s.displacesKept(answer)) && !s.contradictsAddress(answer) && !s.isDoubtfulDenial(answer):
 		return giveAnswer, answer
 	case hasKept && s.keptMayStandIn() && (s.Over || s.last().Standing == failover.Answered || !s.now.Before(s.staleAt())):
 		return giveKept, nil
@@ -109,9 +113,21 @@ func (s *situation) hasKept() bool {
 
 // displacesKept is for the answer of an upstream that is later than the kept reply's.
 func (s *situation) displacesKept(answer *failover.Turn) bool {
-	// A public AAAA beside a private A would lead clients to the public server too.
-	isPrivate := s.kept.IsPrivate || s.address.Entry != nil && s.address.IsPrivate && s.address.rank < s.rankOf(answer)
-	return exchange.KindOf(answer.Reply) == exchange.Positive && (!isPrivate || exchange.HasPrivateAddress(answer.Reply)) && s.keptRankIsOut()
+	return exchange.KindOf(answer.Reply) == exchange.Positive && (!s.kept.IsPrivate || exchange.HasPrivateAddress(answer.Reply)) && s.keptRankIsOut()
+}
+
+// contradictsAddress reports whether an answer goes against the address that an earlier upstream gave
+// to another question. A public AAAA beside a private A, for one, would lead clients to the public server.
+func (s *situation) contradictsAddress(answer *failover.Turn) bool {
+	if s.address.Entry == nil || s.address.Kind != exchange.Positive || s.address.rank >= s.rankOf(answer) {
+		return false
+	}
+	switch kind, qtype := exchange.KindOf(answer.Reply), answer.Reply.Question[0].Qtype; kind {
+	case exchange.Positive:
+		return (qtype == dns.TypeA || qtype == dns.TypeAAAA) && s.address.IsPrivate && !exchange.HasPrivateAddress(answer.Reply)
+	default:
+		return kind == exchange.NoName || qtype == dns.TypeA
+	}
 }
 
 // keptRankIsOut reports whether the kept reply's upstreams, and all before them, have been of no use for this name for 3 s.
@@ -142,9 +158,10 @@ func resolverFailed(turn *failover.Turn) bool {
 }
 
 // keptMayStandIn is false where a working resolver before the kept reply's upstream would overrule a new one too.
+// Its failure may be for DNSSEC, unless it has resolved the name itself before.
 func (s *situation) keptMayStandIn() bool {
 	return s.first(s.kept.rank, func(turn *failover.Turn) bool {
-		return turn.Standing == failover.Answered ||
+		return turn.Standing == failover.Answered && !s.kept.FollowsEarlier ||
 			s.kept.Kind.IsDenial() && (turn.IsResolver && turn.Standing == failover.Pending || resolverFailed(turn))
 	}) == nil
 }
@@ -155,6 +172,9 @@ func (s *situation) staleAt() (at time.Time) {
 	if trouble := s.kept.Trouble.Load(); trouble != nil && trouble.WasSlow && s.now.Sub(trouble.At) < troubleLasts &&
 		!slices.ContainsFunc(s.Turns, func(turn failover.Turn) bool { return turn.ReturnedAt.After(trouble.At) }) {
 		return s.began
+	}
+	if s.isStuck {
+		return s.began.Add(slowFailure)
 	}
 	laterOnesCount := s.keptRankIsOut()
 	for i := range s.Turns {

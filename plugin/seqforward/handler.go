@@ -121,6 +121,7 @@ func (q *question) write(ctx context.Context, state *request.Request, got result
 		}
 		return dns.RcodeServerFailure, got.err
 	}
+	defer exchange.EnterWrite(got.Len())()
 	reply := got.reply
 	if reply == nil {
 		var err error

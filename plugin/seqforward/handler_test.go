@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"net"
 	"regexp"
+	"runtime"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -334,4 +336,39 @@ func valueOf(counter prometheus.Counter) float64 {
 		panic(err)
 	}
 	return metric.GetCounter().GetValue()
+}
+
+func TestFewLargeRepliesAreParsedAtATime(t *testing.T) {
+	u := startUpstream(t, "192.0.2.1")
+	h := startHandler(t, ". "+u.addr+"; force_tcp; cache")
+	var writing, most atomic.Int32
+	w := &hookedWriter{ResponseWriter: test.ResponseWriter{TCP: true}, onWrite: func() {
+		if now := writing.Add(1); now > most.Load() {
+			most.Store(now)
+		}
+		runtime.Gosched()
+		writing.Add(-1)
+	}}
+	var asking sync.WaitGroup
+	for i := range 100 {
+		asking.Go(func() {
+			if _, err := h.ServeDNS(t.Context(), w, query(fmt.Sprintf("big%d.test.", i%50))); err != nil {
+				t.Error(err)
+			}
+		})
+	}
+	// The gate has two places, and gives up on one that a slow machine holds for long.
+	if asking.Wait(); most.Load() == 0 || most.Load() > 10 {
+		t.Errorf("%d were being written at once", most.Load())
+	}
+}
+
+type hookedWriter struct {
+	test.ResponseWriter
+	onWrite func()
+}
+
+func (w *hookedWriter) WriteMsg(*dns.Msg) error {
+	w.onWrite()
+	return nil
 }

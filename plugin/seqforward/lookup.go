@@ -19,12 +19,8 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/store"
 )
 
-const (
-	// loopCheckLasts is a little longer than the loop plugin sends its probe for.
-	loopCheckLasts = 35 * time.Second
-	// slowFailure is a wait that the next client is spared. After a quicker one it is worth a try for a fresh answer.
-	slowFailure = 50 * time.Millisecond
-)
+// loopCheckLasts is a little longer than the loop plugin sends its probe for.
+const loopCheckLasts = 35 * time.Second
 
 var errAbandoned = errors.New("the identical question that this one joined was abandoned")
 
@@ -142,6 +138,10 @@ func (l *lookup) look(now time.Time) *situation {
 	if last := s.last(); len(s.Turns) > 1 || s.Over && (last.Reply == nil || !exchange.Resolves(last.Reply)) {
 		s.kept, s.address = l.lastGood(l.peek(l.key), now), l.address(now)
 	}
+	if s.kept.Entry != nil {
+		turn := s.first(len(s.ranks), func(turn *failover.Turn) bool { return turn.Standing == failover.Pending && !turn.IsDown })
+		s.isStuck = turn != nil && l.list.observers[turn.Position].isStuck(now)
+	}
 	return s
 }
 
@@ -149,6 +149,9 @@ func (l *lookup) look(now time.Time) *situation {
 func (l *lookup) step(now time.Time) (got result, isOver bool) {
 	s := l.look(now)
 	decision, turn := s.choose()
+	if decision != wait {
+		l.noteProgress()
+	}
 	switch decision {
 	case wait:
 		return result{}, false
@@ -163,6 +166,18 @@ func (l *lookup) step(now time.Time) (got result, isOver bool) {
 	}
 	l.flights.publish(l.flight, got)
 	return got, decision != giveKept || s.Over
+}
+
+// noteProgress tells the upstreams' observers which have answered, and which have kept the client waiting in vain.
+func (l *lookup) noteProgress() {
+	s := &l.situation
+	for i := range s.Turns {
+		if turn := &s.Turns[i]; turn.Reply != nil && exchange.Resolves(turn.Reply) {
+			l.list.observers[turn.Position].onResolved(s.now)
+		} else if s.now.Sub(l.began) >= staleAfter && !turn.IsDown {
+			l.list.observers[turn.Position].onSlowFailure(l.began, s.now)
+		}
+	}
 }
 
 // inHand returns the best that there is for a client that cannot wait.
@@ -234,6 +249,7 @@ func (l *lookup) remember(got result) {
 		if got.rank > 0 && s.now.Sub(l.began) >= staleAfter && !s.Turns[0].IsDown {
 			got.NoteTrouble(true, s.now)
 		}
+		got.FollowsEarlier = got.Kind == exchange.Positive && s.kept.Entry != nil && (s.kept.rank < got.rank || s.kept.FollowsEarlier)
 		got.Meter = l.meters.of(got.Kind).stored
 		l.store.Put(l.key, got.Entry)
 	}

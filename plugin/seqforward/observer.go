@@ -2,6 +2,7 @@ package seqforward
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/coredns/coredns/plugin/pkg/rcode"
@@ -28,10 +29,15 @@ type observer struct {
 	resends, fallbackAnswers prometheus.Counter
 	durations                [16]func() prometheus.Observer
 	udpReused                func() prometheus.Counter
+
+	// resolvedAt is when it last resolved a question, and stuckAt when it last failed one slowly, with none resolved meanwhile.
+	// They count from created, so that they can be atomic.
+	created             time.Time
+	resolvedAt, stuckAt atomic.Int64
 }
 
 func newObserver(zone string, target targets.Target) *observer {
-	o := &observer{zone: zone, target: target, name: target.String(), addr: target.HostPort(), origin: store.OriginOf(target.Origin())}
+	o := &observer{created: time.Now(), zone: zone, target: target, name: target.String(), addr: target.HostPort(), origin: store.OriginOf(target.Origin())}
 	o.addrFunc = func() string { return o.addr }
 	o.resends, o.fallbackAnswers = resendCount.WithLabelValues(o.name), fallbackCount.WithLabelValues(o.name)
 	for code := range o.durations {
@@ -45,6 +51,19 @@ func newObserver(zone string, target targets.Target) *observer {
 		failoverCount.WithLabelValues(o.name, string(reason))
 	}
 	return o
+}
+
+func (o *observer) onResolved(now time.Time) { o.resolvedAt.Store(int64(now.Sub(o.created))) }
+
+func (o *observer) onSlowFailure(began, now time.Time) {
+	if o.resolvedAt.Load() <= int64(began.Sub(o.created)) {
+		o.stuckAt.Store(int64(now.Sub(o.created)))
+	}
+}
+
+func (o *observer) isStuck(now time.Time) bool {
+	stuckAt := o.stuckAt.Load()
+	return stuckAt > o.resolvedAt.Load() && now.Sub(o.created)-time.Duration(stuckAt) < troubleLasts
 }
 
 func (o *observer) Changed(state failover.State, cause string) {

@@ -130,7 +130,7 @@ func (cfg *config) setServeStale(args []string) (err error) {
 	if args[0] == "off" {
 		cfg.serveStale = 0
 	} else if cfg.serveStale, err = corefile.Duration(args[0], time.Second, corefile.Forever); err != nil {
-		return fmt.Errorf("%w, or off", err)
+		return fmt.Errorf("%q is not a duration of 1s or more, such as 1h, or off", args[0])
 	}
 	return nil
 }

@@ -112,7 +112,11 @@ func (r *rewrite) moveCache(b *conf.Block, cache cacheStanza) {
 		options[0] = fmt.Sprint("cache ", limit)
 	}
 	if stale, found := cache.Last("serve_stale"); found {
-		options = append(options, "serve_stale "+append(conf.Texts(stale), "1h")[1]) // that is stock's default
+		duration := append(conf.Texts(stale), "1h")[1] // that is stock's default
+		if ttl, _ := seconds(duration); ttl == 0 {
+			duration = "off"
+		}
+		options = append(options, "serve_stale "+duration)
 	}
 
 	r.editor.Remove(cache.Stanza)
@@ -127,7 +131,9 @@ func (r *rewrite) moveCache(b *conf.Block, cache cacheStanza) {
 		}
 	}
 	for _, s := range b.Named("hosts") {
-		r.capHostsTTL(s, limit)
+		if within(zonesOf(b, s.Args()[min(1, len(s.Args())):]), cache.zones) {
+			r.capHostsTTL(s, limit)
+		}
 	}
 	for _, s := range b.Named("template", "k8s_external") {
 		if s.Mentions("answer", "ttl") {
@@ -157,11 +163,12 @@ func (r *rewrite) capHostsTTL(hosts conf.Stanza, limit int) {
 func (r *rewrite) restoreCache(b *conf.Block) {
 	var cached []conf.Stanza
 	var uncached, lines []string
+	var cachedZones plugin.Zones
 	for _, s := range b.Named(ourForward) {
 		if len(s.Options("cache")) > 0 {
-			cached = append(cached, s)
-		} else if from := r.routeOf(s).from; !from.Contains(".") {
-			uncached = append(uncached, from...)
+			cached, cachedZones = append(cached, s), append(cachedZones, r.routeOf(s).from...)
+		} else {
+			uncached = append(uncached, r.routeOf(s).from...)
 		}
 	}
 	if len(cached) == 0 || len(b.Named("cache")) > 0 {
@@ -178,15 +185,23 @@ func (r *rewrite) restoreCache(b *conf.Block) {
 			return zonesOverlap(plugin.Zones{zone}, plugin.Zones{"arpa."})
 		})...)
 	}
+	head := fmt.Sprint("cache ", limit)
+	if len(cachedZones) == 0 || cachedZones.Contains(".") {
+		cachedZones = plugin.Zones{"."}
+	} else {
+		head += " " + strings.Join(cachedZones, " ")
+	}
 	for _, zone := range uncached {
-		lines = append(lines, "disable success "+zoneName(zone), "disable denial "+zoneName(zone))
+		if cachedZones.Contains(zone) && !slices.Contains(cachedZones, zone) {
+			lines = append(lines, "disable success "+zoneName(zone), "disable denial "+zoneName(zone))
+		}
 	}
 	if stale, found := value(cached[0], "serve_stale"); found && stale.Text != "off" {
 		lines = append(lines, "serve_stale "+stale.Raw+" verify")
 	}
 
 	last := cached[len(cached)-1]
-	if r.editor.AddStanza(b, last, fmt.Sprint("cache ", limit), lines...) {
+	if r.editor.AddStanza(b, last, head, lines...) {
 		r.notes.Add(last[0].Place, conf.Changed, "cache %d is added to the server block, since %s has none of its own", limit, stockForward)
 	} else {
 		r.notes.Add(last[0].Place, conf.Warning, "forwarded names are no longer cached, unless their server block has the cache plugin")

@@ -11,6 +11,8 @@ func TestConvertMovesCache(t *testing.T) {
 		moves("cache 30|seqforward a. ::2|seqforward . ::1", "seqforward a. ::2 {|    cache 30|}|seqforward . ::1 {|    cache 30|}"),
 		moves("forward . ::1|cache 900 {|denial 9984 30|serve_stale|}", "seqforward . ::1 {|    cache 900 30|    serve_stale 1h|}"),
 		moves("forward a. ::2|forward b. ::1|cache 9 a.", "seqforward a. ::2 {|    cache 9|}|seqforward b. ::1"),
+		moves("forward . ::1|cache 9 {|serve_stale 0s|}", "seqforward . ::1 {|    cache 9|    serve_stale off|}"),
+		moves("hosts|forward a. ::1|cache 9 a.", "hosts|seqforward a. ::1 {|    cache 9|}"),
 		moves("seqforward . ::1 {|cache 5|}|cache 9", "seqforward . ::1 {|cache 5|}"),
 		moves("kubernetes a.|forward . ::1|cache 30 {|disable success a.|disable denial a.|}", "clusterrecords a.|seqforward . ::1 {|    cache 30|}"),
 		moves("hosts {|ttl 60|}|forward . ::1|cache 30", "hosts {|ttl 30|}|seqforward . ::1 {|    cache 30|}", "hosts gets ttl 30"),
@@ -48,6 +50,7 @@ func TestRevertWritesCacheBack(t *testing.T) {
 			". {|seqforward a. ::2|seqforward b. ::3 {|cache 9|}|seqforward . ::1 {|cache 20|}|}",
 			". {|forward a. ::2|forward b. ::3|forward . ::1|cache 9 {|disable success a|disable denial a|}|}", nil,
 		},
+		{". {|seqforward a. ::2 {|cache 9|}|seqforward . ::1|}", ". {|forward a. ::2|cache 9 a.|forward . ::1|}", nil},
 		{". {|seqforward . ::1 {|cache 9|}|cache 5|}", ". {|forward . ::1|cache 5|}", nil},
 		{"(s) {|seqforward . ::1 {|cache 9|}|}|. {|import s|}", "(s) {|forward . ::1|}|. {|import s|    cache 9|}", nil},
 	})

@@ -166,6 +166,14 @@ func (q *Query) WithoutEDNS() *Query {
 	return &plain
 }
 
+// WithOtherAD returns the query with its AD bit flipped.
+func (q *Query) WithOtherAD() *Query {
+	other := *q
+	other.wire = slices.Clone(q.wire)
+	other.wire[3] ^= 0x20
+	return &other
+}
+
 // WithSizeLimit returns a query that offers at most size bytes for a UDP reply.
 func (q *Query) WithSizeLimit(size uint16) *Query {
 	if !q.HasEDNS() || size >= ednsSize {

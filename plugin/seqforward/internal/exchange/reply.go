@@ -40,6 +40,13 @@ var (
 //
 // A datagram that does not match the question may come from anyone, and is reported as no response at all.
 func (q *Query) Accept(packet []byte, framing Framing) (result Result, isResponse bool) {
+	if len(packet) > largeLen {
+		return q.acceptLarge(packet, framing)
+	}
+	return q.accept(packet, framing)
+}
+
+func (q *Query) accept(packet []byte, framing Framing) (result Result, isResponse bool) {
 	const responseBit, opcodeBits, truncatedBit = 0x80, 0x78, 0x02
 	mismatch := Result{Fault: Unusable, Err: errMismatch}
 	if len(packet) < headerLen || packet[2]&responseBit == 0 || packet[2]&opcodeBits != q.wire[2]&opcodeBits {

@@ -15,7 +15,7 @@ import (
 type recursion struct {
 	// isResolver is set when the probe is resolved, and cleared when every probe has failed for OutageAfter.
 	isResolver, wasResolver bool
-	// ignoresProbes is set for one that declines names by silence.
+	// ignoresProbes is set for one that declines names by silence. A resolver never is taken for that, since it may be slow for any name.
 	ignoresProbes bool
 	// failingSince is when the first probe went out that has not been resolved, or zero.
 	failingSince time.Time
@@ -75,7 +75,7 @@ func (u *Upstream) onProbeVerdict(reply *dns.Msg) {
 
 // isBeingJudged reports whether more probes could change what the upstream is taken for.
 func (h *health) isBeingJudged() bool {
-	isOpen := h.isResolver || !h.ignoresProbes && h.probeRepliedAt.Before(h.failingSince)
+	isOpen := h.isResolver || !h.wasResolver && !h.ignoresProbes && h.probeRepliedAt.Before(h.failingSince)
 	return isOpen && !h.down && h.hasEverReplied() && !h.failingSince.IsZero() && h.probedAt.Sub(h.failingSince) < OutageAfter
 }
 
@@ -89,7 +89,7 @@ func (u *Upstream) judge(now time.Time) {
 		u.isResolver = false
 		u.report(Failing, fmt.Sprintf("it has failed every probe for %s, so the names that it fails now go to the next upstream", OutageAfter))
 	}
-	if !u.isResolver && !u.ignoresProbes && u.probeRepliedAt.Before(u.failingSince) && failing >= u.timing().silence {
+	if !u.wasResolver && !u.ignoresProbes && u.probeRepliedAt.Before(u.failingSince) && failing >= u.timing().silence {
 		u.ignoresProbes = true
 		u.waiters.wakeAll()
 	}

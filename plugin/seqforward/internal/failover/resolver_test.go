@@ -26,7 +26,7 @@ func startedAs(t *testing.T, first behaviour, test func(*testing.T, *rig)) {
 func ownZoneOnly(outside reaction) behaviour {
 	return func(p packet) reaction {
 		switch {
-		case p.name == "slow.corp.test.":
+		case strings.HasPrefix(p.name, "slow."):
 			return reaction{delay: 200 * ms}
 		case strings.HasSuffix(p.name, ".corp.test."):
 			return reaction{delay: 10 * ms}
@@ -67,7 +67,9 @@ func TestAResolverThatFailsEveryProbeLetsItsFailuresGoOn(t *testing.T) {
 			go func() { private <- r.load(200, 20, "n%d.corp.test.") }()
 			answers := r.load(200, 20, "www.domain%d.test.")
 			expect(t, "NOERROR from 0", 11*ms, 11*ms, <-private...)
-			expect(t, "NOERROR from 1", 0, 51*ms, answers[70:]...)
+			most := map[bool]time.Duration{false: 3 * ms, true: 3501 * ms}[outside.drop]
+			expect(t, "NOERROR from 1", 0, most, answers[70:]...)
+			expect(t, "NOERROR from 0", 201*ms, 201*ms, r.ask("slow.far.corp.test."))
 			if !outside.drop && slices.ContainsFunc(answers[:59], func(a answer) bool { return a.From != 0 }) {
 				t.Error("a name went on within 3 s")
 			}

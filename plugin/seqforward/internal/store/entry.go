@@ -21,6 +21,8 @@ type Entry struct {
 	Kind exchange.Kind
 	// IsPrivate is set for a reply with a private address, and IsAlias for one that begins with a CNAME.
 	IsPrivate, IsAlias bool
+	// FollowsEarlier is set for a fallback's answer to a name that an earlier upstream has resolved before.
+	FollowsEarlier bool
 	// Meter counts the entry while it is stored.
 	Meter MeterID
 
@@ -71,6 +73,9 @@ func (e *Entry) Reply() (*dns.Msg, error) {
 	reply := new(dns.Msg)
 	return reply, reply.Unpack(e.packed)
 }
+
+// Len returns the size of the packed reply.
+func (e *Entry) Len() int { return len(e.packed) }
 
 // Age returns the whole seconds since the reply came.
 func (e *Entry) Age(now time.Time) uint32 { return uint32(max(now.Sub(e.At), 0) / time.Second) }

@@ -26,9 +26,10 @@ type ring struct {
 
 // These are the offsets in a record, which ends with the key and the packet.
 const (
-	hashAt, originAt, cameAt                  = 0, 8, 16
-	ttlAt, meterAt, keyLenAt, packetLenAt     = 24, 28, 32, 36
-	kindAt, privateAt, aliasAt, slowAt, keyAt = 40, 41, 42, 43, 44
+	hashAt, originAt, cameAt              = 0, 8, 16
+	ttlAt, meterAt, keyLenAt, packetLenAt = 24, 28, 32, 36
+	kindAt, privateAt, aliasAt            = 40, 41, 42
+	followsAt, slowAt, keyAt              = 43, 44, 45
 
 	// indexShare of the room is left to the index, which is enough if all records are of the smallest kind.
 	indexShare = 4
@@ -60,7 +61,8 @@ func (r *ring) get(key string) *Entry {
 	e := &Entry{
 		Origin: Origin(le.Uint64(record[originAt:])), At: r.epoch.Add(time.Duration(le.Uint64(record[cameAt:]))),
 		TTL: le.Uint32(record[ttlAt:]), Meter: MeterID(le.Uint32(record[meterAt:])), Kind: exchange.Kind(record[kindAt]),
-		IsPrivate: record[privateAt] != 0, IsAlias: record[aliasAt] != 0, packed: bytes.Clone(packet),
+		IsPrivate: record[privateAt] != 0, IsAlias: record[aliasAt] != 0, FollowsEarlier: record[followsAt] != 0,
+		packed: bytes.Clone(packet),
 	}
 	if record[slowAt] != 0 {
 		e.NoteTrouble(true, e.At)
@@ -84,7 +86,7 @@ func (r *ring) put(key string, e *Entry) bool {
 	le.PutUint32(record[keyLenAt:], uint32(len(key)))
 	le.PutUint32(record[packetLenAt:], uint32(len(e.packed)))
 	record[kindAt], record[privateAt], record[aliasAt] = byte(e.Kind), byteOf(e.IsPrivate), byteOf(e.IsAlias)
-	record[slowAt] = byteOf(e.Trouble.Load() != nil)
+	record[followsAt], record[slowAt] = byteOf(e.FollowsEarlier), byteOf(e.Trouble.Load() != nil)
 	copy(record[keyAt+copy(record[keyAt:], key):], e.packed)
 	r.index[hash], r.next = uint32(r.next), r.next+length
 	return true

@@ -114,7 +114,7 @@ func (s *stream) roundTrip(ctx context.Context, conn *connection, query *exchang
 }
 
 func wasLost(result exchange.Result) bool {
-	return result.Err != nil && result.Fault != exchange.Unusable
+	return result.Err != nil && result.Fault != exchange.Unusable && result.Fault != exchange.Shortage
 }
 
 func (c *connection) ask(query *exchange.Query) exchange.Result {
