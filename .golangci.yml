@@ -19,7 +19,7 @@ linters:
     - usetesting
   settings:
     misspell:
-      ignore-rules: [transferer] # an interface of CoreDNS
+      ignore-rules: [transferer, transferers] # an interface of CoreDNS
     depguard:
       rules:
         pure-middle:

@@ -133,7 +133,7 @@ func (b *block) checkTogether(in *instance, stanzas []conf.Stanza) (finished boo
 	at, cause, _ := locate(result.err.Error(), together)
 	if len(stanzas) > 1 {
 		// The plugin stopped in or after the last stanza that begins at or before its cursor.
-		at, cause = stanzas[1][0].Place, cause+" (the first is at "+together[0].Place.String()+")"
+		at, cause = stanzas[1][0].Place, cause+" (the first is at "+together[0].String()+")"
 		for _, s := range stanzas[1:] {
 			if s[0].File == result.cursor.File && s[0].Line <= result.cursor.Line {
 				at = s[0].Place

@@ -11,44 +11,53 @@ import (
 	"github.com/tidwall/btree"
 )
 
-// posting says that a slice may hold an endpoint with some address or name, which is its term.
-// It has only numbers, so it needs no pointer and outlasts updates of the slice that keep
-// the endpoint. Readers check the slice, which makes a hash collision harmless.
+// posting says that a slice may hold an endpoint with some address or name. It has only numbers, so it
+// needs no pointer and outlasts updates of the slice that keep the endpoint. Readers check the slice,
+// which makes a hash collision harmless.
 type posting[T comparable] struct {
-	term    T
-	service uint32
-	slice   sliceID
+	term  T
+	slice sliceID
 }
 
 // addrTerm sorts as addresses do within a family, so that those of a prefix lie together.
-type addrTerm struct{ high, low uint64 }
+type addrTerm struct {
+	bytes   [16]byte
+	service uint32 // a hash, or 0 to find the first of any
+}
 
-func termOfAddr(addr netip.Addr) addrTerm {
-	bytes := addr.As16()
-	term := addrTerm{binary.BigEndian.Uint64(bytes[:8]), binary.BigEndian.Uint64(bytes[8:])}
+// ipv4Mark takes the place of an IPv4 address's first zeros, which would put it among IPv6's.
+const ipv4Mark = math.MaxUint64
+
+func termOfAddr(service Key, addr netip.Addr) addrTerm {
+	term := addrTerm{bytes: addr.As16()}
 	if addr.Is4() {
-		term.high = math.MaxUint64 // after all of IPv6
+		binary.BigEndian.PutUint64(term.bytes[:], ipv4Mark)
+	}
+	if service != (Key{}) {
+		term.service = uint32(hashKey(service))
 	}
 	return term
 }
 
 func (t addrTerm) compare(other addrTerm) int {
-	if t.high != other.high {
-		return cmp.Compare(t.high, other.high)
+	for at := 0; at < len(t.bytes); at += 8 {
+		if a, b := binary.BigEndian.Uint64(t.bytes[at:]), binary.BigEndian.Uint64(other.bytes[at:]); a != b {
+			return cmp.Compare(a, b)
+		}
 	}
-	return cmp.Compare(t.low, other.low)
+	return cmp.Compare(t.service, other.service)
 }
 
 func (t addrTerm) addr() netip.Addr {
-	var bytes [16]byte
-	if t.high != math.MaxUint64 {
-		binary.BigEndian.PutUint64(bytes[:8], t.high)
+	if binary.BigEndian.Uint64(t.bytes[:]) == ipv4Mark {
+		return netip.AddrFrom4([4]byte(t.bytes[12:]))
 	}
-	binary.BigEndian.PutUint64(bytes[8:], t.low)
-	return netip.AddrFrom16(bytes).Unmap()
+	return netip.AddrFrom16(t.bytes)
 }
 
-func termOfName(name string) uint32 { return uint32(maphash.String(seed, name)) }
+func termOfName(service Key, name string) uint32 {
+	return uint32(hashKey(service) ^ maphash.String(seed, name))
+}
 
 // postings finds slices by one kind of term.
 type postings[T comparable] struct {
@@ -61,7 +70,7 @@ func newAddrPostings() postings[addrTerm] {
 	return newPostings(addrTerm.compare, func(s *Slice) []addrTerm {
 		terms := make([]addrTerm, len(s.endpoints))
 		for i := range terms {
-			terms[i] = termOfAddr(s.addr(uint32(i)))
+			terms[i] = termOfAddr(s.ServiceKey(), s.addr(uint32(i)))
 		}
 		return terms
 	})
@@ -71,7 +80,7 @@ func newNamePostings() postings[uint32] {
 	return newPostings(cmp.Compare[uint32], func(s *Slice) []uint32 {
 		terms := make([]uint32, len(s.byName))
 		for i, at := range s.byName {
-			terms[i] = termOfName(s.name(at))
+			terms[i] = termOfName(s.ServiceKey(), s.name(at))
 		}
 		return terms
 	})
@@ -79,11 +88,8 @@ func newNamePostings() postings[uint32] {
 
 func newPostings[T comparable](compare func(a, b T) int, terms func(*Slice) []T) postings[T] {
 	return postings[T]{compare: compare, terms: terms, tree: newTree(func(a, b posting[T]) bool {
-		if a.term != b.term {
-			return compare(a.term, b.term) < 0
-		}
-		if a.service != b.service {
-			return a.service < b.service
+		if order := compare(a.term, b.term); order != 0 {
+			return order < 0
 		}
 		return a.slice < b.slice
 	})}
@@ -103,10 +109,9 @@ func (p postings[T]) of(id sliceID, s *Slice) []posting[T] {
 	slices.SortFunc(terms, p.compare)
 	terms = slices.Compact(terms)
 
-	service := uint32(hashKey(s.ServiceKey()))
 	list := make([]posting[T], len(terms))
 	for i, term := range terms {
-		list[i] = posting[T]{term: term, service: service, slice: id}
+		list[i] = posting[T]{term: term, slice: id}
 	}
 	return list
 }
@@ -152,16 +157,11 @@ func (p postings[T]) load(numbered []numberedSlice) {
 	}
 }
 
-// search appends to dst what find gives for each of a Service's slices that may have the term.
-func (p postings[T]) search(dst []Run, t *Table, term T, service Key, find func(*Slice) Run) []Run {
-	anyService := service == Key{}
-	first := posting[T]{term: term}
-	if !anyService {
-		first.service = uint32(hashKey(service))
-	}
-	had := len(dst)
-	p.tree.Ascend(first, func(item posting[T]) bool {
-		if item.term != term || !anyService && item.service != first.service {
+// search appends to dst what find gives for each of a Service's slices that has a term which matches, from first on.
+func (p postings[T]) search(dst []Run, t *Table, service Key, first T, matches func(T) bool, find func(*Slice) Run) []Run {
+	had, anyService := len(dst), service == Key{}
+	p.tree.Ascend(posting[T]{term: first}, func(item posting[T]) bool {
+		if !matches(item.term) {
 			return false
 		}
 		slice := t.slice(item.slice)

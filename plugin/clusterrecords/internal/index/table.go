@@ -75,19 +75,22 @@ func (t *Table) Services() []*Entry {
 
 // AppendNamed appends to dst a Service's endpoints that have the name.
 func (t *Table) AppendNamed(dst []Run, service Key, name string) []Run {
-	return t.names.search(dst, t, termOfName(name), service, func(s *Slice) Run { return s.named(name) })
+	first := termOfName(service, name)
+	return t.names.search(dst, t, service, first, func(term uint32) bool { return term == first }, func(s *Slice) Run { return s.named(name) })
 }
 
 // AppendAt appends to dst a Service's endpoints that have the address.
 // The zero Key stands for any Service, whether it exists or not.
 func (t *Table) AppendAt(dst []Run, service Key, addr netip.Addr) []Run {
-	return t.addrs.search(dst, t, termOfAddr(addr), service, func(s *Slice) Run { return s.at(addr) })
+	first := termOfAddr(service, addr)
+	matches := func(term addrTerm) bool { return term == first || first.service == 0 && term.bytes == first.bytes }
+	return t.addrs.search(dst, t, service, first, matches, func(s *Slice) Run { return s.at(addr) })
 }
 
 // SlicesIn yields the slice of each endpoint whose address is in a masked prefix.
 func (t *Table) SlicesIn(prefix netip.Prefix) iter.Seq[*Slice] {
 	return func(yield func(*Slice) bool) {
-		t.addrs.tree.Ascend(posting[addrTerm]{term: termOfAddr(prefix.Addr())}, func(item posting[addrTerm]) bool {
+		t.addrs.tree.Ascend(posting[addrTerm]{term: termOfAddr(Key{}, prefix.Addr())}, func(item posting[addrTerm]) bool {
 			return prefix.Contains(item.term.addr()) && yield(t.slice(item.slice))
 		})
 	}

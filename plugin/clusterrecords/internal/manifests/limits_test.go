@@ -129,9 +129,9 @@ func TestValuesThatAreNoObjectsTakeNoMemory(t *testing.T) {
 func TestEditThatDidNotFitIsTriedAgainLater(t *testing.T) {
 	inFolder(t, "a.yaml", service("a", "10.0.0.1"))
 	s, messages := open(t, "a.yaml"), logged(t)
-	write(t, "a.yaml", `{"kind": "Service", "metadata": {"name": "b"}}`+strings.Repeat(" ", 10*mebibyte))
+	write(t, "a.yaml", `{"kind": "Service", "metadata": {"name": "b"}}`+strings.Repeat(" ", 2*mebibyte))
 
-	undo := leaveMemory(t, 20*mebibyte)
+	undo := leaveMemory(t, 4*mebibyte)
 	s.expect(t, "a=10.0.0.1", 1)
 	expectLines(t, messages(), "a.yaml: there is not enough memory to read this file within Go's limit of")
 	undo()
