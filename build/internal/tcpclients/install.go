@@ -22,7 +22,9 @@ func Bound() error {
 	if !found || field.Type != reflect.TypeFor[caddy.Context]() {
 		return errors.New("TCP clients cannot be bounded with this version of caddy")
 	}
-	clients := newPool(budgetFor(debug.SetMemoryLimit(-1)), time.Now)
+	// This reads only the monotonic clock, in half the time of time.Now. Each question does so several times.
+	began := time.Now()
+	clients := newPool(budgetFor(debug.SetMemoryLimit(-1)), func() time.Time { return began.Add(time.Since(began)) })
 	registerGauges(clients)
 
 	lastDirective := dnsserver.Directives[len(dnsserver.Directives)-1]
