@@ -30,7 +30,7 @@ const (
 type backend struct {
 	server        *dnsserver.Server
 	mayAddOpcodes bool
-	// maxWorkers is how many questions one source may have in the chain, and fair.Most of it how many all may.
+	// maxWorkers is how many questions one source may have in the chain. Several sources share a reserve beyond it.
 	maxWorkers int
 	replies    *table.Table[keptReply]
 	reused     prometheus.Counter

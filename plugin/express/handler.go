@@ -94,13 +94,16 @@ func (h *handler) follow(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) 
 	}
 	asked := inquiry.From(ctx)
 	asked.AskForBasis(&r.Question[0])
+	name := r.Question[0].Name
 	p = &passage{asked: lowered(r.Question[0]), state: stock.Request{W: w, Req: r}, server: metrics.WithServer(ctx), block: h.stanza}
 	status, err = plugin.NextOrFailure(pluginName, h.next, ctx, &replyObserver{w, p}, r)
 
 	var stated bool
 	p.basis, stated = asked.Stated()
 	p.seen, p.cached = lowered(r.Question[0]), asked.IsCached()
-	if err != nil || p.replies != 1 || !stated || !wire.IsCommonType(p.seen.Qtype) || !h.policy.allows(p) {
+	// Some rules of rewrite leave their own name in the reply's question.
+	isEchoed := p.replies == 1 && len(p.reply.Question) == 1 && p.reply.Question[0].Name == name
+	if err != nil || !isEchoed || !stated || !wire.IsCommonType(p.seen.Qtype) || !h.policy.allows(p) {
 		return nil, status, err
 	}
 	return p, status, nil

@@ -70,7 +70,7 @@ func (b *bench) startUpstream(t *scope) *server {
 }
 
 func (b *bench) launchDnsdist(t *scope, config string) *server {
-	return launch(t, "dnsdist", fmt.Sprint(b.machine.serverCore), config, nil, program("dnsdist"), "--config", "conf", "--supervised", "--disable-syslog")
+	return launch(t, "dnsdist", fmt.Sprint(b.machine.serverCore), config, program("dnsdist"), "--config", "conf", "--supervised", "--disable-syslog")
 }
 
 // forward has no cache in any server. Ours still keeps each reply, for serve_stale, so no name may come again in a later turn.
@@ -82,7 +82,7 @@ func (b *bench) forward(t *scope) []result {
 	}
 	if !b.noPeers {
 		servers = append(servers,
-			launch(t, "dnsmasq", fmt.Sprint(b.machine.serverCore), fmt.Sprintf(dnsmasqConfig, upstream.port()), nil,
+			launch(t, "dnsmasq", fmt.Sprint(b.machine.serverCore), fmt.Sprintf(dnsmasqConfig, upstream.port()),
 				program("dnsmasq"), "--conf-file=conf", "--keep-in-foreground", "--pid-file=", "--log-facility=-"),
 			b.launchDnsdist(t, fmt.Sprintf(dnsdistConfig, upstream.Addr)))
 	}
@@ -99,7 +99,7 @@ func (b *bench) cached(t *scope) []result {
 	}
 	if !b.noPeers {
 		servers = append(servers,
-			launch(t, "Unbound", fmt.Sprint(b.machine.serverCore), fmt.Sprintf(unboundConfig, upstream.port()), nil, program("unbound"), "-d", "-c", "conf"),
+			launch(t, "Unbound", fmt.Sprint(b.machine.serverCore), fmt.Sprintf(unboundConfig, upstream.port()), program("unbound"), "-d", "-c", "conf"),
 			b.launchDnsdist(t, fmt.Sprintf(dnsdistConfig, upstream.Addr)+dnsdistCache))
 	}
 	r := b.cpuPerOutsideAnswer(t, "cached outside names", servers, newLoad(t, "cached", cachedNames, outsideQuestion))

@@ -121,7 +121,7 @@ func (b *bench) mix(t *scope) []result {
 	for i, d := range otherDistributions {
 		t.within(func(t *scope) {
 			l.name = fmt.Sprint("mix-", i+1)
-			all := append(entrants(b.serveDistribution(t, d, upstream), l), entrant{onKubeadm, &server{Process: usual[0].Process, pid: usual[0].pid}, l})
+			all := append(entrants(b.serveDistribution(t, d, upstream), l), entrant{onKubeadm, &server{name: onKubeadm, Process: usual[0].Process, pid: usual[0].pid}, l})
 			results = append(results, b.cpuPerAnswer(t, "the mix on "+d.name, all).comparing(better(stockName, 2.5), within(onKubeadm, 1.15)))
 		})
 	}

@@ -50,7 +50,7 @@ func (b *bench) launchUpstream(t *scope, origin, records string) *server {
 		return launchNSD(t, b.machine.loadCore, origin, records, false)
 	}
 	corefile := fmt.Sprintf(".:{dns} {\nbind 127.0.0.1\nminimal\nfile %s %s\n}\n", writeZone(t, origin, records), origin)
-	return launch(t, "the upstream", fmt.Sprint(b.machine.loadCore), corefile, nil, b.binary, "-conf", "conf")
+	return launch(t, "the upstream", fmt.Sprint(b.machine.loadCore), corefile, b.binary, "-conf", "conf")
 }
 
 // launchFloor starts the echo server, whose replies have no records.
@@ -58,7 +58,7 @@ func (b *bench) launchFloor(t *scope) *server {
 	path := filepath.Join(t.TempDir(), "echo")
 	_, err := command.Output(exec.CommandContext(t.ctx, "go", "build", "-o", path, "github.com/fleetdns/fleetdns/test/bench/echo"))
 	t.must(err)
-	return launch(t, floorName, fmt.Sprint(b.machine.serverCore), "127.0.0.1:{dns}", nil, path).awaitAnswer(t, outsideQuestion(0))
+	return launch(t, floorName, fmt.Sprint(b.machine.serverCore), "127.0.0.1:{dns}", path).awaitAnswer(t, outsideQuestion(0))
 }
 
 // launchNSD serves a zone. Minimal replies are NSD's cheapest, but have no glue. The others have the zone's NS record as well.
@@ -67,7 +67,7 @@ func launchNSD(t *scope, core int, origin, records string, glue bool) *server {
 	if glue {
 		minimal = "no"
 	}
-	return launch(t, nsdName, fmt.Sprint(core), fmt.Sprintf(nsdConfig, minimal, origin, writeZone(t, origin, records)), nil, program("nsd"), "-d", "-c", "conf")
+	return launch(t, nsdName, fmt.Sprint(core), fmt.Sprintf(nsdConfig, minimal, origin, writeZone(t, origin, records)), program("nsd"), "-d", "-c", "conf")
 }
 
 // zoneText has the records of each Service, of its port, and of its endpoints.

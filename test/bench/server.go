@@ -21,10 +21,10 @@ type server struct {
 	pprof string
 }
 
-// launch runs a command on the cores, such as "0,1", with only the given environment. Its configuration is in the file "conf".
-func launch(t *scope, name, cores, config string, env []string, command ...string) *server {
+// launch runs a command on the cores, such as "0,1", with an empty environment. Its configuration is in the file "conf".
+func launch(t *scope, name, cores, config string, command ...string) *server {
 	s := &server{Process: coredns.New(t), name: name}
-	return s.run(cores, config, env, command...)
+	return s.run(cores, config, nil, command...)
 }
 
 func (s *server) run(cores, config string, env []string, command ...string) *server {

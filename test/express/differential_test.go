@@ -44,6 +44,7 @@ var neighbours = []string{
 		fallthrough
 	}`,
 	`rewrite name suffix .legacy.test. .NS answer auto
+	rewrite continue name suffix .bare.test. .NS
 	rewrite continue name old.test www.example.org
 	rewrite continue ttl regex ^(queue|www)\. 0-20
 	rewrite continue rcode absent.test NXDOMAIN NOERROR

@@ -91,7 +91,7 @@ func (w *world) queries(count int) (queries []*dns.Msg) {
 			w.ns.FQDN("_http._tcp."+service)+" SRV", w.ns.FQDN("pod-01."+service)+" A", w.ns.FQDN("10-7-0-1."+service)+" A",
 			w.ns.FQDN("www.example.org")+" A", w.ns.FQDN(w.ns.FQDN(service)[:len(w.ns.FQDN(service))-1])+" A", "www.example.org.svc.cluster.local A",
 			"10-7-0-1."+w.ns.Name+".pod.cluster.local A", "dns-version.cluster.local TXT", "10.7.0.1 PTR", e2e.OutsideAddr+" PTR",
-			service+".legacy.test A", "old.test A", w.ns.FQDN("api.example.org")+" A", w.ns.FQDN("api.example.org")+" AAAA",
+			service+".legacy.test A", service+".bare.test A", "old.test A", w.ns.FQDN("api.example.org")+" A", w.ns.FQDN("api.example.org")+" AAAA",
 			"www.example.org A", "www.example.org AAAA", "absent.test A", "servfail.test A"))
 		query.RecursionDesired, query.CheckingDisabled, query.AuthenticatedData = w.random.IntN(8) > 0, w.random.IntN(8) == 0, w.random.IntN(4) == 0
 		if size := pick[uint16](w.random, 0, 0, 100, 1232, 4096); size > 0 {

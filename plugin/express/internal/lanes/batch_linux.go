@@ -40,15 +40,15 @@ type inbox struct {
 	described int
 }
 
-// receive returns the packets that are waiting, and does not block. again is set if the lane has not rested since its last batch.
-func (in *inbox) receive(fd int, l *lane, again bool) []Packet {
+// receive returns the packets that are waiting, and does not block. A lane is restless after many batches in a row.
+func (in *inbox) receive(fd int, l *lane, restless bool) []Packet {
 	for i := range BatchSize - in.described {
 		in.describe(i, in.buffers[i][:], sockaddrLen, packetInfoLen)
 	}
 	in.described = BatchSize
 
 	receive := mmsg.Receive
-	if again {
+	if restless {
 		receive = mmsg.ReceiveAndWakeMonitor
 	}
 	count, errno := receive(uintptr(fd), in.headers[:], unix.MSG_TRUNC)

@@ -15,6 +15,9 @@ import (
 // twice its net.core.rmem_max. Full queues count against the container's memory, 8 MiB for all lanes together.
 const receiveBuffer = 256 << 10
 
+// restlessAfter so many batches in a row, a lane may be keeping the processor from the other sockets.
+const restlessAfter = 8
+
 // lane is one socket.
 type lane struct {
 	conn *net.UDPConn
@@ -104,8 +107,8 @@ func (l *lane) read() {
 
 // serveQueue serves batches until the socket and the backlog are empty.
 func (l *lane) serveQueue(fd int) {
-	for again := false; ; again = true {
-		packets, full, behind := l.receive(fd, again)
+	for batches := 0; ; batches++ {
+		packets, full, behind := l.receive(fd, batches >= restlessAfter)
 		if behind || !l.backlog.isEmpty() {
 			l.hold(packets)
 			for read := 0; behind && full && read < backlogLimit; read += BatchSize {
@@ -124,8 +127,8 @@ func (l *lane) serveQueue(fd int) {
 }
 
 // receive returns a batch without its probes. If that was not full, the socket is empty.
-func (l *lane) receive(fd int, again bool) (queries []Packet, full, behind bool) {
-	packets, weight := l.inbox.receive(fd, l, again), 0
+func (l *lane) receive(fd int, restless bool) (queries []Packet, full, behind bool) {
+	packets, weight := l.inbox.receive(fd, l, restless), 0
 	queries, full = packets[:0], len(packets) == BatchSize
 	for i := range packets {
 		if packet := &packets[i]; len(packet.Data) == probeLen {
