@@ -122,11 +122,11 @@ func (w *writer) start() (stop func()) {
 		w.elector = nil
 	}
 
-	var key string
+	var keys []string
 	for _, cfg := range w.configs {
-		key += cfg.writerKey()
+		keys = append(keys, cfg.writerKey())
 	}
-	running, releaseWriter := writers.Share(key, w, (*writer).Run)
+	running, releaseWriter := writers.Share(strings.Join(keys, " "), w, (*writer).Run)
 	stops = append(stops, func() { releaseWriter() })
 	if w.holdsReadiness {
 		stops = append(stops, lifecycle.Go(func(ctx context.Context) { running.runPreflight(ctx, &w.ready) }))

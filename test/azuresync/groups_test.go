@@ -80,6 +80,16 @@ func TestAzuresyncChangesNothingForAPassing404(t *testing.T) {
 	restore()
 	s.AwaitReady(capz, guest, newcomer)
 
+	// A clean-up does not take its zones for gone.
+	linked := s.PrivateCAPZ("linked", "10.0.0.2", wantsAPIZone)
+	s.AwaitReady(linked)
+	restore = s.Azure.LoseGroups(fleet.ManagementSubscription)
+	linked.Delete()
+	s.AwaitCondition(linked, "AzureError", "ResourceGroupNotFound")
+	restore()
+	s.Remove(linked)
+	s.Expect("its private zone to go", !s.Exists(s.APIZone(linked)))
+
 	// Only the group itself seems to be missing.
 	since = s.Now()
 	attempts := failTimes(s, 1000, http.MethodGet, "/resourcegroups/guest", azure.Fault{Status: http.StatusNotFound, Code: "ResourceGroupNotFound"})

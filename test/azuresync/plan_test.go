@@ -68,7 +68,7 @@ org/deleted: is being deleted
   - zone deleted.k8s.example.com in deleted
   - a-app.deleted.k8s.example.com 300 TXT "heritage=external-dns,external-dns/owner=prod" (external-dns's; goes with the zone)
   - app.deleted.k8s.example.com 300 A 192.0.2.67 (external-dns's; goes with the zone)
-  + tags fleetdns_retired="(the time)" on resource group deleted
+  ~ tags fleetdns_retired="(the time)" on resource group deleted
   ~ marking: 2 finalizers removed
 org/kept: is being deleted
   - kept.k8s.example.com 3600 NS ...

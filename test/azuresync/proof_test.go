@@ -181,7 +181,7 @@ func TestAzuresyncAfterARebuild(t *testing.T) {
 	}
 	impostor := elsewhere.VSphere("r-other", "192.0.2.99", nil)
 	plan := s.Plan(s.Corefile("adopt old")).Expect(t, 2).Stdout
-	s.Expect("a plan of marks alone", !regexp.MustCompile(`(?m)^  ([-+] [^t]|~ [^m])`).MatchString(ownLines(s, plan)))
+	s.Expect("a plan of marks alone", !regexp.MustCompile(`(?m)^  ([-+]|~ [^mt])`).MatchString(ownLines(s, plan)))
 	s.Expect("the orphan in the plan", strings.Contains(plan, "r-forgotten: no longer exists\n  # Orphan"))
 
 	dns := s.Start("adopt old")

@@ -50,7 +50,7 @@ func (b *bench) azureStart(t *scope) []result {
 			// The first requests use up what the limits allow at once.
 			t.await(10*time.Millisecond, patience, func() error {
 				if sent := len(f.Azure.Requests()); sent < count/2 {
-					return fmt.Errorf("Azure has had only %d requests", sent)
+					return fmt.Errorf("the emulator has had only %d requests", sent)
 				}
 				return nil
 			})

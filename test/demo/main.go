@@ -109,7 +109,7 @@ func (d *demo) run(ctx context.Context) {
 	if err == nil {
 		fmt.Println("\nThe emulated Azure now holds:")
 		f.Azure.Print(os.Stdout)
-		fmt.Printf(suggestionsFormat, *port, kubeconfig, f.Namespace, corefile)
+		fmt.Printf(suggestionsFormat, *port, kubeconfig, f.Namespace, corefile, strings.Join(f.Env()[:4], " "), *binary)
 		<-ctx.Done()
 	}
 	// A signal is the normal end.
@@ -158,5 +158,6 @@ Serving %[4]s; stop with Ctrl-C. Try:
   dig @127.0.0.1 -p %[1]s +short web.default.svc.cluster.local
   dig @127.0.0.1 -p %[1]s +short example.org
   kubectl --kubeconfig %[2]s -n %[3]s get events
+  %[5]s %[6]s -plan -conf %[4]s
   kubectl --kubeconfig %[2]s -n %[3]s delete cluster vsphere
 `

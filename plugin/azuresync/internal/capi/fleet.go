@@ -91,10 +91,10 @@ func (f *Fleet) markDirty() {
 func (f *Fleet) findInstalled(ctx context.Context) {
 	ctx, done := context.WithCancel(ctx)
 	defer done()
-	mirror.Retry(ctx, func() error {
+	mirror.Retry(ctx, func() {
 		found, err := f.discover(ctx, infrastructureGroup)
 		if err != nil {
-			return err
+			return
 		}
 		var kinds []schema.GroupKind
 		for kind := range found {
@@ -105,7 +105,6 @@ func (f *Fleet) findInstalled(ctx context.Context) {
 		f.installed.Store(&kinds)
 		f.markDirty()
 		done()
-		return nil
 	})
 }
 

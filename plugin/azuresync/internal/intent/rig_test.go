@@ -45,7 +45,7 @@ func fleetOf(clusters ...*capi.Cluster) *capi.Snapshot {
 	return capi.NewSnapshot(clusters, infras, []*capi.Identity{{Key: key("mc")}, {Key: key("a")}})
 }
 
-// describe gives a desired as "NAME=TARGET ...", then the reasons of its problems. "?" is a target that is not all known.
+// describe gives what is desired as "NAME=TARGET ...", then the reasons of its problems. "?" is a target that is not all known.
 func describe(desired plan.Desired, problems []plan.Problem) string {
 	var words []string
 	for _, want := range desired.Wants {

@@ -199,25 +199,15 @@ func (o observer) RolledBack(rollback kubewatch.Rollback) {
 	log.Warningf("Listing %s in %s again: %s", o.source.Kind, o.source.Cluster, rollback)
 }
 
-const (
-	firstRetry = 200 * time.Millisecond
-	// lastRetry bounds how late a server or a Secret that has come is noticed.
-	lastRetry = 5 * time.Second
-	// forbiddenRetry is longer, since each refusal lands in an audit log.
-	forbiddenRetry = 30 * time.Second
-)
+// The pause between attempts doubles from firstRetry up to lastRetry, since a whole fleet may be failing alike.
+const firstRetry, lastRetry = 200 * time.Millisecond, 30 * time.Second
 
 // Retry repeats an attempt, with a growing pause, until ctx ends. It is for what must be read before a list can be followed.
-func Retry(ctx context.Context, attempt func() error) {
-	for delay := firstRetry; ; {
+func Retry(ctx context.Context, attempt func()) {
+	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
 		started := time.Now()
-		switch err := attempt(); {
-		case time.Since(started) > forbiddenRetry:
+		if attempt(); time.Since(started) > lastRetry {
 			delay = firstRetry
-		case apierrors.IsForbidden(err):
-			delay = min(2*delay, forbiddenRetry)
-		default:
-			delay = min(2*delay, lastRetry)
 		}
 		select {
 		case <-ctx.Done():

@@ -14,7 +14,6 @@ import (
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
 	"github.com/fleetdns/fleetdns/test/apitest"
@@ -129,23 +128,15 @@ func TestErrSaysWhyChangesAreNotArriving(t *testing.T) {
 	})
 }
 
-func TestRetryWaitsLongerAfterARefusal(t *testing.T) {
-	for failure, longest := range map[error]time.Duration{
-		errStalled: lastRetry,
-		apierrors.NewForbidden(schema.GroupResource{}, "", errStalled): forbiddenRetry,
-	} {
-		synctest.Test(t, func(t *testing.T) {
-			ctx, cancel := context.WithTimeout(t.Context(), 10*time.Minute)
-			defer cancel()
-			var last time.Time
-			var pause time.Duration
-			Retry(ctx, func() error {
-				pause, last = time.Since(last), time.Now()
-				return failure
-			})
-			if pause < longest || pause > longest*6/5 {
-				t.Errorf("after %q the pause grows to %s, want about %s", failure, pause, longest)
-			}
-		})
-	}
+func TestRetrySlowsDown(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
+		defer cancel()
+		var attempts []time.Time
+		Retry(ctx, func() { attempts = append(attempts, time.Now()) })
+		n := len(attempts)
+		if first, last := attempts[1].Sub(attempts[0]), attempts[n-1].Sub(attempts[n-2]); first > time.Second || last < lastRetry || last > 2*lastRetry {
+			t.Errorf("the pause grows from %s to %s", first, last)
+		}
+	})
 }

@@ -191,3 +191,21 @@ func (c RecordChange) Emptying() (RecordChange, bool) {
 
 // Vacate returns the change that gives up a zone which a lock keeps.
 func Vacate(zone Zone) ZoneChange { return relabelZone(zone, zone.Labels.vacated()) }
+
+func (l Labels) describe() string {
+	var tags []string
+	for _, key := range slices.Sorted(maps.Keys(l)) {
+		tags = append(tags, fmt.Sprintf("%s=%q", key, l[key]))
+	}
+	return strings.Join(tags, " ")
+}
+
+// except returns the tags, other than our own keys, that the others lack or have with another value.
+func (l Labels) except(others Labels) Labels {
+	rest := maps.Clone(l)
+	maps.DeleteFunc(rest, func(key, value string) bool {
+		other, found := others.lookup(key)
+		return found && other == value || strings.HasPrefix(strings.ToLower(key), keyPrefix)
+	})
+	return rest
+}

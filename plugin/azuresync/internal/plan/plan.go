@@ -3,7 +3,6 @@ package plan
 import (
 	"cmp"
 	"fmt"
-	"maps"
 	"slices"
 	"strings"
 )
@@ -183,20 +182,16 @@ func (c GroupCreation) String() string {
 }
 
 func (c TagChange) String() string {
-	var tags []string
-	for _, key := range slices.Sorted(maps.Keys(c.Tags)) {
-		tags = append(tags, fmt.Sprintf("%s=%q", key, c.Tags[key]))
-	}
-	sign := "+"
+	sign := "~"
 	if c.Remove {
 		sign = "-"
 	}
-	return fmt.Sprintf("%s tags %s on resource group %s", sign, strings.Join(tags, " "), c.Group.Name)
+	return fmt.Sprintf("%s tags %s on resource group %s", sign, c.Tags.describe(), c.Group.Name)
 }
 
 // OnlyMarks reports whether a change says whose something is, and alters nothing else.
 func OnlyMarks(change Change) bool {
-	sameTags := func(a, b Labels) bool { return maps.Equal(a.unmarked(), b.unmarked()) && !b.isVacant() }
+	sameTags := func(a, b Labels) bool { return len(a.except(b))+len(b.except(a)) == 0 && !b.isVacant() }
 	switch c := change.(type) {
 	case RecordChange:
 		return c.Action() == Update && c.Old.TTL == c.New.TTL && sameValues(c.Old.Values, c.New.Values)
@@ -209,16 +204,20 @@ func OnlyMarks(change Change) bool {
 }
 
 // relabelled says what happens to the tags of a zone or link.
-func relabelled(before, after Labels) string {
+func relabelled(before, after Labels) (text string) {
 	old, _ := before.Mark()
-	switch mark, _ := after.Mark(); {
-	case after.isVacant():
+	if mark, _ := after.Mark(); after.isVacant() {
 		return ": given up"
-	case mark == old:
-		return ": new tags"
-	default:
-		return markedFor(after)
+	} else if mark != old {
+		text = markedFor(after)
 	}
+	if set := after.except(before); len(set) > 0 {
+		text += ": tags " + set.describe()
+	}
+	if was := before.except(after); len(was) > 0 {
+		text += ": had the tags " + was.describe()
+	}
+	return cmp.Or(text, ": its tags are noted")
 }
 
 func markedFor(labels Labels) string {

@@ -15,7 +15,7 @@ import (
 // The one exception is a delegation whose zone has stayed missing, and cannot be made again.
 
 const (
-	// A zone that is missing for RemakeAfter is made again. Azure's 404s can pass, and its listings lag behind a move.
+	// RemakeAfter is how long a zone must stay missing to be made again. Azure's 404s can pass, and its listings lag behind a move.
 	RemakeAfter = 5 * time.Second
 	// DanglingAfter is how long a zone must stay missing for its delegation to go.
 	DanglingAfter = 3 * time.Minute

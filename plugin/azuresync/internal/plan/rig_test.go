@@ -88,7 +88,7 @@ func brief(plan Plan) string {
 				word += "link:" + c.New.VNet + heir(c.New.Labels)
 			}
 		case TagChange:
-			word += strings.TrimPrefix(fmt.Sprint(c.Tags), "map")
+			word = strings.Replace(word, "~", "+", 1) + strings.TrimPrefix(fmt.Sprint(c.Tags), "map")
 		case GroupCreation:
 			word += "group"
 		}

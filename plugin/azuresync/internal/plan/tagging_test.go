@@ -37,6 +37,9 @@ func TestOnlyAChangedTagIsWritten(t *testing.T) {
 	if !c.needsTags(have) || c.needsTags(after) {
 		t.Error("it is not written exactly once")
 	}
+	if got := relabelled(have, after); got != `: tags changed="2" new="1": had the tags changed="1" dropped="1"` {
+		t.Errorf("got %s", got)
+	}
 	maps.DeleteFunc(after, func(key, _ string) bool { return strings.HasPrefix(key, keyPrefix) })
 	if got := fmt.Sprint(after); got != "map[added:policy changed:2 new:1 same:policy taken:policy]" {
 		t.Errorf("got %s", got)

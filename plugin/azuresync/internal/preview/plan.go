@@ -143,7 +143,7 @@ func (p *Plan) String() string {
 
 var headings = map[State]string{
 	Deleting: ": is being deleted", Paused: ": skipped, since it is paused", NotSelected: ": skipped, since no selector takes it",
-	Released: ": released", Vanished: ": no longer exists",
+	Released: ": under release", Vanished: ": no longer exists",
 }
 
 func (c Cluster) lines() []string {
@@ -188,7 +188,7 @@ func (t Total) describe(clusters int) string {
 		text += " " + count(t.Problems, "Cluster", " would still have problems.")
 	}
 	if t.Errors > 0 {
-		text += " The plan is incomplete after " + count(t.Errors, "error", ".")
+		text = "The plan is incomplete after " + count(t.Errors, "error", ". ") + text
 	}
 	return text
 }

@@ -237,9 +237,9 @@ func otherWriter(cluster *capi.Cluster) plan.Problem {
 
 // sign fails if another writer has signed since the Cluster was seen.
 func (c *Controller) sign(seen observation) capi.Edit {
-	signature := c.domains[0].Lease.String()
+	signature := []string{c.domains[0].Lease.String()}
 	for _, d := range c.domains {
-		signature += " " + d.Base + "=" + d.Owner
+		signature = append(signature, d.Base+"="+d.Owner)
 	}
 	return func(o *capi.Object) error {
 		if theirs := o.Annotations[capi.WriterAnnotation]; theirs != "" && !c.isWriterOf(*o) {
@@ -248,7 +248,7 @@ func (c *Controller) sign(seen observation) capi.Edit {
 			}
 			seen.tookOver.Store(true)
 		}
-		return capi.Annotate(capi.WriterAnnotation, signature)(o)
+		return capi.Annotate(capi.WriterAnnotation, strings.Join(signature, " "))(o)
 	}
 }
 

@@ -21,9 +21,6 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/internal/kubewatch"
 )
 
-// failingRecheck is how often the kubeconfig is fetched while the cluster is out of reach with it.
-const failingRecheck = 5 * time.Second
-
 // Secrets fetches a Secret's data from the management cluster.
 type Secrets func(context.Context, object.Key) (map[string][]byte, error)
 
@@ -49,7 +46,7 @@ type Watch struct {
 }
 
 // NewWatch returns a Watch that looks for ingress controllers in the namespaces, and calls changed when Services
-// would return something else. It looks for a new kubeconfig at least once in each recheck.
+// would return something else. It looks for a new kubeconfig about once in each recheck.
 func NewWatch(cluster object.Key, namespaces []string, secrets Secrets, recheck time.Duration, changed func()) *Watch {
 	w := &Watch{
 		cluster: cluster, secret: object.Key{Namespace: cluster.Namespace, Name: cluster.Name + "-kubeconfig"}, secrets: secrets, recheck: recheck,
@@ -84,12 +81,10 @@ func byName(items map[object.Key]*Service) (services []Service) {
 
 // Run follows the cluster until ctx ends.
 func (w *Watch) Run(ctx context.Context) {
-	mirror.Retry(ctx, func() error {
-		err := w.connect(ctx)
-		if err != nil && ctx.Err() == nil {
+	mirror.Retry(ctx, func() {
+		if err := w.connect(ctx); err != nil && ctx.Err() == nil {
 			w.gateways.Fail(err)
 		}
-		return err
 	})
 }
 
@@ -141,22 +136,19 @@ func (w *Watch) connect(ctx context.Context) error {
 	return nil
 }
 
+// awaitRotation fetches the kubeconfig at each recheck, and more often while the cluster is out of reach with it.
 func (w *Watch) awaitRotation(ctx context.Context, inUse []byte) {
-	ticker := time.NewTicker(min(w.recheck, failingRecheck))
-	defer ticker.Stop()
-	for checked := time.Now(); ; {
-		select {
-		case <-ctx.Done():
-			return
-		case <-ticker.C:
-		}
+	ctx, rotated := context.WithCancel(ctx)
+	defer rotated()
+	checked := time.Now()
+	mirror.Retry(ctx, func() {
 		if w.Services().Failure == "" && time.Since(checked) < w.recheck {
-			continue
+			return
 		}
 		checked = time.Now()
 		// A connection that works is worth keeping when the Secret cannot be read.
 		if latest, err := w.kubeconfig(ctx); err == nil && !bytes.Equal(latest, inUse) {
-			return
+			rotated()
 		}
-	}
+	})
 }

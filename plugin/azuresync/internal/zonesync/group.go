@@ -22,15 +22,31 @@ func (p *Public) ensureGroup(ctx context.Context, w *writer, client azure.Client
 	if want.Location == "" {
 		return plan.InvalidSpec.With("resource group %s needs a location: the management cluster gives none, and the location option is not set", id.Name)
 	}
-	// A creation would wipe the tags of a group that exists, so one 404 is not enough to go by.
-	names, err := client.GroupNames(ctx)
-	if err != nil {
+	// A creation would wipe the tags of a group that exists.
+	if err := confirmMissing(ctx, client, id, missing); err != nil {
 		return err
 	}
-	if slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, id.Name) }) {
+	return w.apply(ctx, client, w.planner.NewGroup(id, want.Location, want.Tags))
+}
+
+// confirmMissing returns nil if the subscription's listing lacks a group too, and otherwise the 404 that it has given.
+func confirmMissing(ctx context.Context, client azure.Client, id plan.GroupID, missing error) error {
+	names, err := client.GroupNames(ctx)
+	if err == nil && slices.ContainsFunc(names, func(name string) bool { return strings.EqualFold(name, id.Name) }) {
 		return missing
 	}
-	return w.apply(ctx, client, w.planner.NewGroup(id, want.Location, want.Tags))
+	return err
+}
+
+// checkGroupAnswers keeps a clean-up from taking a passing 404 for a group as word that all in it has gone.
+func checkGroupAnswers(ctx context.Context, client azure.Client, id plan.GroupID) (err error) {
+	if _, err = client.Group(ctx, id); isMissing(err) {
+		err = confirmMissing(ctx, client, id, err)
+	}
+	if isDenied(err) {
+		return nil
+	}
+	return err
 }
 
 // tagGroup fails only if the group cannot be read. A tag that Azure refuses should not cost the zone.
@@ -72,8 +88,10 @@ func (p *Public) keepAnnotatedTags(ctx context.Context, w *writer, client azure.
 func (p *Public) leaveGroup(ctx context.Context, w *writer, client azure.Client, id plan.GroupID) error {
 	group, err := client.Group(ctx, id)
 	switch {
+	case isMissing(err):
+		return checkGroupAnswers(ctx, client, id)
 	case err != nil:
-		return ignoreMissing(err)
+		return err
 	case !w.planner.Created(group):
 		return w.applyPlan(ctx, client, w.planner.Tags(group, nil))
 	case p.shared.Settings.KeepGroups:

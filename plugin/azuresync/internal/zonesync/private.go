@@ -159,8 +159,14 @@ func (p *Private) leave(ctx context.Context, w *writer, want intent.Private, ado
 	for again := true; again; adopt = false {
 		have, err := p.read(ctx, client, want.Zone)
 		if isMissing(err) {
-			break
-		} else if err != nil {
+			if err = nil; p.usage == some || len(want.Desired.Wants) > 0 {
+				err = checkGroupAnswers(ctx, client, want.Zone.Group)
+			}
+			if err == nil {
+				break
+			}
+		}
+		if err != nil {
 			return err
 		}
 		var step plan.Plan
