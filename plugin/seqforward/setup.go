@@ -42,7 +42,7 @@ func setup(c *caddy.Controller) error {
 	hasNames := false
 	for _, f := range forwarders {
 		lifecycle.Run(c, f.start)
-		surveyed, named := claimSurvey(c, f), len(f.names.list) > 0
+		surveyed, named := isSurveyed(c, f), len(f.names.list) > 0
 		if surveyed || named {
 			lifecycle.AfterAll(c, pluginName, func() {
 				f.names.awaitFirstLookups()
@@ -70,12 +70,12 @@ const maxSurveys = 16
 
 type surveysKey struct{}
 
-// claimSurvey reports whether the stanza is surveyed. If not, it opens no socket before its first question.
-func claimSurvey(c *caddy.Controller, f *forwarder) bool {
+// isSurveyed reports whether the stanza is surveyed. If not, it opens no socket before its first question.
+func isSurveyed(c *caddy.Controller, f *forwarder) bool {
 	if f.zone() == "." && f.server.Zone == "." {
 		return true
 	}
-	claims := lifecycle.PerInstance(c, surveysKey{}, func() *int { return new(int) })
-	*claims++
-	return *claims <= maxSurveys
+	count := lifecycle.PerInstance(c, surveysKey{}, func() *int { return new(int) })
+	*count++
+	return *count <= maxSurveys
 }
