@@ -19,7 +19,7 @@ func TestPassedOnNamesAreCachedAndClusterNamesAreNot(t *testing.T) {
 	question := ns.FQDN("web") + " A"
 	expectQueries := func(want int) {
 		t.Helper()
-		if got := outside.Queries(); got != want {
+		if got := outside.Questions(); got != want {
 			t.Errorf("%d questions went upstream, want %d", got, want)
 		}
 	}
