@@ -174,6 +174,9 @@ func (b *block) checkStartUp(whole *instance) {
 func Reuse(f *conf.File) (notes conf.Notes) {
 	blocks := make([]*block, len(f.Blocks))
 	for i, b := range f.Blocks {
+		if b.Partial() {
+			return nil // the rest of its block is in another file
+		}
 		blocks[i] = newBlock(b, new(conf.Notes))
 	}
 	express.Explain(serverBlocks(blocks), func(file string, line int, text string) {
