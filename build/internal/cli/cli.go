@@ -30,10 +30,9 @@ func Run() (status int, ran bool) {
 		}
 		return nil
 	})
-	toOurs := func(files ...*conf.File) (*conf.Editor, conf.Notes) { return converting.ToOurs(files...) }
 	commands := map[*bool]command{
 		flag.Bool("validate", false, "Check the Corefile, or a ConfigMap that holds it, without listening or contacting anything, and exit"): check,
-		flag.Bool("convert", false, "Print the Corefile with clusterrecords, seqforward and express in place, and exit"):                     rewriteWith(toOurs),
+		flag.Bool("convert", false, "Print the Corefile with clusterrecords, seqforward and express in place, and exit"):                     rewriteWith(converting.ToOurs),
 		flag.Bool("revert", false, "Print the Corefile for stock CoreDNS, and exit"):                                                         rewriteWith(convert.ToStock),
 	}
 	plan := flag.Bool("plan", false, "Print what azuresync would change now, and exit with 0 for nothing, 2 for changes and 1 for an error")

@@ -12,7 +12,7 @@ import (
 	"github.com/fleetdns/fleetdns/build/internal/convert"
 )
 
-var toOurs, toStock = rewriteWith(convert.Options{}.ToOurs), rewriteWith(convert.ToStock)
+var toOurs, toStock = rewriteWith(new(convert.Options).ToOurs), rewriteWith(convert.ToStock)
 
 type result struct {
 	out, report string

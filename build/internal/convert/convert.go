@@ -58,7 +58,7 @@ type Options struct {
 }
 
 // ToOurs puts our plugins wherever they can take over. It returns the changes, and a note on each decision.
-func (o Options) ToOurs(files ...*conf.File) (*conf.Editor, conf.Notes) {
+func (o *Options) ToOurs(files ...*conf.File) (*conf.Editor, conf.Notes) {
 	r := newRewrite(files)
 	if r.notes.Failed() {
 		return r.editor, r.notes

@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 
 type direction func(...*conf.File) (*conf.Editor, conf.Notes)
 
-var toOurs = direction(Options{}.ToOurs)
+var toOurs = direction(new(Options).ToOurs)
 
 func (rewrite direction) of(t interface{ Fatalf(string, ...any) }, text string) (string, conf.Notes) {
 	f, notes := new(conf.Reader).Parse(conf.NewSource("C", text))

@@ -57,7 +57,7 @@ func TestRevertWritesCacheBack(t *testing.T) {
 }
 
 func TestConvertDoesTheWholeJob(t *testing.T) {
-	direction(Options{Snapshot: "/my dir/s"}.ToOurs).expect(t, []example{
+	direction((&Options{Snapshot: "/my dir/s"}).ToOurs).expect(t, []example{
 		{
 			". {|  errors|  health|  kubernetes a.|}|b. {|  whoami|}",
 			". {|  errors|  express|  health {|    lameduck 20s|  }|  clusterrecords a. {|    snapshot \"/my dir/s\"|  }|}|b. {|  whoami|}", nil,
