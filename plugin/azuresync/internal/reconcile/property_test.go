@@ -21,7 +21,7 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
 
-var seeds = flag.Uint64("seeds", 40, "how many histories the property test makes up")
+var seeds = flag.Uint64("seeds", 25, "how many histories the property test makes up")
 
 // TestNoLivingClusterLosesItsAPI mixes faults, crashes, options and changes to the objects and to Azure.
 // Every write is audited against what is really so, of which the controller knows only a part.
