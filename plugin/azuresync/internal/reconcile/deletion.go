@@ -55,6 +55,18 @@ func (c *Controller) reconcileDeletion(ctx context.Context, seen observation, su
 	return time.Time{}, c.removeFinalizers(ctx, cluster.Objects(), finalizers...)
 }
 
+// awaitsListingUntil is for a deleted Cluster that may have left a domain's selector. Only a listing of that base zone
+// shows its delegation there. The wait has an end, so that one broken base zone does not stop the deletions under the others.
+func (c *Controller) awaitsListingUntil(cluster *capi.Cluster) time.Time {
+	for _, d := range c.domains {
+		records, up := d.base.Records()
+		if cluster.IsDeleting() && !d.Release && !d.selects(cluster) && !up && len(records) == 0 {
+			return c.started.Add(min(d.DeleteTimeout, leastCleanUp))
+		}
+	}
+	return time.Time{}
+}
+
 // cleanUp is the timing of a Cluster's clean-up.
 type cleanUp struct {
 	// undelegated is zero while any delegation may be there.

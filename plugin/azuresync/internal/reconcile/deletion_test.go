@@ -2,10 +2,13 @@ package reconcile
 
 import (
 	"context"
+	"slices"
 	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
+
+	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
@@ -66,6 +69,95 @@ func TestAZoneThatIsListedIsNeverMissing(t *testing.T) {
 			r.Errorf("%d deletions and creations of zones, want only the first two", writes)
 		}
 	})
+}
+
+// narrowRoles is an Azure in which only the base zone's credential may read the base zone's group, and it may read no other.
+type narrowRoles struct {
+	fakeClient
+	isBase bool
+}
+
+func (n narrowRoles) Client(credential azure.Credential, _ string) (azure.Client, error) {
+	return narrowClient{n.fakeClient, credential.ClientID == ""}, nil
+}
+
+type narrowClient narrowRoles
+
+func (c narrowClient) isHidden(zone plan.Zone) bool { return (zone.ID.Group == base.Group) != c.isBase }
+
+func (c narrowClient) Zone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
+	if c.isHidden(plan.Zone{ID: id}) {
+		return plan.Zone{}, &azure.Error{Kind: azure.Denied}
+	}
+	return c.fakeClient.Zone(ctx, id)
+}
+
+func (c narrowClient) ZonesNamed(ctx context.Context, name string) ([]plan.Zone, error) {
+	zones, err := c.fakeClient.ZonesNamed(ctx, name)
+	return slices.DeleteFunc(zones, c.isHidden), err
+}
+
+func TestAZoneThatIsMovedOutOfItsIdentitysSightKeepsItsDelegation(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.cfg.Azure = narrowRoles{fakeClient: fakeClient{fakeAzure: r.azure}}
+		r.fleet.create("a", "10.0.0.1", "1")
+		r.fleet.create("orphan", "10.0.0.2", "2")
+		r.start()
+		r.fleet.vanish("orphan")
+		r.azure.change(func() {
+			for _, id := range []plan.ZoneID{zoneOf("a"), zoneOf("orphan")} {
+				zone := r.azure.zones[id]
+				delete(r.azure.zones, id)
+				zone.Zone.ID.Group = base.Group
+				r.azure.zones[zone.Zone.ID] = zone
+			}
+			r.azure.audit = func(change plan.Change) { r.Errorf("%s was written", change) }
+		})
+		time.Sleep(time.Hour)
+		if message := r.cluster("a").Infra.Condition.Message; !strings.Contains(message, base.Group.String()) {
+			r.Errorf("the condition does not say where the zone is: %s", message)
+		}
+	})
+}
+
+func TestAPauseDoesNotCountAsAZonesAbsence(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.fleet.create("a", "10.0.0.1", "1")
+		r.start()
+		r.azure.on("+ zone", failWith(azure.Missing))
+		r.azure.change(func() { delete(r.azure.zones, zoneOf("a")) })
+		r.fleet.setAddress("a", "10.0.0.2")
+		time.Sleep(time.Second)
+		r.fleet.pause("a", true)
+		time.Sleep(time.Hour)
+		r.fleet.pause("a", false)
+		time.Sleep(plan.DanglingAfter - time.Second)
+		r.expect("a.test ns")
+		time.Sleep(lastRetry)
+		r.expect()
+	})
+}
+
+func TestADeletionWaitsForTheListingOfADomainThatTheClusterHasLeft(t *testing.T) {
+	for outage, left := range map[time.Duration][]string{time.Minute: nil, leastCleanUp + time.Second: {"a.other ns", "api.a.other 10.0.0.1"}} {
+		withRig(t, func(r *rig) {
+			other := r.cfg
+			other.Base = "other"
+			r.azure.zones[plan.ZoneID{Group: base.Group, Name: other.Base}] = new(plan.Private)
+			r.fleet.create("a", "10.0.0.1", "1")
+			r.start(other)()
+
+			other.Selector = labels.Nothing()
+			r.azure.on("list other", failWith(azure.Transient))
+			r.fleet.delete("a")
+			r.start(other)
+			time.Sleep(outage)
+			r.azure.on("", nil)
+			time.Sleep(lastRetry)
+			r.expect(left...)
+			r.expectReason("a", "gone")
+		})
+	}
 }
 
 func TestAZoneStaysWhileItsDelegationOnlySeemsGone(t *testing.T) {

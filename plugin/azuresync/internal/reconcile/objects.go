@@ -27,6 +27,8 @@ func (c *Controller) reconcileObjects(ctx context.Context, seen observation) (re
 	if seen.tookOver.Load() && c.isWriterOf(cluster.Object) {
 		seen.yields.Store(true)
 	}
+	// This comes first, so that the summaries have seen any listing that it has.
+	awaitsListing := c.awaitsListingUntil(cluster)
 	var summaries []summary
 	for _, d := range c.domains {
 		switch {
@@ -48,6 +50,8 @@ func (c *Controller) reconcileObjects(ctx context.Context, seen observation) (re
 	case !c.selects(cluster):
 		err = c.edit(ctx, cluster.Object, c.unsign)
 	case !c.isActive(seen):
+	case time.Now().Before(awaitsListing):
+		return awaitsListing, nil
 	case cluster.IsDeleting():
 		return c.reconcileDeletion(ctx, seen, summaries)
 	case len(summaries) == 0:

@@ -62,9 +62,9 @@ func withRig(t *testing.T, test func(*rig)) {
 }
 
 // start runs a Controller until the test ends or stop is called, and returns when it has nothing more to do at once.
-func (r *rig) start() (stop func()) {
+func (r *rig) start(otherDomains ...Config) (stop func()) {
 	ctx, cancel := context.WithCancel(r.Context())
-	controller := New([]Config{r.cfg}, r.fleet, func() error {
+	controller := New(append([]Config{r.cfg}, otherDomains...), r.fleet, func() error {
 		if r.deposed.Load() {
 			return context.Canceled
 		}

@@ -95,6 +95,9 @@ func (c *Controller) reconcileZone(ctx context.Context, j job) (requeueAt time.T
 // forgetZone forgets the last run. What Azure holds for a Cluster that is paused now may have changed when it no longer is.
 func (c *Controller) forgetZone(j job, seen observation) {
 	j.domain.schedule.backoff.Forget(j)
+	if j.part == publicPart {
+		seen.in[j.domain].public.Suspend()
+	}
 	last := &seen.in[j.domain].runs[j.part]
 	last.task, last.retry, last.wasPaused = task{}, zonesync.AtResync, seen.cluster != nil && seen.cluster.IsPaused()
 	seen.in[j.domain].update(func(f *facts) { f.reports[j.part] = report{} })

@@ -41,9 +41,18 @@ func (p *Public) findZone(ctx context.Context, w *writer, want intent.Public, pa
 		}
 		return found, nil
 	}
-	// An identity that may not look there gets 403 whether or not the zone exists.
-	if err != nil && (retryFor(err) == Soon || !p.isGone(ctx, w, delegated, isDelegatedBy(parent))) {
+	if err != nil && retryFor(err) == Soon {
 		return found, err
+	}
+	// An identity that may not look in a group gets 403 whether or not the zone exists, and its listings leave the group out.
+	switch at, exists, answered := p.searchAsOthers(ctx, w, delegated, isDelegatedBy(parent)); {
+	case err != nil && (exists || !answered):
+		return found, err
+	case exists && at.Is(delegated):
+		return found, plan.AzureError.With("Azure has the zone %s in %s, and answers 404 for it", at.Name, at.Group.Name)
+	case exists:
+		w.Retry = max(w.Retry, Later)
+		return found, plan.AzureDenied.With("the zone %s has been moved to %s, where the cluster's identity may not read it; its delegation stays", at.Name, at.Group)
 	}
 	if p.absence = p.shared.missed(earlier); !p.absence.Lasted(plan.RemakeAfter) {
 		return found, plan.AzureError.With("the zone %s is not in %s, nor elsewhere in that subscription; it is made again if that lasts", delegated.Name, delegated.Group)
@@ -80,15 +89,16 @@ func (p *Public) locateZone(ctx context.Context, access intent.Access, id plan.Z
 
 // search looks for a zone at its id, and then through its subscription, as far as the client may.
 func search(ctx context.Context, client azure.Client, id plan.ZoneID, isIt func(plan.Zone) bool) (at plan.ZoneID, exists bool, err error) {
-	if _, err := client.Zone(ctx, id); !isMissing(err) {
-		return id, err == nil, err
+	_, refusal := client.Zone(ctx, id)
+	if !isMissing(refusal) && !isDenied(refusal) {
+		return id, refusal == nil, refusal
 	}
 	zones, err := client.ZonesNamed(ctx, id.Name)
 	if i := slices.IndexFunc(zones, func(zone plan.Zone) bool { return zone.ID.Is(id) || isIt(zone) }); i >= 0 {
 		return zones[i].ID, true, nil
 	}
-	if isDenied(err) {
-		err = nil
+	if isDenied(refusal) || isDenied(err) {
+		err = ignoreMissing(refusal)
 	}
 	return id, false, err
 }
@@ -121,32 +131,38 @@ func (p *Public) refreshCache(ctx context.Context, found foundZone, id plan.Zone
 	return err
 }
 
-// isGone reports whether a search for a zone finds none, where the identity that made it is of no use. It tries those
-// that are likely to have rights there: the last that worked in the subscription, the default, and the base zone's.
-func (p *Public) isGone(ctx context.Context, w *writer, id plan.ZoneID, isIt func(plan.Zone) bool) (gone bool) {
-	answers := func(client azure.Client, err error) bool {
-		exists := false
+// isGone reports whether a search for a zone finds none, where the identity that made it is of no use.
+func (p *Public) isGone(ctx context.Context, w *writer, id plan.ZoneID, isIt func(plan.Zone) bool) bool {
+	_, exists, answered := p.searchAsOthers(ctx, w, id, isIt)
+	return answered && !exists
+}
+
+// searchAsOthers searches with the identities that are likely to have rights in the subscription: the last that worked
+// there, the default, and the base zone's. Azure lists only what the caller may read, so only a find ends the search.
+func (p *Public) searchAsOthers(ctx context.Context, w *writer, id plan.ZoneID, isIt func(plan.Zone) bool) (at plan.ZoneID, exists, answered bool) {
+	finds := func(client azure.Client, err error) bool {
 		if err == nil {
-			_, exists, err = search(ctx, client, id, isIt)
+			at, exists, err = search(ctx, client, id, isIt)
 		}
-		gone = err == nil && !exists
-		return err == nil
+		answered = answered || err == nil
+		return exists
 	}
 	clients, subscription := p.shared.Clients, id.Group.Subscription
 
-	if proven, ok := p.shared.proven.Load(strings.ToLower(subscription)); ok && answers(clients.For(ctx, proven.(intent.Access))) {
-		return gone
+	proven, ok := p.shared.proven.Load(strings.ToLower(subscription))
+	if ok && finds(clients.For(ctx, proven.(intent.Access))) {
+		return at, true, true
 	}
 	access, err := p.shared.Settings.DefaultAccess(p.shared.Fleet())
 	access.Subscription = subscription
-	if err == nil && answers(clients.For(ctx, access)) {
-		return gone
+	if err == nil && finds(clients.For(ctx, access)) {
+		return at, true, true
 	}
 	if errors.Is(err, capi.ErrNotSynced) {
 		w.Retry = Soon
 	}
-	answers(clients.Base(subscription))
-	return gone
+	finds(clients.Base(subscription))
+	return at, exists, answered
 }
 
 // CheckDelegation sees that a delegation does not dangle, for a Cluster whose zone cannot be made.

@@ -62,6 +62,9 @@ func (p *Public) Forget(ctx context.Context) {
 	_, _ = p.shared.Base.Reread(ctx, p.cluster.Name) // the base zone's listings report its failures
 }
 
+// Suspend is for a time without searches, such as a pause. That is no part of a zone's absence.
+func (p *Public) Suspend() { p.absence = plan.Absence{} }
+
 // Sync creates what is missing, and repairs what differs.
 func (p *Public) Sync(ctx context.Context, want intent.Public, finalize Finalize) PublicResult {
 	w := p.shared.newWriter(p.cluster, want.AdditionalTags, finalize)
