@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
 
@@ -156,6 +157,27 @@ func TestADeletionWaitsForTheListingOfADomainThatTheClusterHasLeft(t *testing.T)
 			time.Sleep(lastRetry)
 			r.expect(left...)
 			r.expectReason("a", "gone")
+		})
+	}
+}
+
+func TestAPassing404DoesNotLeaveTheOperatorsDelegationBehind(t *testing.T) {
+	for misses := 1; misses <= 3; misses++ {
+		withRig(t, func(r *rig) {
+			(&history{rig: r, machines: map[string]*machine{}}).createUnderOperator("a", false)
+			r.fleet.edit("a", func(cluster *capi.Cluster, _ *capi.Infra) { cluster.Finalizers = []string{capi.OperatorFinalizer} })
+			r.fleet.delete("a")
+			r.azure.on("list a.test", func(context.Context) error {
+				if len(r.azure.times("list a.test")) <= misses {
+					return errMissing
+				}
+				return nil
+			})
+			r.cfg.Adopt = true
+			r.start()
+			time.Sleep(lastRetry)
+			r.expectReason("a", "gone")
+			r.expect()
 		})
 	}
 }

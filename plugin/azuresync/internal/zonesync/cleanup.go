@@ -107,12 +107,12 @@ func (p *Public) adoptToRemove(ctx context.Context, w *writer, r Removal, parent
 			id = r.Want.Zone
 		}
 		p.cached = cachedZone{}
-		if found, err = p.readZone(ctx, r.Want.Access, id); found.zone != nil {
+		if found, err = p.locateZone(ctx, r.Want.Access, id, isDelegatedBy(parent)); found.zone != nil {
 			api, err = p.resolveAPI(ctx, found.client, r.Want)
 		}
 	}
 	if !w.planner.MayAdopt(parent, found.zone, found.records, plan.Evidence{API: api}) {
-		if w.planner = w.planner.WithoutAdoption(); isTemporary(err) {
+		if w.planner = w.planner.WithoutAdoption(); err != nil && retryFor(err) == Soon {
 			return parent, err
 		}
 		return parent, nil
