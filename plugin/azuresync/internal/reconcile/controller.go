@@ -145,7 +145,7 @@ func (c *Controller) listBaseZones(ctx context.Context) {
 	for _, d := range c.domains {
 		if !d.Release {
 			listed := func(records, changed []plan.Record) { c.onBaseListed(d, records, changed) }
-			c.running.Go(func() { d.base.Run(ctx, d.Resync, newBackoff[plan.ZoneID](d.Resync), listed) })
+			c.running.Go(func() { d.base.Run(ctx, d.Resync, newBackoff[plan.ZoneID](min(d.Resync, lastQuickRetry)), listed) })
 		}
 	}
 }

@@ -257,3 +257,14 @@ func TestAWriterWithANewLeaseCarriesOn(t *testing.T) {
 		r.expect("a.test ns", "api.a.test 10.0.0.2")
 	})
 }
+
+func TestABaseZoneThatCouldNotBeListedIsTriedAgainSoon(t *testing.T) {
+	withRig(t, func(r *rig) {
+		r.azure.on("list "+base.Name, failWith(azure.Transient))
+		r.start()
+		time.Sleep(10 * time.Minute)
+		if tries := r.azure.times("list " + base.Name); len(tries) < 2 || tries[len(tries)-1].Sub(tries[len(tries)-2]) > lastQuickRetry {
+			r.Errorf("it was listed at %v", tries)
+		}
+	})
+}
