@@ -35,7 +35,7 @@ func TestStockPutBackOnOurCorefile(t *testing.T) {
 		kubectl -n kube-system rollout restart deployment/coredns`)
 	cluster.Await(t, "a stock pod to refuse the Corefile", func() error {
 		log, _ := tryShell(t, "kubectl -n kube-system logs -l k8s-app=kube-dns")
-		if !strings.Contains(log, "Unknown directive 'clusterrecords'") {
+		if !strings.Contains(log, "Unknown directive 'express'") {
 			return errors.New(log)
 		}
 		return nil
