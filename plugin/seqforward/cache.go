@@ -51,11 +51,11 @@ type question struct {
 	upstreams []*failover.Upstream
 
 	query *exchange.Query
-	key   string
 	tcp   bool
-	// isShared is set if the reply is good for any client with this key, and isStored if it is kept for them too.
-	isShared, isStored bool
-	began              time.Time
+	// key is empty if the reply is for this client alone. isStored is set if the reply is kept under it.
+	key      string
+	isStored bool
+	began    time.Time
 	// kept is the last good reply, if that may be served stale.
 	kept kept
 }

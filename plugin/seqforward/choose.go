@@ -195,8 +195,10 @@ func (s *situation) staleAt() (at time.Time) {
 
 // lookAgainAt returns when a choice to wait may change though failover has no news, or zero.
 func (s *situation) lookAgainAt() time.Time {
-	if s.hasKept() && s.staleAt().After(s.now) {
-		return s.staleAt()
+	if s.hasKept() {
+		if at := s.staleAt(); at.After(s.now) {
+			return at
+		}
 	}
 	if answer := s.answer(); answer != nil && exchange.KindOf(answer.Reply) == exchange.NoData {
 		// The A answer may be just behind. The steps grow, so that thousands of questions do not spin.

@@ -83,7 +83,7 @@ func (f *forwarder) newQuestion(query *exchange.Query, pinned, tcp bool) questio
 	}
 	// The loop plugin counts how often its HINFO question comes back, so that must not meet its own earlier copy.
 	if query.Opcode == dns.OpcodeQuery && query.Question.Qtype != dns.TypeHINFO {
-		q.key, q.isShared, q.isStored = q.keyFor(query.Question.Qtype), true, f.cfg.cache.on || f.cfg.serveStale > 0
+		q.key, q.isStored = q.keyFor(query.Question.Qtype), f.cfg.cache.on || f.cfg.serveStale > 0
 	}
 	return q
 }

@@ -53,7 +53,7 @@ type lookup struct {
 // ask shares the exchange of an identical question where it may.
 func (l *lookup) ask(ctx context.Context, state *request.Request) result {
 	current, leads := new(flight), true
-	if l.isShared {
+	if l.key != "" {
 		current, leads = l.flights.enter(flightKey{l.key, l.tcp})
 	}
 	if leads {
@@ -113,7 +113,7 @@ func (l *lookup) goOn() {
 
 func (l *lookup) end() {
 	l.flights.publish(l.flight, result{err: errAbandoned})
-	if l.isShared {
+	if l.key != "" {
 		l.flights.leave(flightKey{l.key, l.tcp})
 	}
 	l.release()
