@@ -12,6 +12,7 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/diff"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/yaml"
 
 	"github.com/fleetdns/fleetdns/test/internal/deploy"
@@ -54,11 +55,21 @@ func expectEqual[T any](t *testing.T, what string, want, got T) {
 	}
 }
 
-// withoutNames returns a Deployment's spec without the names, labels and image that an installation chooses.
-// It fails the test if a selector is not the Deployment's own, or that does not select its pods.
-func withoutNames(t *testing.T, m *deploy.Manifests) apps.DeploymentSpec {
+// workloadSpec is the spec of a Deployment or of a DaemonSet.
+type workloadSpec struct {
+	apps.DeploymentSpec
+	UpdateStrategy apps.DaemonSetUpdateStrategy
+}
+
+// withoutNames returns a workload's spec without the names, labels and image that an installation chooses.
+// It fails the test if a selector is not the workload's own, or that does not select its pods.
+func withoutNames(t *testing.T, m *deploy.Manifests) workloadSpec {
 	t.Helper()
-	spec := m.Workload.(*apps.Deployment).Spec.DeepCopy()
+	text, err := yaml.Marshal(m.Workload)
+	if err != nil {
+		t.Fatal(err)
+	}
+	spec := parseYAML[struct{ Spec workloadSpec }](t, string(text)).Spec
 	pod := &spec.Template.Spec
 	expectEqual(t, "the pod's account", m.Account.Name, pod.ServiceAccountName)
 	for key, value := range spec.Selector.MatchLabels {
@@ -79,13 +90,13 @@ func withoutNames(t *testing.T, m *deploy.Manifests) apps.DeploymentSpec {
 	spec.Selector, spec.Template.Labels = nil, nil
 	pod.ServiceAccountName, pod.Volumes[0].ConfigMap.Name = "", ""
 	pod.Containers[0].Image, pod.Containers[0].ImagePullPolicy = "", ""
-	return *spec
+	return spec
 }
 
 func TestChartMatchesKustomize(t *testing.T) {
 	t.Parallel()
 	// kubeadm's manifests leave the number of replicas to the cluster.
-	for folder, values := range map[string]string{"kubeadm": "replicaCount: null", "azuresync": ""} {
+	for folder, values := range map[string]string{"kubeadm": "replicaCount: null", "every-node": "kind: DaemonSet", "azuresync": ""} {
 		t.Run(folder, func(t *testing.T) {
 			want, got := deploy.Shipped(t, folder), chartOf(t, folder, values)
 			if err := deploy.Admit(t, e2e.API, got.Pod.Spec); err != nil {
@@ -94,12 +105,35 @@ func TestChartMatchesKustomize(t *testing.T) {
 			expectEqual(t, "the Corefile", want.Corefile(), got.Corefile())
 			expectEqual(t, "the rights", want.Granted, got.Granted)
 			expectEqual(t, "the label that kube-dns selects", want.Pod.Labels["k8s-app"], got.Pod.Labels["k8s-app"])
-			expectEqual(t, "the Deployment", withoutNames(t, want), withoutNames(t, got))
+			expectEqual(t, "the kind", want.Workload.GetObjectKind().GroupVersionKind(), got.Workload.GetObjectKind().GroupVersionKind())
+			expectEqual(t, "the workload", withoutNames(t, want), withoutNames(t, got))
 			expectEqual(t, "the disruption budget", want.Budget.Spec, got.Budget.Spec)
 			if got.Service != nil || len(got.Custom) > 0 {
 				t.Errorf("with no value that asks for them, there are %v and %v", got.Service, got.Custom)
 			}
 		})
+	}
+}
+
+func TestChartKeepsQuestionsOnTheirNode(t *testing.T) {
+	t.Parallel()
+	patch := parseYAML[core.Service](t, e2e.ReadFile(t, shippedFile("every-node/service-patch.yaml")))
+	expectEqual(t, "the overlay's patch", new(core.ServiceTrafficDistributionPreferSameNode), patch.Spec.TrafficDistribution)
+	for _, c := range []struct {
+		kind, version string
+		want          *string
+	}{
+		{"DaemonSet", "v1.34.0-eks-113cf36", patch.Spec.TrafficDistribution},
+		{"DaemonSet", "v1.33.9+k3s1", nil},
+		{"Deployment", "v1.34.3", nil},
+	} {
+		m := deploy.Chart(t, "kube-system", "service: {enabled: true}", setRepository, "--set=kind="+c.kind, "--kube-version="+c.version)
+		expectEqual(t, c.kind+" on "+c.version, c.want, m.Service.Spec.TrafficDistribution)
+		for _, object := range []client.Object{m.Service, m.Workload, m.Budget} {
+			if err := e2e.API.Create(t.Context(), object, client.DryRunAll); err != nil {
+				t.Error(err)
+			}
+		}
 	}
 }
 

@@ -29,7 +29,7 @@ import (
 
 func TestDeployPods(t *testing.T) {
 	t.Parallel()
-	for _, name := range []string{"kubeadm", "openshift", "azuresync"} {
+	for _, name := range []string{"kubeadm", "every-node", "openshift", "azuresync"} {
 		t.Run(name, func(t *testing.T) {
 			m := deploy.Shipped(t, name)
 			if err := deploy.Admit(t, e2e.API, m.Pod.Spec); err != nil {
@@ -51,11 +51,8 @@ func TestDeployPods(t *testing.T) {
 				expectToOutlastReadiness(t, lameduck, m.Pod.Spec)
 			}
 			// A second such Deployment stops kubeadm's upgrade, and the Service would send questions to its pods.
-			for _, set := range []map[string]string{m.Workload.GetLabels(), m.Pod.Labels} {
-				if got, want := set["k8s-app"] == "kube-dns", name == "kubeadm"; got != want {
-					t.Errorf("the labels are %v", set)
-				}
-			}
+			expectEqual(t, "kubeadm finds the workload", name == "kubeadm", m.Workload.GetLabels()["k8s-app"] == "kube-dns")
+			expectEqual(t, "kube-dns selects the pods", name == "kubeadm" || name == "every-node", m.Pod.Labels["k8s-app"] == "kube-dns")
 			if strings.HasPrefix(m.Config.Name, "coredns") || strings.HasPrefix(m.Config.Name, "dns-default") {
 				t.Errorf("the ConfigMap %s is not one of its own", m.Config.Name)
 			}

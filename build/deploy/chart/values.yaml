@@ -22,6 +22,10 @@ dns:
 
 # The values from here to "service" are for the DNS pods.
 
+# A DaemonSet runs a pod on each node that nodeSelector and affinity allow, whatever its taints. It has no use for
+# replicaCount and tolerations. From Kubernetes 1.34 on, the chart's own Service then keeps a question on its node.
+kind: Deployment
+
 # A change is a rollout. Keep port 53, "health", "ready" and "prometheus :9153", which the pod counts on.
 corefile: |
   .:53 {

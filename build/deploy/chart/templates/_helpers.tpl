@@ -15,10 +15,11 @@
 
 {{/*
 The templates below, and those of _workload.tpl, take a component, which is a dict of:
-  root    the chart's context
-  app     the label app.kubernetes.io/name: fleetdns or azuresync
-  name    the name of its objects
-  values  its part of the values
+  root      the chart's context
+  app       the label app.kubernetes.io/name: fleetdns or azuresync
+  name      the name of its objects
+  workload  Deployment or DaemonSet
+  values    its part of the values
 */}}
 
 {{- define "fleetdns.selectorLabels" -}}

@@ -1,6 +1,6 @@
 {{/* What the DNS pods and azuresync's have in common. Each template takes a component: see _helpers.tpl. */}}
 
-{{/* The objects around a Deployment. The component also has rules, for its ClusterRole. */}}
+{{/* The objects around a workload. The component also has rules, for its ClusterRole. */}}
 {{- define "fleetdns.supportingObjects" -}}
 apiVersion: v1
 kind: ServiceAccount
@@ -42,7 +42,8 @@ kind: PodDisruptionBudget
 metadata:
   {{- include "fleetdns.metadata" . | nindent 2 }}
 spec:
-  maxUnavailable: 1
+  {{- /* For a DaemonSet, a budget can only be a whole number in minAvailable. */}}
+  {{ ternary "minAvailable" "maxUnavailable" (eq .workload "DaemonSet") }}: 1
   unhealthyPodEvictionPolicy: AlwaysAllow
   selector:
     matchLabels:
@@ -76,16 +77,22 @@ subjects:
   - {kind: ServiceAccount, name: {{ .name | quote }}, namespace: {{ .root.Release.Namespace | quote }}}
 {{- end }}
 
-{{- define "fleetdns.deploymentSpec" -}}
-{{- if not (kindIs "invalid" .values.replicaCount) -}}
-replicas: {{ .values.replicaCount }}
-{{ end -}}
+{{- define "fleetdns.workloadSpec" -}}
 selector:
   matchLabels:
     {{- include "fleetdns.selectorLabels" . | nindent 4 }}
+{{- if eq .workload "DaemonSet" }}
+updateStrategy:
+  type: RollingUpdate
+  rollingUpdate: {maxUnavailable: 0, maxSurge: 10%}
+{{- else }}
 strategy:
   type: RollingUpdate
   rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
+{{- if not (kindIs "invalid" .values.replicaCount) }}
+replicas: {{ .values.replicaCount }}
+{{- end }}
+{{- end }}
 {{- end }}
 
 {{/* The component may also have further labels. None names the chart's version, which would make each upgrade a rollout. */}}

@@ -22,7 +22,7 @@
 {{- if .Values.azuresync.enabled }}
 {{- $values := .Values.azuresync }}
 {{- $_ := required "azuresync.corefile is required: start from build/deploy/azuresync/Corefile, and give it with --set-file" $values.corefile }}
-{{- $writer := dict "root" . "app" "azuresync" "name" (printf "%s-azuresync" (include "fleetdns.fullname" .)) "values" $values }}
+{{- $writer := dict "root" . "app" "azuresync" "name" (printf "%s-azuresync" (include "fleetdns.fullname" .)) "workload" "Deployment" "values" $values }}
 {{- $_ := set $writer "rules" (include "fleetdns.azuresyncRules" . | fromYamlArray) }}
 {{ include "fleetdns.supportingObjects" $writer }}
 ---
@@ -51,7 +51,7 @@ kind: Deployment
 metadata:
   {{- include "fleetdns.metadata" $writer | nindent 2 }}
 spec:
-  {{- include "fleetdns.deploymentSpec" $writer | nindent 2 }}
+  {{- include "fleetdns.workloadSpec" $writer | nindent 2 }}
   progressDeadlineSeconds: 180
   template:
     metadata:

@@ -9,7 +9,13 @@
 
 {{- if .Values.dns.enabled }}
 {{- $_ := required "corefile is empty: give a Corefile, or leave the value out for the chart's own" .Values.corefile }}
-{{- $dns := dict "root" . "app" "fleetdns" "name" (include "fleetdns.fullname" .) "values" .Values }}
+{{- $values := deepCopy .Values }}
+{{- /* "helm upgrade --reuse-values" gives the values of an older chart, which may lack the kind. */}}
+{{- $dns := dict "root" . "app" "fleetdns" "name" (include "fleetdns.fullname" .) "workload" (.Values.kind | default "Deployment") "values" $values }}
+{{- $everyNode := eq $dns.workload "DaemonSet" }}
+{{- if $everyNode }}
+{{- $_ := set $values "tolerations" (list (dict "operator" "Exists")) }}
+{{- end }}
 {{- $_ := set $dns "rules" (include "fleetdns.dnsRules" . | fromYamlArray) }}
 {{- if .Values.dns.joinKubeDNS }}
 {{- /* Only the pods get this label. kubeadm's upgrade stops if a second Deployment has it. */}}
@@ -18,11 +24,11 @@
 {{ include "fleetdns.supportingObjects" $dns }}
 ---
 apiVersion: apps/v1
-kind: Deployment
+kind: {{ $dns.workload }}
 metadata:
   {{- include "fleetdns.metadata" $dns | nindent 2 }}
 spec:
-  {{- include "fleetdns.deploymentSpec" $dns | nindent 2 }}
+  {{- include "fleetdns.workloadSpec" $dns | nindent 2 }}
   # No pod goes until its successor has been ready for a while.
   minReadySeconds: 10
   template:
@@ -32,7 +38,7 @@ spec:
       {{- include "fleetdns.podSpec" $dns | nindent 6 }}
       # /etc/resolv.conf is then the node's, and does not lead back here.
       dnsPolicy: Default
-      {{- if not .Values.affinity }}
+      {{- if not (or .Values.affinity $everyNode) }}
       affinity:
         podAntiAffinity:
           preferredDuringSchedulingIgnoredDuringExecution:
@@ -88,6 +94,10 @@ metadata:
 spec:
   {{- with .Values.service.clusterIP }}
   clusterIP: {{ quote . }}
+  {{- end }}
+  {{- /* An older API server refuses the value. */}}
+  {{- if and $everyNode (semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version) }}
+  trafficDistribution: PreferSameNode
   {{- end }}
   selector:
     {{- include "fleetdns.selectorLabels" $dns | nindent 4 }}
