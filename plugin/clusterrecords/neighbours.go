@@ -33,9 +33,9 @@ func (s *stanza) joinReadiness(c *caddy.Controller) {
 	s.readiness.stanzas = append(s.readiness.stanzas, s)
 }
 
-// Ready implements ready.Readiness. Once true it stays so: old answers are better than none.
+// Ready implements ready.Readiness. An outage of the API server does not end it: old answers are better than none.
 func (h *handler) Ready() bool {
-	return !slices.ContainsFunc(h.readiness.stanzas, func(s *stanza) bool { return !s.confirmed() })
+	return !slices.ContainsFunc(h.readiness.stanzas, func(s *stanza) bool { return !s.ready() })
 }
 
 // Metadata implements metadata.Provider, with the stock plugin's labels.

@@ -14,6 +14,7 @@ import (
 	"github.com/coredns/coredns/core/dnsserver"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
+	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/apiwatch"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 	"github.com/fleetdns/fleetdns/plugin/internal/cname"
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
@@ -79,6 +80,14 @@ func (s *stanza) view() (view answer.View, synced bool) {
 func (s *stanza) confirmed() bool {
 	view, synced := s.view()
 	return synced && !view.Restored()
+}
+
+// ready is confirmed, or answering from a file for want of an API server. Otherwise a cluster whose DNS containers
+// had all restarted in an outage would have no ready one from the API server's return until they had synced.
+func (s *stanza) ready() bool {
+	api, isAPI := s.current.Load().store.source.(*apiwatch.Source)
+	view, synced := s.view()
+	return synced && (!view.Restored() || isAPI && api.MetOutage())
 }
 
 // start holds the stanza's store.

@@ -98,6 +98,49 @@ func TestSnapshotAnswersUntilTheWholeSync(t *testing.T) {
 	}
 }
 
+func TestOnlyAnOutageMakesASnapshotReady(t *testing.T) {
+	t.Parallel()
+	r := newRestarts(t)
+	web := r.ns.FQDN("web") + " A"
+	start := func(options ...string) *coredns.Process {
+		corefile := strings.Replace(r.corefile(options...), "{ready}", "{ready} {\nmonitor continuously\n}", 1)
+		return e2e.Start(t, corefile)
+	}
+	expectReady := func(server *coredns.Process, want bool, when string) {
+		t.Helper()
+		if server.Ready() != want {
+			t.Errorf("%s, ready is %t", when, !want)
+		}
+	}
+	const unreachable, forbidden = "Cannot list services, will keep trying", "Not allowed to list services"
+
+	restore := r.api.Cut()
+	server := start("startup_timeout 0")
+	server.AwaitLog(unreachable, 1)
+	expectReady(server, false, "with no snapshot")
+	restore()
+	r.awaitFile()
+	server.Kill()
+
+	restore = r.api.Cut()
+	server = start()
+	server.AwaitLog(unreachable, 1)
+	expectReady(server, true, "in an outage")
+	r.api.ActAs(t, e2e.API.NewUser(t, kubeapi.Permit("", kubeapi.ListWatch, "namespaces")))
+	restore()
+	server.AwaitLog(forbidden, 1)
+	expectReady(server, true, "refused as by a server that has yet to read its roles")
+	server.Kill()
+
+	server = start()
+	server.AwaitLog(forbidden, 1)
+	server.Expect(web, r.web.Spec.ClusterIP)
+	expectReady(server, false, "refused from the start")
+	r.api.Cut()
+	server.AwaitLog(unreachable, 1)
+	expectReady(server, false, "in an outage after a refusal")
+}
+
 func TestSnapshotIsWrittenAtShutdownWithAllKinds(t *testing.T) {
 	t.Parallel()
 	r := newRestarts(t)

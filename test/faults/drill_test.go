@@ -116,19 +116,26 @@ func (d *drill) endure(faults func()) {
 		before = append(before, r.RestingFootprint())
 	}
 	func() {
-		over := make(chan struct{})
-		var asking sync.WaitGroup
-		defer asking.Wait()
-		defer close(over)
-		for _, r := range d.replicas {
-			asking.Go(func() { d.askSteadily(r, over) })
-		}
+		defer d.keepAsking()()
 		faults()
 	}()
 	for i, r := range d.replicas {
 		r.AwaitMetric(e2e.Zero, e2e.UnreachableMetric)
 		r.AwaitFootprint(before[i])
 		d.t.Logf("%s is back at %+v", r.Addr, before[i])
+	}
+}
+
+// keepAsking fails the test if a replica gives a wrong answer, or is not ready, before stop is called.
+func (d *drill) keepAsking() (stop func()) {
+	over := make(chan struct{})
+	var asking sync.WaitGroup
+	for _, r := range d.replicas {
+		asking.Go(func() { d.askSteadily(r, over) })
+	}
+	return func() {
+		close(over)
+		asking.Wait()
 	}
 }
 

@@ -5,6 +5,7 @@ package faults
 import (
 	"os"
 	"path/filepath"
+	"syscall"
 	"testing"
 
 	"github.com/fleetdns/fleetdns/test/internal/coredns"
@@ -15,6 +16,25 @@ import (
 func TestFaultRestartWhileTheAPIServerIsOutOfReach(t *testing.T) {
 	t.Parallel()
 	newDrill(t, e2e.API).restartFromSnapshot()
+}
+
+func TestFaultRestartedReplicaStaysReadyThroughTheAPIServersReturn(t *testing.T) {
+	t.Parallel()
+	d, file := newDrill(t, e2e.OwnAPIServer(t)), filepath.Join(t.TempDir(), "snapshot")
+	r := d.addReplica()
+	corefile := d.corefile(r, "snapshot "+file)
+	first := e2e.Start(t, corefile)
+	first.Await(d.ns.FQDN("db")+" A", dbAddrs...)
+	first.Signal(syscall.SIGTERM)
+	first.AwaitExit()
+
+	d.api.Kill(t)
+	r.Start(e2e.Binary, corefile)
+	r.AwaitLog("will keep trying", 1)
+	defer d.keepAsking()()
+	d.api.Restart(t)
+	d.servedService()
+	r.awaitMetric(e2e.Positive, e2e.SyncedMetric)
 }
 
 // restartFromSnapshot kills a replica again and again while it is cut off. It has

@@ -72,6 +72,11 @@ func isUnreachable(err error) bool {
 	return refusal.Status().Code == http.StatusBadGateway || refusal.Status().Code == http.StatusServiceUnavailable
 }
 
+// IsRefusal reports whether an API server has found fault with the request or its sender, and was not just away, busy or failing.
+func IsRefusal(err error) bool {
+	return apierrors.IsUnauthorized(err) || apierrors.IsForbidden(err) || apierrors.IsNotFound(err) || apierrors.IsBadRequest(err)
+}
+
 // maxRetryAfter keeps one wrong header from stopping changes for good.
 const maxRetryAfter = 5 * time.Minute
 

@@ -24,6 +24,7 @@ type Proxy struct {
 	URL string
 
 	server    *httptest.Server
+	transport atomic.Pointer[http.RoundTripper]
 	nextStall atomic.Pointer[stall]
 	// frozen is shared by the connections made since the last Freeze.
 	frozen atomic.Pointer[atomic.Bool]
@@ -68,12 +69,9 @@ func (u *User) newProxy(t testing.TB, start func(*httptest.Server)) *Proxy {
 	}
 	forward := httputil.NewSingleHostReverseProxy(target)
 	forward.ErrorLog = log.New(io.Discard, "", 0)
-	transport, err := rest.TransportFor(u.Config)
-	if err != nil {
-		t.Fatal(err)
-	}
 
 	p := new(Proxy)
+	p.ActAs(t, u)
 	p.nextStall.Store(newStall())
 	p.frozen.Store(new(atomic.Bool))
 	forward.Transport = roundTripper(func(r *http.Request) (*http.Response, error) {
@@ -89,7 +87,7 @@ func (u *User) newProxy(t testing.TB, start func(*httptest.Server)) *Proxy {
 			}
 		}
 		stall := p.nextStall.Load()
-		response, err := transport.RoundTrip(r)
+		response, err := (*p.transport.Load()).RoundTrip(r)
 		if err == nil && r.URL.Query().Has("watch") {
 			response.Body = stallingBody{response.Body, stall, r.Context()}
 		}
@@ -104,6 +102,16 @@ func (u *User) newProxy(t testing.TB, start func(*httptest.Server)) *Proxy {
 		p.server.Close()
 	})
 	return p
+}
+
+// ActAs passes on the requests to come as another user.
+func (p *Proxy) ActAs(t testing.TB, u *User) {
+	t.Helper()
+	transport, err := rest.TransportFor(u.Config)
+	if err != nil {
+		t.Fatal(err)
+	}
+	p.transport.Store(&transport)
 }
 
 type roundTripper func(*http.Request) (*http.Response, error)

@@ -1,6 +1,7 @@
 package apiwatch
 
 import (
+	"sync/atomic"
 	"time"
 
 	"github.com/coredns/coredns/plugin"
@@ -24,6 +25,8 @@ var rollbackCount = promauto.NewCounterVec(prometheus.CounterOpts{
 type reporter struct {
 	resource  kubewatch.Resource
 	rollbacks prometheus.Counter
+	// firstFailure is shared with the Source and its other reporters.
+	firstFailure *atomic.Pointer[error]
 
 	logged   failure
 	loggedAt time.Time
@@ -35,8 +38,8 @@ type failure struct {
 	reason string
 }
 
-func newReporter(resource kubewatch.Resource) *reporter {
-	return &reporter{resource: resource, rollbacks: rollbackCount.WithLabelValues(resource.String())}
+func newReporter(resource kubewatch.Resource, firstFailure *atomic.Pointer[error]) *reporter {
+	return &reporter{resource: resource, rollbacks: rollbackCount.WithLabelValues(resource.String()), firstFailure: firstFailure}
 }
 
 // isNews reports whether a failure is to be logged, and takes it that it will be.
@@ -49,6 +52,7 @@ func (r *reporter) isNews(current failure) bool {
 }
 
 func (r *reporter) Failed(verb string, err error) {
+	r.firstFailure.CompareAndSwap(nil, &err)
 	current := failure{reason: string(apierrors.ReasonForError(err)), verb: verb}
 	if current.reason == "" {
 		// Lists and watches fail in turn while the server cannot be reached.

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	clog "github.com/coredns/coredns/plugin/pkg/log"
@@ -33,6 +34,8 @@ type Source struct {
 	http      *http.Client
 	client    *kubewatch.Client
 	selectors slim.Selectors
+
+	firstFailure atomic.Pointer[error]
 
 	mu    sync.Mutex // guards feeds
 	feeds map[index.Kind]feed
@@ -86,7 +89,7 @@ func (s *Source) startFeed(kind index.Kind) feed {
 	options := kubewatch.Options{Resource: resource, StartFromCache: true, StreamLists: true}
 
 	ctx, stop := context.WithCancel(kubeclient.Quiet(context.Background(), log))
-	reflector := kubewatch.New(s.client, options, &store{index: s.index, kind: kind, stopped: ctx.Done()}, newReporter(resource))
+	reflector := kubewatch.New(s.client, options, &store{index: s.index, kind: kind, stopped: ctx.Done()}, newReporter(resource, &s.firstFailure))
 	go reflector.Run(ctx)
 	return feed{reflector, stop}
 }
@@ -114,6 +117,14 @@ func (s *Source) OutOfReach(kinds index.Kinds) (longest time.Duration) {
 		}
 	}
 	return longest
+}
+
+// MetOutage reports whether the first request to fail found the API server away, and was not refused by it.
+// Later ones change nothing: a server that returns refuses everyone until it has read its roles,
+// and an outage does not mend the rights of a replica that has been refused.
+func (s *Source) MetOutage() bool {
+	err := s.firstFailure.Load()
+	return err != nil && !kubewatch.IsRefusal(*err)
 }
 
 var endpointSlices = kubewatch.Resource{
