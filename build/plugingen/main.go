@@ -38,9 +38,6 @@ func generate(config, output string) error {
 	if err != nil {
 		return err
 	}
-	if current, err := os.ReadFile(output); err == nil && bytes.Equal(current, source) {
-		return nil
-	}
 	// Another make may be compiling the file just now.
 	if old, err := os.ReadFile(output); err == nil && bytes.Equal(old, source) {
 		return nil

@@ -12,6 +12,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"testing/fstest"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/name"
@@ -26,7 +27,7 @@ const defaultName = "localhost/fleetdns/coredns"
 
 // saveBinary writes an archive of the binary and its licences, and a checksum in the form that sha256sum reads.
 func (r release) saveBinary(goos, arch string) error {
-	texts, err := licences(goos, arch)
+	content, err := licences(goos, arch)
 	if err != nil {
 		return err
 	}
@@ -34,7 +35,8 @@ func (r release) saveBinary(goos, arch string) error {
 	if err != nil {
 		return err
 	}
-	archive, err := gzippedTarOf(r.created, append([]entry{file("coredns", 0o755, program)}, texts...)...)
+	content["coredns"] = &fstest.MapFile{Mode: 0o755, Data: program}
+	archive, err := gzippedTarOf(content, r.created)
 	if err != nil {
 		return err
 	}
@@ -59,11 +61,11 @@ func (r release) saveImage(imageName, arch string) error {
 	if err != nil {
 		return err
 	}
-	entries, err := ociLayout(image, tag, v1.Platform{OS: "linux", Architecture: arch})
+	content, err := ociLayout(image, tag, v1.Platform{OS: "linux", Architecture: arch})
 	if err != nil {
 		return err
 	}
-	archive, tarErr := tarOf(r.created, entries...)
+	archive, tarErr := tarOf(content, r.created)
 	digest, digestErr := image.Digest()
 	if err := errors.Join(tarErr, digestErr); err != nil {
 		return err
@@ -77,7 +79,7 @@ func (r release) saveImage(imageName, arch string) error {
 }
 
 // ociLayout returns the files of an OCI image layout, and the manifest.json that "docker load" reads.
-func ociLayout(image v1.Image, tag name.Tag, platform v1.Platform) (entries []entry, err error) {
+func ociLayout(image v1.Image, tag name.Tag, platform v1.Platform) (files, error) {
 	dir, err := os.MkdirTemp("", "fleetdns-image-")
 	if err != nil {
 		return nil, err
@@ -98,55 +100,37 @@ func ociLayout(image v1.Image, tag name.Tag, platform v1.Platform) (entries []en
 		forDocker.Layers = append(forDocker.Layers, "blobs/sha256/"+layer.Digest.Hex)
 	}
 	dockerManifest, _ := json.Marshal(tarball.Manifest{forDocker}) // strings cannot fail
-	entries = []entry{folder("blobs", 0o755), folder("blobs/sha256", 0o755), file("manifest.json", 0o644, dockerManifest)}
-	err = fs.WalkDir(os.DirFS(dir), ".", func(name string, item fs.DirEntry, err error) error {
+	content := files{"manifest.json": file(dockerManifest)}
+	return content, fs.WalkDir(os.DirFS(dir), ".", func(name string, item fs.DirEntry, err error) error {
 		if err == nil && !item.IsDir() {
-			var data []byte
-			data, err = os.ReadFile(filepath.Join(dir, name))
-			entries = append(entries, file(name, 0o644, data))
+			content[name] = file(nil)
+			content[name].Data, err = os.ReadFile(filepath.Join(dir, name))
 		}
 		return err
 	})
-	return entries, err
 }
 
-// entry is a member of a tar archive. Entries are made up in memory, so that no owner, mode or
-// time of the build machine's gets into one.
-type entry struct {
-	tar.Header
-	data []byte
-}
+// files are the members of an archive, by path. They are made up in memory, so that no owner,
+// mode or time of the build machine's gets into one.
+type files = fstest.MapFS
 
-func file(name string, mode int64, data []byte) entry {
-	return entry{tar.Header{Typeflag: tar.TypeReg, Name: name, Mode: mode, Size: int64(len(data))}, data}
-}
+func file(data []byte) *fstest.MapFile { return &fstest.MapFile{Mode: 0o644, Data: data} }
 
-func folder(name string, mode int64) entry {
-	return entry{Header: tar.Header{Typeflag: tar.TypeDir, Name: name + "/", Mode: mode}}
-}
-
-func symlink(name, target string) entry {
-	return entry{Header: tar.Header{Typeflag: tar.TypeSymlink, Name: name, Linkname: target, Mode: 0o777}}
-}
-
-func tarOf(modified time.Time, entries ...entry) ([]byte, error) {
+// tarOf adds the folders that the paths imply, and sorts the members by name.
+func tarOf(content files, modified time.Time) ([]byte, error) {
+	err := fs.WalkDir(content, ".", func(name string, _ fs.DirEntry, err error) error {
+		content[name] = cmp.Or(content[name], &fstest.MapFile{Mode: fs.ModeDir | 0o755})
+		content[name].ModTime = modified
+		return err
+	})
 	var archive bytes.Buffer
 	w := tar.NewWriter(&archive)
-	for _, e := range entries {
-		e.ModTime = modified
-		if err := w.WriteHeader(&e.Header); err != nil {
-			return nil, err
-		}
-		if _, err := w.Write(e.data); err != nil {
-			return nil, err
-		}
-	}
-	err := w.Close()
+	err = errors.Join(err, w.AddFS(content), w.Close())
 	return archive.Bytes(), err
 }
 
-func gzippedTarOf(modified time.Time, entries ...entry) ([]byte, error) {
-	archive, err := tarOf(modified, entries...)
+func gzippedTarOf(content files, modified time.Time) ([]byte, error) {
+	archive, err := tarOf(content, modified)
 	if err != nil {
 		return nil, err
 	}

@@ -1,10 +1,12 @@
 package main
 
 import (
+	"archive/tar"
 	"bytes"
 	"encoding/binary"
 	"encoding/pem"
 	"io"
+	"io/fs"
 	"time"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
@@ -56,9 +58,9 @@ func (r release) image(arch string) (v1.Image, error) {
 	return r.addLayer(image, "coredns", programFiles(program))
 }
 
-func (r release) addLayer(image v1.Image, comment string, entries []entry) (v1.Image, error) {
+func (r release) addLayer(image v1.Image, comment string, content files) (v1.Image, error) {
 	// With no date in it, a layer that has not changed is shared between versions.
-	compressed, err := gzippedTarOf(time.Unix(0, 0), entries...)
+	compressed, err := gzippedTarOf(content, time.Unix(0, 0))
 	if err != nil {
 		return nil, err
 	}
@@ -71,19 +73,13 @@ func (r release) addLayer(image v1.Image, comment string, entries []entry) (v1.I
 }
 
 // systemFiles takes the place of a base image.
-func systemFiles() []entry {
-	home := folder("home/nonroot", 0o700)
-	home.Uid, home.Gid = 65532, 65532
-	return []entry{
-		folder("etc", 0o755),
-		file("etc/group", 0o644, []byte("root:x:0:\nnonroot:x:65532:\n")),
-		file("etc/passwd", 0o644, []byte("root:x:0:0:root:/:/sbin/nologin\nnonroot:x:65532:65532:nonroot:/home/nonroot:/sbin/nologin\n")),
-		folder("etc/ssl", 0o755),
-		folder("etc/ssl/certs", 0o755),
-		file("etc/ssl/certs/ca-certificates.crt", 0o644, caRoots()),
-		folder("home", 0o755),
-		home,
-		folder("tmp", 0o1777),
+func systemFiles() files {
+	return files{
+		"etc/group":                         file([]byte("root:x:0:\nnonroot:x:65532:\n")),
+		"etc/passwd":                        file([]byte("root:x:0:0:root:/:/sbin/nologin\nnonroot:x:65532:65532:nonroot:/home/nonroot:/sbin/nologin\n")),
+		"etc/ssl/certs/ca-certificates.crt": file(caRoots()),
+		"home/nonroot":                      {Mode: fs.ModeDir | 0o700, Sys: &tar.Header{Uid: 65532, Gid: 65532}},
+		"tmp":                               {Mode: fs.ModeDir | fs.ModeSticky | 0o777},
 	}
 }
 
@@ -96,15 +92,12 @@ func caRoots() (text []byte) {
 	return text
 }
 
-func programFiles(program []byte) []entry {
-	coredns := file("coredns", 0o755, program)
-	coredns.PAXRecords = map[string]string{"SCHILY.xattr.security.capability": netBindService()}
-	return []entry{
-		coredns,
+func programFiles(program []byte) files {
+	capability := map[string]string{"SCHILY.xattr.security.capability": netBindService()}
+	return files{
+		"coredns": {Mode: 0o755, Data: program, Sys: &tar.Header{PAXRecords: capability}},
 		// OpenShift's DaemonSet looks for it on PATH.
-		folder("usr", 0o755),
-		folder("usr/bin", 0o755),
-		symlink("usr/bin/coredns", "../../coredns"),
+		"usr/bin/coredns": {Mode: fs.ModeSymlink | 0o777, Data: []byte("../../coredns")},
 	}
 }
 

@@ -2,7 +2,6 @@ package main
 
 import (
 	"fmt"
-	"maps"
 	"os"
 	"path"
 	"path/filepath"
@@ -22,30 +21,20 @@ var (
 	sourceName = regexp.MustCompile(`\.(go|sh|py|ya?ml|json)$`)
 )
 
-// module is one that has code in the binary.
-type module struct {
-	// name is PATH@VERSION.
-	name, dir string
-	// folders are its linked packages and all above them, relative to dir. Borrowed code keeps its own licence in one of them.
-	folders map[string]bool
+// linkedPackage is one that has code in the binary.
+type linkedPackage struct {
+	// module is PATH@VERSION, and lies in moduleDir.
+	module, moduleDir, dir string
 }
 
 // licences returns the licences of Go and of each other module that is linked into the binary for a platform.
-func licences(goos, arch string) ([]entry, error) {
-	modules, err := linkedModules(goos, arch)
-	if err != nil {
-		return nil, err
-	}
-	return licenceTree(modules)
-}
-
-func linkedModules(goos, arch string) ([]module, error) {
+func licences(goos, arch string) (files, error) {
 	toolchain, err := goCommand(goos, arch, "env", "GOVERSION", "GOROOT").Output()
 	if err != nil {
 		return nil, fmt.Errorf("asking for Go's version and folder: %w", err)
 	}
 	version, root, _ := strings.Cut(strings.TrimSpace(string(toolchain)), "\n")
-	modules := map[string]module{"go": {name: "go@" + strings.TrimPrefix(version, "go"), dir: root, folders: map[string]bool{".": true}}}
+	linked := []linkedPackage{{"go@" + strings.TrimPrefix(version, "go"), root, root}}
 
 	const format = "{{if and .Module (not .Module.Main)}}{{.Module.Path}}@{{.Module.Version}}\t{{.Module.Dir}}\t{{.Dir}}{{end}}"
 	listing, err := goCommand(goos, arch, "list", "-deps", "-f", format, mainPackage).Output()
@@ -54,75 +43,52 @@ func linkedModules(goos, arch string) ([]module, error) {
 	}
 	for line := range strings.Lines(string(listing)) {
 		fields := strings.Split(strings.TrimSpace(line), "\t")
-		name, moduleDir, packageDir := fields[0], fields[1], fields[2]
-		if _, seen := modules[name]; !seen {
-			modules[name] = module{name: name, dir: moduleDir, folders: map[string]bool{".": true}}
-		}
-		addWithParents(modules[name].folders, path.Join(".", filepath.ToSlash(strings.TrimPrefix(packageDir, moduleDir))))
+		linked = append(linked, linkedPackage{fields[0], fields[1], fields[2]})
 	}
-	return slices.Collect(maps.Values(modules)), nil
+	return licenceTree(linked)
 }
 
-// licenceTree gives each module a folder. The entries are sorted, with each folder before its content.
-func licenceTree(modules []module) ([]entry, error) {
-	var entries []entry
+// licenceTree gives each module a folder.
+func licenceTree(linked []linkedPackage) (files, error) {
+	tree := files{}
 	var unlicensed []string
-	folders := map[string]bool{}
-	for _, m := range modules {
-		texts, err := m.legalTexts()
+	for _, p := range linked {
+		licensed, err := p.addLegalTexts(tree)
 		if err != nil {
-			return nil, fmt.Errorf("reading the licence of %s: %w", m.name, err)
+			return nil, fmt.Errorf("reading the licence of %s: %w", p.module, err)
 		}
-		licensed := false
-		for name, text := range texts {
-			licensed = licensed || path.Dir(name) == "." && licenceName.MatchString(name)
-			target := path.Join(licencesDir, m.name, name)
-			entries = append(entries, file(target, 0o644, text))
-			addWithParents(folders, path.Dir(target))
-		}
-		if !licensed {
-			unlicensed = append(unlicensed, fmt.Sprintf("%s (in %s)", m.name, m.dir))
+		if name := fmt.Sprintf("%s (in %s)", p.module, p.moduleDir); !licensed && !slices.Contains(unlicensed, name) {
+			unlicensed = append(unlicensed, name)
 		}
 	}
 	if len(unlicensed) > 0 {
-		slices.Sort(unlicensed)
 		return nil, fmt.Errorf("these modules are linked in, and have no LICENSE or COPYING file to ship:\n  %s", strings.Join(unlicensed, "\n  "))
 	}
-	for name := range folders {
-		entries = append(entries, folder(name, 0o755))
-	}
-	slices.SortFunc(entries, func(a, b entry) int { return strings.Compare(a.Name, b.Name) })
-	return entries, nil
+	return tree, nil
 }
 
-// legalTexts returns the licences and notices by their paths in the module.
-func (m module) legalTexts() (map[string][]byte, error) {
-	texts := map[string][]byte{}
-	for folder := range m.folders {
-		files, err := os.ReadDir(filepath.Join(m.dir, folder))
+// addLegalTexts looks in the package's folder and in each above it, since borrowed code keeps its own
+// licence in one of them. It reports whether the top of the module has a licence.
+func (p linkedPackage) addLegalTexts(tree files) (licensed bool, _ error) {
+	folder := "."
+	for step := range strings.SplitSeq(filepath.ToSlash(strings.TrimPrefix(p.dir, p.moduleDir)), "/") {
+		folder = path.Join(folder, step)
+		entries, err := os.ReadDir(filepath.Join(p.moduleDir, folder))
 		if err != nil {
-			return nil, err
+			return false, err
 		}
-		for _, f := range files {
-			if f.IsDir() || !isLegalText(f.Name()) {
+		for _, entry := range entries {
+			name := entry.Name()
+			if entry.IsDir() || sourceName.MatchString(name) || !licenceName.MatchString(name) && !noticeName.MatchString(name) {
 				continue
 			}
-			name := path.Join(folder, f.Name())
-			if texts[name], err = os.ReadFile(filepath.Join(m.dir, name)); err != nil {
-				return nil, err
+			text, err := os.ReadFile(filepath.Join(p.moduleDir, folder, name))
+			if err != nil {
+				return false, err
 			}
+			tree[path.Join(licencesDir, p.module, folder, name)] = file(text)
+			licensed = licensed || folder == "." && licenceName.MatchString(name)
 		}
 	}
-	return texts, nil
-}
-
-func isLegalText(name string) bool {
-	return (licenceName.MatchString(name) || noticeName.MatchString(name)) && !sourceName.MatchString(name)
-}
-
-// addWithParents adds a relative path, and each folder above it but ".".
-func addWithParents(folders map[string]bool, name string) {
-	for ; name != "."; name = path.Dir(name) {
-		folders[name] = true
-	}
+	return licensed, nil
 }

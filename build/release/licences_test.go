@@ -1,40 +1,78 @@
 package main
 
 import (
+	"archive/tar"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
 	"os"
+	"path/filepath"
 	"slices"
 	"strings"
 	"testing"
 	"testing/fstest"
+	"time"
 )
 
 // moduleWith makes a module with one linked package, whose files each hold their own name.
-func moduleWith(t *testing.T, name, linked string, files ...string) module {
+func moduleWith(t *testing.T, name, linked string, names ...string) linkedPackage {
 	t.Helper()
 	content := fstest.MapFS{linked + "/code.go": {}}
-	for _, f := range files {
+	for _, f := range names {
 		content[f] = &fstest.MapFile{Data: []byte(f)}
 	}
-	m := module{name: name, dir: t.TempDir(), folders: map[string]bool{".": true}}
-	if err := os.CopyFS(m.dir, content); err != nil {
+	dir := t.TempDir()
+	if err := os.CopyFS(dir, content); err != nil {
 		t.Fatal(err)
 	}
-	addWithParents(m.folders, linked)
-	return m
+	return linkedPackage{name, dir, filepath.Join(dir, linked)}
+}
+
+// members describes each member of the archive of some files.
+func members(t *testing.T, content files, describe func(*tar.Header, []byte) string) (got []string) {
+	t.Helper()
+	archive, err := tarOf(content, time.Unix(9, 0))
+	for r := tar.NewReader(bytes.NewReader(archive)); err == nil; {
+		var header *tar.Header
+		if header, err = r.Next(); err == nil {
+			var data []byte
+			data, err = io.ReadAll(r)
+			got = append(got, describe(header, data))
+		}
+	}
+	if !errors.Is(err, io.EOF) {
+		t.Fatal(err)
+	}
+	return got
+}
+
+func TestOwnersModesAndTimes(t *testing.T) {
+	content := systemFiles()
+	maps.Copy(content, programFiles(nil))
+	got := members(t, content, func(h *tar.Header, _ []byte) string {
+		return fmt.Sprintf("%s%s %o %d:%d %d %d", h.Name, h.Linkname, h.Mode, h.Uid, h.Gid, h.ModTime.Unix(), len(h.PAXRecords))
+	})
+	for _, want := range []string{
+		"coredns 755 0:0 9 1", "etc/ 755 0:0 9 0", "etc/passwd 644 0:0 9 0", "home/nonroot/ 700 65532:65532 9 0",
+		"tmp/ 1777 0:0 9 0", "usr/bin/coredns../../coredns 777 0:0 9 0",
+	} {
+		if !slices.Contains(got, want) {
+			t.Errorf("%q is not in %q", want, got)
+		}
+	}
 }
 
 func TestLicenceTree(t *testing.T) {
-	entries, err := licenceTree([]module{
+	tree, err := licenceTree([]linkedPackage{
 		moduleWith(t, "example.org/b@v2.0.0", "pkg", "COPYING", "MIT-LICENCE.txt", "README.md", "checklicense.sh", "license/doc.go"),
 		moduleWith(t, "example.org/a@v1.0.0", "borrowed/deep", "LICENSE", "NOTICE.txt", "borrowed/LICENSE", "borrowed/deep/license.go", "unlinked/LICENSE"),
 	})
 	if err != nil {
 		t.Fatal(err)
 	}
-	var got []string
-	for _, e := range entries {
-		got = append(got, e.Name+" "+string(e.data))
-	}
+	got := members(t, tree, func(h *tar.Header, data []byte) string { return h.Name + " " + string(data) })
 	want := []string{
 		"licenses/ ",
 		"licenses/example.org/ ",
@@ -53,7 +91,7 @@ func TestLicenceTree(t *testing.T) {
 }
 
 func TestEachModuleWithoutALicenceIsNamed(t *testing.T) {
-	unlicensed := []module{
+	unlicensed := []linkedPackage{
 		moduleWith(t, "example.org/bare@v1.0.0", "pkg"),
 		moduleWith(t, "example.org/notice@v1.0.0", "pkg", "NOTICE"),
 		moduleWith(t, "example.org/source@v1.0.0", "pkg", "license.go"),
@@ -64,8 +102,8 @@ func TestEachModuleWithoutALicenceIsNamed(t *testing.T) {
 		t.Fatalf("got %v", err)
 	}
 	for _, m := range unlicensed {
-		if !strings.Contains(err.Error(), m.name) {
-			t.Errorf("%s is not named in: %v", m.name, err)
+		if !strings.Contains(err.Error(), m.module) {
+			t.Errorf("%s is not named in: %v", m.module, err)
 		}
 	}
 }
