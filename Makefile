@@ -14,12 +14,17 @@ FUZZTIME ?= 30s
 SOAKTIME ?= 10m
 EXPRESS ?= yes
 
-.PHONY: coredns run demo image push dist test test-unit test-e2e test-express test-release test-arm64 test-container test-cluster test-cluster-quick cluster-down test-alerts bench soak fuzz lint generate clean help
+.PHONY: all coredns kubectl-fleetdns run demo image push dist test test-unit test-e2e test-express test-release test-arm64 test-container test-cluster test-cluster-quick cluster-down test-alerts bench soak fuzz lint generate clean help
 # Targets share files in dist/, and the go command uses every core anyway.
 .NOTPARALLEL:
 
-coredns: generate ## Build ./coredns (the default)
+all: coredns kubectl-fleetdns ## Build both programs (the default)
+
+coredns: generate ## Build ./coredns
 	go build -ldflags='$(LINK_FLAGS)' -o $@ ./build/coredns
+
+kubectl-fleetdns: ## Build ./kubectl-fleetdns, the command for on-call
+	go build -ldflags='-s -w' -o $@ ./build/kubectl-fleetdns
 
 run: coredns ## Serve the sample cluster on 127.0.0.1:1053; UPSTREAM=host:port replaces /etc/resolv.conf
 	@mkdir -p $(TOOLS)
@@ -75,7 +80,7 @@ test-unit: ## Run the tests that need no server
 	go test -vet=off -run Allocation ./plugin/clusterrecords
 	go test -vet=off ./build/internal/... ./build/release
 
-test-e2e: coredns ## Run the built binary against a real API server
+test-e2e: all ## Run the built binary against a real API server
 	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -timeout=20m -parallel=4 $$(go list ./test/... | grep -v /test/release)
 
 test-express: coredns ## Run the other plugins' end-to-end and fault tests again, with express in every server block
@@ -96,7 +101,7 @@ test-container: coredns image ## Run the image as a kubelet would; needs root, s
 
 # CLUSTER takes flags for the tests: CLUSTER='-keep -run=TestRecords' runs one, and leaves the cluster up for the next.
 CLUSTER_TEST = go test -vet=off -count=1 -v -timeout=90m -tags=$(TAGS),cluster ./test/cluster
-test-cluster test-cluster-quick: coredns image
+test-cluster test-cluster-quick: all image
 
 test-cluster: ## Be a real cluster's DNS, through an upgrade and back; needs root and micromamba, and installs the rest
 	@[ "$$(uname)" = Linux ] || { echo 'running a cluster needs Linux' >&2; exit 1; }
@@ -141,7 +146,7 @@ generate: ## Write the import and directive lists from plugin.cfg, and fetch a n
 	@go list -deps ./build/coredns >/dev/null 2>&1 || go get ./build/coredns
 
 clean: ## Remove what was built, and the fetched tools
-	rm -rf coredns dist $(TOOLS)
+	rm -rf coredns kubectl-fleetdns dist $(TOOLS)
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  make %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
