@@ -7,6 +7,7 @@ import (
 	"runtime"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/fleetdns/fleetdns/test/internal/azure"
@@ -93,6 +94,7 @@ func TestPluginInStockCoreDNS(t *testing.T) {
 	if len(readmes) < len(trials) {
 		t.Errorf("there are %d trials, and only the READMEs %s", len(trials), readmes)
 	}
+	var building sync.Mutex
 	for _, readme := range readmes {
 		name := filepath.Base(filepath.Dir(readme))
 		t.Run(name, func(t *testing.T) {
@@ -111,7 +113,13 @@ func TestPluginInStockCoreDNS(t *testing.T) {
 			check(t, os.WriteFile(filepath.Join(dir, "go.sum"), []byte(sums), 0o600))
 			run(t, dir, env, "go", "run", "directives_generate.go")
 			run(t, dir, env, "go", "get")
-			run(t, dir, env, "go", "build", "-ldflags=-s -w", "-o", "coredns")
+			// As the main module, CoreDNS's packages are compiled anew. Builds side by side would each do that.
+			building.Lock()
+			output, err := command(dir, env, "go", "build", "-ldflags=-s -w", "-o", "coredns").CombinedOutput()
+			building.Unlock()
+			if err != nil {
+				t.Fatalf("%v\n%s", err, output)
+			}
 
 			binary := filepath.Join(dir, "coredns")
 			plugins := strings.Fields(run(t, dir, nil, binary, "-plugins"))
