@@ -28,7 +28,7 @@ func TestStatistics(t *testing.T) {
 // In these rounds the ratio of the medians is 1.5, and the median of the ratios 2.
 var sample = result{title: "A & B", unit: "µs", series: []series{{oursName, []float64{10, 20, 40}}, {stockName, []float64{30, 20, 80}}}}
 
-func TestVerdicts(t *testing.T) {
+func TestTargetsAreMetOrMissed(t *testing.T) {
 	const stock = "stock: 30.0 µs (20.0 to 80.0)"
 	for c, want := range map[comparison]string{
 		better(stockName, 2):        stock + " | 2.00 times ours (1.00 to 3.00) | at least 2x | met",

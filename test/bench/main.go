@@ -39,6 +39,7 @@ var rows = []row{
 	{"tcp", (*bench).mixOverTCP, dnsperfAndNSD, true},
 	{"shortcut", (*bench).shortcut, dnsperfAndNSD, true},
 	{"unique", (*bench).unique, onlyDnsperf, true},
+	{"admin", (*bench).admin, onlyDnsperf, true},
 	{"calm", (*bench).calm, dnsperfAndNSD, true},
 	{"cores", (*bench).twoCores, onlyDnsperf, true},
 	{"fairness", (*bench).fairness, []string{"nsd"}, true},

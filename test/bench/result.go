@@ -74,7 +74,7 @@ const (
 )
 
 // cells returns the table's last four.
-func (r result) cells(c comparison) (against, ratio, target, verdict string) {
+func (r result) cells(c comparison) (against, ratio, target, outcome string) {
 	ours, other := r.values(oursName), r.values(c.other)
 	var met bool
 	switch {
@@ -105,8 +105,8 @@ func tableLines(results []result) string {
 	for _, r := range results {
 		title, ours := r.title, summarize(r.values(oursName)).in(" "+r.unit)
 		for _, c := range r.comparisons {
-			against, ratio, target, verdict := r.cells(c)
-			fmt.Fprintf(&text, "| %s |\n", strings.Join([]string{title, ours, against, ratio, target, verdict}, " | "))
+			against, ratio, target, outcome := r.cells(c)
+			fmt.Fprintf(&text, "| %s |\n", strings.Join([]string{title, ours, against, ratio, target, outcome}, " | "))
 			title, ours = "", ""
 		}
 	}

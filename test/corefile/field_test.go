@@ -9,9 +9,9 @@ import (
 	"github.com/fleetdns/fleetdns/test/internal/e2e"
 )
 
-// fieldVerdicts holds what -validate must say of the collected files that are not sound, by the number that starts their names.
+// fieldReports holds what -validate must say of the collected files that are not sound, by the number that starts their names.
 // It must pass all the others. The files name real resolvers, so no test serves them.
-var fieldVerdicts = map[string]struct {
+var fieldReports = map[string]struct {
 	status int
 	report string
 }{
@@ -34,11 +34,11 @@ func TestFilesAsPeopleKeepThem(t *testing.T) {
 	for _, path := range append(e2e.SharedData(t, "field/corefiles/*"), "testdata/bundle.yaml") {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			number, _, _ := strings.Cut(filepath.Base(path), "-")
-			verdict, original := fieldVerdicts[number], e2e.ReadFile(t, path)
-			e2e.RunTool(t, ".", "", "-validate", "-conf", path).Expect(t, verdict.status, verdict.report)
+			want, original := fieldReports[number], e2e.ReadFile(t, path)
+			e2e.RunTool(t, ".", "", "-validate", "-conf", path).Expect(t, want.status, want.report)
 
 			converted := e2e.RunTool(t, ".", "", "-convert", "-conf", path)
-			if verdict.status != 0 {
+			if want.status != 0 {
 				// It may mend the file, but must never print another that is broken.
 				if converted.Stdout != original {
 					e2e.MustRun(t, "-validate", converted.Stdout)
