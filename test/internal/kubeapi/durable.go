@@ -32,12 +32,22 @@ func StartDurable(cache, data, serviceRange string) (*Durable, error) {
 
 // RestartAPIServer stops the API server, and returns when a new one is healthy at the same address. etcd keeps running.
 func (d *Durable) RestartAPIServer() error {
-	server := d.env.ControlPlane.GetAPIServer()
-	if err := server.Stop(); err != nil {
+	if err := d.stopAPIServer(); err != nil {
 		return err
 	}
-	return server.Start()
+	return d.env.ControlPlane.GetAPIServer().Start()
 }
 
 // Stop stops the servers, and leaves etcd's data.
-func (d *Durable) Stop() error { return errors.Join(d.Cluster.Stop(), os.RemoveAll(d.certificates)) }
+func (d *Durable) Stop() error {
+	return errors.Join(d.stopAPIServer(), d.Cluster.Stop(), os.RemoveAll(d.certificates))
+}
+
+// stopAPIServer takes it for no failure that envtest has to kill a slow one, since it holds no data.
+func (d *Durable) stopAPIServer() error {
+	server := d.env.ControlPlane.GetAPIServer()
+	if server.Stop() == nil {
+		return nil
+	}
+	return server.Stop() // this waits for the killed process to end
+}
