@@ -3,19 +3,24 @@ package cli
 
 import (
 	"cmp"
+	"context"
+	"encoding/json"
 	"errors"
 	"flag"
 	"fmt"
 	"io"
+	"log"
 	"os"
 	"slices"
 	"strings"
 
 	"github.com/coredns/caddy"
+	"github.com/coredns/caddy/caddyfile"
 
 	"github.com/fleetdns/fleetdns/build/internal/conf"
 	"github.com/fleetdns/fleetdns/build/internal/convert"
 	"github.com/fleetdns/fleetdns/build/internal/validate"
+	"github.com/fleetdns/fleetdns/plugin/azuresync"
 )
 
 // command writes its result to out, and returns its report.
@@ -104,18 +109,11 @@ func summary(notes conf.Notes) string {
 }
 
 func check(name, text string, _ io.Writer) conf.Notes {
-	doc, notes := open(name, text)
-	if doc == nil {
-		return notes
-	}
-	files, notes := doc.Parse()
+	doc, files, notes := parse(name, text)
 	for _, f := range files {
-		found := validate.File(f)
-		if notes = append(notes, found...); !found.Failed() {
-			notes = append(notes, validate.Reuse(f)...)
-		}
+		notes = append(notes, doc.Locate(validate.File(f))...)
 	}
-	return doc.Locate(notes)
+	return notes
 }
 
 // direction is ToOurs or convert.ToStock.
@@ -134,21 +132,23 @@ func rewriteWith(change direction) command {
 }
 
 func rewrite(change direction, name, text string) (string, conf.Notes) {
-	doc, notes := open(name, text)
-	if doc == nil {
-		return text, notes
-	}
-	files, notes := doc.Parse()
+	doc, files, notes := parse(name, text)
 	if notes.Failed() {
-		return text, doc.Locate(notes)
+		return text, notes
 	}
 	changes, decisions := change(files...)
 	output, err := doc.Rewritten(changes)
 	if err != nil {
 		notes.Add(conf.Place{File: name}, conf.Error, "%v", err)
-		return text, doc.Locate(notes)
+		return text, notes
 	}
-	notes = slices.Concat(doc.Locate(notes), doc.Locate(decisions), errorsInOutput(name, output))
+	notes = append(notes, doc.Locate(decisions)...)
+	for _, note := range check(name, output, nil).Of(conf.Error) {
+		if note.File == name {
+			note.File += " (output)"
+		}
+		notes = append(notes, note)
+	}
 	if notes.Failed() {
 		notes = notes.Of(conf.Error)
 		notes.Add(conf.Place{File: name}, conf.Kept, "the input is printed unchanged, since the result would have errors")
@@ -157,12 +157,40 @@ func rewrite(change direction, name, text string) (string, conf.Notes) {
 	return output, notes
 }
 
-func errorsInOutput(name, output string) conf.Notes {
-	notes := check(name, output, nil).Of(conf.Error)
-	for i := range notes {
-		if notes[i].File == name {
-			notes[i].File += " (output)"
+// printPlan is -plan. It returns the exit status.
+func printPlan(name string, asJSON bool, stdin io.Reader, stdout, stderr io.Writer) (status int) {
+	var files []*conf.File
+	text, notes := read(name, stdin)
+	if !notes.Failed() {
+		_, files, notes = parse(name, text)
+	}
+	if notes.Failed() {
+		for _, note := range notes.Of(conf.Error).Sorted() {
+			fmt.Fprintln(stderr, note)
+		}
+		return 1
+	}
+	var stanzas [][]caddyfile.Token
+	for _, f := range files {
+		for _, block := range f.Blocks {
+			for _, stanza := range block.Named("azuresync") {
+				stanzas = append(stanzas, stanza.Tokens())
+			}
 		}
 	}
-	return notes
+	// The plan says all that the log would.
+	log.SetOutput(io.Discard)
+	plan, err := azuresync.MakePlan(context.Background(), stanzas)
+	if err == nil && asJSON {
+		encoder := json.NewEncoder(stdout)
+		encoder.SetIndent("", "  ")
+		err = encoder.Encode(plan)
+	} else if err == nil {
+		_, err = fmt.Fprint(stdout, plan)
+	}
+	if err != nil {
+		fmt.Fprintln(stderr, err)
+		return 1
+	}
+	return plan.ExitStatus()
 }

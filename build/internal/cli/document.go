@@ -18,27 +18,31 @@ import (
 
 // document is what -conf names: a Corefile, a file that one imports, or a manifest with some of them in its ConfigMaps.
 type document interface {
-	// Parse returns no file after an Error.
-	Parse() ([]*conf.File, conf.Notes)
 	// Rewritten returns the whole document with the changes.
 	Rewritten(*conf.Editor) (string, error)
 	// Locate gives notes about its files the lines of the document.
 	Locate(conf.Notes) conf.Notes
 }
 
-// open returns either a document, or why there is none.
-func open(name, text string) (document, conf.Notes) {
+// parse returns no file after an Error. Its notes have the lines of the document.
+func parse(name, text string) (_ document, files []*conf.File, _ conf.Notes) {
+	plain := plainFile{conf.NewSource(name, text)}
 	if mistake := savingMistake(text); mistake != "" {
-		return nil, conf.Notes{{Place: conf.Place{File: name}, Kind: conf.Error, Text: mistake}}
+		return plain, nil, conf.Notes{{Place: conf.Place{File: name}, Kind: conf.Error, Text: mistake}}
 	}
 	if !configmap.IsManifest(text) {
-		return plainFile{conf.NewSource(name, text)}, nil
+		f, notes := plain.parseWholeOrPart()
+		if f != nil {
+			files = append(files, f)
+		}
+		return plain, files, notes
 	}
 	manifest, notes := configmap.Read(name, text)
 	if manifest == nil {
-		return nil, notes
+		return plain, nil, notes
 	}
-	return manifest, nil
+	files, notes = manifest.Parse()
+	return manifest, files, manifest.Locate(notes)
 }
 
 // savingMistake names what is wrong with how a text was saved, where the errors that follow from it would not.
@@ -59,14 +63,6 @@ func (p plainFile) Rewritten(changes *conf.Editor) (string, error) {
 }
 
 func (plainFile) Locate(notes conf.Notes) conf.Notes { return notes }
-
-func (p plainFile) Parse() ([]*conf.File, conf.Notes) {
-	f, notes := p.parseWholeOrPart()
-	if f == nil {
-		return nil, notes
-	}
-	return []*conf.File{f}, notes
-}
 
 // parseWholeOrPart also takes a file that a server block imports. Its name tells, or else its first line.
 func (p plainFile) parseWholeOrPart() (*conf.File, conf.Notes) {
@@ -91,7 +87,7 @@ func (p plainFile) parseWholeOrPart() (*conf.File, conf.Notes) {
 
 // startsWithBlock tells a Corefile for a zone such as "local" from a stanza of the plugin of that name.
 func startsWithBlock(f *conf.File) bool {
-	return len(f.Blocks) > 0 && f.Blocks[0].Braced && slices.ContainsFunc(f.Blocks[0].Stanzas, isOnlyDirective)
+	return len(f.Blocks) > 0 && f.Blocks[0].Ends != nil && slices.ContainsFunc(f.Blocks[0].Stanzas, isOnlyDirective)
 }
 
 // mayBeMistypedStanza is true of "rewrit name a b", which CoreDNS would take for four zones.
@@ -108,14 +104,17 @@ func isOnlyDirective(s conf.Stanza) bool { return isDirective(s) && s.Name() != 
 // read returns the text of a file, or of standard input, as UTF-8 with no byte order mark.
 func read(name string, stdin io.Reader) (_ string, notes conf.Notes) {
 	at := conf.Place{File: name}
-	raw, err := readBytes(name, stdin)
+	var raw []byte
+	var err error
+	if name == "stdin" {
+		raw, err = conf.ReadAll(stdin)
+	} else {
+		raw, err = conf.ReadFile(name)
+	}
 	if pathErr, found := errors.AsType[*fs.PathError](err); found {
 		err = pathErr.Err
 	}
-	var text []byte
-	if err == nil {
-		text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
-	}
+	text, _, _ := transform.Bytes(unicode.BOMOverride(transform.Nop), raw) // it replaces what it cannot decode
 
 	switch {
 	case err != nil:
@@ -126,11 +125,4 @@ func read(name string, stdin io.Reader) (_ string, notes conf.Notes) {
 		notes.Add(at, conf.Warning, "this is UTF-16, and CoreDNS starts only on UTF-8; -convert and -revert print UTF-8")
 	}
 	return string(text), notes
-}
-
-func readBytes(name string, stdin io.Reader) ([]byte, error) {
-	if name == "stdin" {
-		return conf.ReadAll(stdin)
-	}
-	return conf.ReadFile(name)
 }

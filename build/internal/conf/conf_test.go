@@ -42,7 +42,10 @@ func TestWordsAreThoseOfCoreDNS(t *testing.T) {
 		}
 		var got, want []string
 		for _, w := range scan(NewSource("f", text)) {
-			got = append(got, fmt.Sprint(w.Line, ":", w.Text))
+			// What stands at the word's offsets must be that word, and no more.
+			for d := caddyfile.NewDispenser("f", strings.NewReader(w.Raw)); d.Next(); {
+				got = append(got, fmt.Sprint(1+strings.Count(text[:w.start], "\n"), ":", d.Val()))
+			}
 		}
 		for d := caddyfile.NewDispenser("f", strings.NewReader(text)); d.Next(); {
 			want = append(want, fmt.Sprint(d.Line(), ":", d.Val()))

@@ -1,6 +1,7 @@
 package conf
 
 import (
+	"cmp"
 	"slices"
 	"strings"
 )
@@ -24,7 +25,10 @@ func (e *Editor) bufferOf(w Word) *buffer {
 		e.buffers = map[*Source]*buffer{}
 	}
 	if e.buffers[w.Source] == nil {
-		e.buffers[w.Source] = newBuffer(w.Source.Text)
+		e.buffers[w.Source] = &buffer{text: w.Source.Text, newline: "\n", cut: make([]bool, len(w.Source.Text)), put: map[int][]string{}}
+		if strings.Contains(w.Source.Text, "\r\n") {
+			e.buffers[w.Source].newline = "\r\n"
+		}
 	}
 	return e.buffers[w.Source]
 }
@@ -46,7 +50,7 @@ func (e *Editor) Finish(s Stanza, options ...string) {
 	indent, inner := b.indent(s[0]), b.innerIndent(s)
 	added := strings.Join(slices.Concat([]string{""}, options), b.newline+inner)
 
-	if s.open() < 0 {
+	if s.open() == len(s) {
 		if end := s[len(s)-1].end; added != "" {
 			b.splice(end, end, " {")
 			b.splice(b.lineEnd(end), b.lineEnd(end), added+b.newline+indent+"}")
@@ -108,23 +112,93 @@ func (e *Editor) Format(neighbour Stanza, head string, options ...string) string
 // AddStanza writes a stanza after a neighbour, or if that is imported at the end of the block.
 // It comes after the Finish of the neighbour, and reports false if the block is not in a text that is printed.
 func (e *Editor) AddStanza(block *Block, neighbour Stanza, head string, options ...string) bool {
-	if block.Partial() || !block.Keys[0].Source.Printed {
+	switch end := neighbour[len(neighbour)-1]; {
+	case block.Partial() || !block.Keys[0].Source.Printed:
 		return false
-	}
-	end := neighbour[len(neighbour)-1]
-	switch {
-	case block.Owns(neighbour) && end.Beside(neighbour[0]) && (!block.Braced || block.closing.Line > end.lastLine):
+	case block.Owns(neighbour) && neighbour.Editable() && (block.Ends == nil || block.Ends[2].Line > end.lastLine()):
 		e.PutAfter(neighbour, e.Format(neighbour, head, options...))
-	case block.closing.Source == block.Keys[0].Source && block.closing.Beside(block.Keys[0]):
-		b := e.bufferOf(block.closing)
-		outer := b.indent(block.Keys[0])
-		text := "    " + b.format(outer+"    ", outer+"        ", head, options) + b.newline + outer
-		if !blank(b.text[b.lineStart(block.closing.start):block.closing.start]) {
-			text = b.newline + outer + text
-		}
-		b.splice(block.closing.start, block.closing.start, text)
+	case block.Ends != nil && block.Ends.Editable():
+		b := e.bufferOf(block.Ends[0])
+		e.Finish(block.Ends, b.format(b.innerIndent(block.Ends), b.innerIndent(block.Ends)+"    ", head, options))
 	default:
 		return false
 	}
 	return true
 }
+
+// buffer is the text of one Source with the changes to it. Offsets are always those of the original.
+type buffer struct {
+	text, newline string
+	cut           []bool           // by offset
+	put           map[int][]string // what goes before the byte at an offset
+}
+
+func (b *buffer) render(start, end int) string {
+	var out strings.Builder
+	for i := start; i <= end; i++ {
+		for _, text := range b.put[i] {
+			out.WriteString(text)
+		}
+		if i < end && !b.cut[i] {
+			out.WriteByte(b.text[i])
+		}
+	}
+	return out.String()
+}
+
+func (b *buffer) splice(start, end int, text string) {
+	for i := start; i < end; i++ {
+		b.cut[i] = true
+	}
+	if text != "" && !slices.Contains(b.put[start], text) {
+		b.put[start] = append(b.put[start], text)
+	}
+}
+
+// remove cuts a stretch, and its line too if nothing else is on that.
+func (b *buffer) remove(start, end int) {
+	lineStart, lineEnd := b.lineStart(start), b.lineEnd(end)
+	switch {
+	case !blank(b.text[lineStart:start]):
+		start = b.skipBack(start)
+	case blank(b.text[end:lineEnd]):
+		_, nextLine, _ := strings.Cut(b.text[lineEnd:], "\n")
+		start, end = lineStart, len(b.text)-len(nextLine)
+	default:
+		end = len(b.text) - len(strings.TrimLeft(b.text[end:], " \t"))
+	}
+	b.splice(start, end, "")
+}
+
+func (b *buffer) lineStart(at int) int { return strings.LastIndexByte(b.text[:at], '\n') + 1 }
+
+// lineEnd returns the offset of the line break.
+func (b *buffer) lineEnd(at int) int {
+	rest, _, _ := strings.Cut(b.text[at:], "\n")
+	return at + len(strings.TrimRight(rest, "\r"))
+}
+
+func (b *buffer) skipBack(at int) int { return len(strings.TrimRight(b.text[:at], " \t")) }
+
+func (b *buffer) indent(w Word) string {
+	line := b.text[b.lineStart(w.start):w.start]
+	return line[:len(line)-len(strings.TrimLeft(line, " \t"))]
+}
+
+// innerIndent returns that of a stanza's options.
+func (b *buffer) innerIndent(s Stanza) string {
+	if present := s.Options(); len(present) > 0 && present[0][0].Beside(s[0]) && present[0][0].Line > s[0].Line {
+		return b.indent(present[0][0])
+	}
+	return b.indent(s[0]) + cmp.Or(b.indent(s[0]), "    ")
+}
+
+// format returns a stanza without the indent of its first line.
+func (b *buffer) format(indent, inner, head string, options []string) string {
+	if len(options) == 0 {
+		return head
+	}
+	return strings.Join(slices.Concat([]string{head + " {"}, options), b.newline+inner) + b.newline + indent + "}"
+}
+
+func blank(text string) bool { return strings.TrimSpace(text) == "" }

@@ -26,9 +26,9 @@ type Block struct {
 	Stanzas []Stanza
 	// Unseen are the imports, anywhere in the block, of files that are not here.
 	Unseen []Word
-	Braced bool
+	// Ends are the first key and the two braces, if the block has them.
+	Ends Stanza
 
-	closing Word
 	// positions holds the indexes of each directive's stanzas, once Named has been called.
 	positions map[string][]int
 }
@@ -63,38 +63,24 @@ func (b *Block) Owns(s Stanza) bool {
 	return s[0].Beside(b.Keys[0])
 }
 
-// Ends returns the first key and the closing brace of a block that has both.
-func (b *Block) Ends() (ends []Word, found bool) {
-	if !b.Braced || b.Partial() {
-		return nil, false
-	}
-	return []Word{b.Keys[0], b.closing}, true
-}
-
-// Stanza is a directive with its arguments and its braces.
+// Stanza is a directive with its arguments and its braces, or some of those words.
 type Stanza []Word
 
-// Name returns the directive.
+// Name returns the first word.
 func (s Stanza) Name() string { return s[0].Text }
 
 // Args returns the words between the directive and the braces.
-func (s Stanza) Args() []Word {
-	if open := s.open(); open >= 0 {
-		return s[1:open]
-	}
-	return s[1:]
-}
+func (s Stanza) Args() Stanza { return s[1:s.open()] }
 
-// open returns the index of the opening brace, or -1. A brace in the directive's place opens nothing.
+// open returns the index of the opening brace, or the length. A brace in the directive's place opens nothing.
 func (s Stanza) open() int {
-	for i, w := range s {
-		if i > 0 && w.Text == "{" {
-			return i
-		}
+	if i := slices.IndexFunc(s[1:], func(w Word) bool { return w.Text == "{" }); i >= 0 {
+		return 1 + i
 	}
-	return -1
+	return len(s)
 }
 
+// close is like open, for the last closing brace.
 func (s Stanza) close() int {
 	for i, w := range slices.Backward(s) {
 		if w.Text == "}" {
@@ -105,19 +91,11 @@ func (s Stanza) close() int {
 }
 
 // Option is a line between a stanza's braces.
-type Option []Word
-
-// Name returns the first word.
-func (o Option) Name() string { return o[0].Text }
+type Option = Stanza
 
 // Options returns the options with the given names, or with none given, all.
 func (s Stanza) Options(names ...string) (options []Option) {
-	open := s.open()
-	if open < 0 {
-		return nil
-	}
-	depth := 0
-	for i := open + 1; i < s.close(); i++ {
+	for i, end, depth := s.open()+1, s.close(), 0; i < end; i++ {
 		if len(options) == 0 || depth == 0 && !s[i].continuesLineOf(s[i-1]) {
 			options = append(options, nil)
 		}
@@ -137,19 +115,42 @@ func nesting(w Word) int {
 	return 0
 }
 
-// Last returns the last option of that name, which is the one that counts where they do not add up.
-func (s Stanza) Last(name string) (Option, bool) {
-	options := s.Options(name)
-	if len(options) == 0 {
-		return nil, false
+// Last returns the last option of that name, which is the one that counts where they do not add up, or nil.
+func (s Stanza) Last(name string) Option {
+	if options := s.Options(name); len(options) > 0 {
+		return options[len(options)-1]
 	}
-	return options[len(options)-1], true
+	return nil
+}
+
+// Value returns the first argument of the last option of that name.
+func (s Stanza) Value(name string) (_ Word, found bool) {
+	if option := s.Last(name); len(option) > 1 {
+		return option[1], true
+	}
+	return Word{}, false
 }
 
 // Mentions reports whether any of the texts follows the directive. Some stock
 // plugins take several options from one line, so Options may not show them all.
 func (s Stanza) Mentions(texts ...string) bool {
 	return slices.ContainsFunc(s[1:], func(w Word) bool { return slices.Contains(texts, w.Text) })
+}
+
+// HasVariable reports whether a word names an environment variable.
+func (s Stanza) HasVariable() bool {
+	return slices.ContainsFunc(s, func(w Word) bool { return w.Variable })
+}
+
+// HasUnset reports whether a word names one that has no value here.
+func (s Stanza) HasUnset() bool {
+	return slices.ContainsFunc(s, func(w Word) bool { return w.Unset != "" })
+}
+
+// Editable reports whether the words begin and end in one stretch of a text that is printed.
+func (s Stanza) Editable() bool {
+	first, last := s[0], s[len(s)-1]
+	return first.Source.Printed && first.Source == last.Source && first.Beside(last)
 }
 
 // EndsOnLineOf reports whether the closing brace shares the option's line.

@@ -1,7 +1,6 @@
 package conf
 
 import (
-	"errors"
 	"fmt"
 	"io"
 	"os"
@@ -30,45 +29,53 @@ func ReadAll(input io.Reader) ([]byte, error) {
 	return content, err
 }
 
+// ReadFile is os.ReadFile with the limit of MaxSize.
+func ReadFile(path string) ([]byte, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	defer file.Close()
+	return ReadAll(file)
+}
+
 func (r *Reader) overLimit() bool { return r.size > MaxSize || r.imports > maxImports }
 
-// followImport puts what the import line names in its place. If that is not here, it returns the name.
-func (p *parser) followImport() (unseen []Word) {
+// followImport puts what the import line names in its place. If that is not here, it adds the name to unseen.
+func (p *parser) followImport(unseen *[]Word) {
 	line := []Word{p.pop()}
 	for p.more() && p.peek().continuesLineOf(line[len(line)-1]) {
 		line = append(line, p.pop())
 	}
-	p.expanded.afterImport = true
-
 	name := line[len(line)-1]
-	switch {
-	case len(line) != 2 || name.Text == "" && name.Unset == "":
+	if len(line) != 2 || name.Text == "" && name.Unset == "" {
 		p.fail(name.Place, "Import takes only one argument, which names a snippet, a file or a pattern")
-		return nil
-	case name.depth == maxImportDepth:
-		p.fail(name.Place, "import %s: the imports go round in a circle", name.Text)
-		return nil
+		return
 	}
 
-	p.imports++
-	found, err := p.expand(name)
-	switch {
+	p.afterImport = true
+	switch found, err := p.expand(name); {
 	case err != nil:
 		p.fail(name.Place, "import: %v", err)
+	case name.depth == maxImportDepth:
+		p.fail(name.Place, "import %s: the imports go round in a circle", name.Text)
 	case p.imports > maxImports:
 		p.fail(name.Place, "import %s: there are more than %d imports, counting those in imports, which is the limit", name.Text, maxImports)
 	case p.size > MaxSize:
 		p.fail(name.Place, "import %s: with its imports in place the Corefile has more than %d MiB, which is the limit", name.Text, MaxSize>>20)
 	case !found:
 		p.reportUnseen(name)
-		return []Word{name}
+		*unseen = append(*unseen, name)
 	}
-	return nil
 }
 
 // expand makes the words of a snippet, or of all matching keys or files, the next to be read.
 func (p *parser) expand(name Word) (found bool, err error) {
+	p.imports++
 	if words, isSnippet := p.snippets[name.Text]; isSnippet {
+		for _, w := range words {
+			p.size += len(w.Raw) + 1
+		}
 		p.used[name.Text] = true
 		p.push(words, p.imports, name.depth+1)
 		return true, nil
@@ -76,22 +83,21 @@ func (p *parser) expand(name Word) (found bool, err error) {
 	if name.Unset != "" {
 		return false, nil
 	}
-	sources, err := p.resolve(name)
+	sources, err := resolve(name.Text, name.Source)
 	for i, source := range slices.Backward(sources) {
-		if p.overLimit() {
-			break
-		}
 		if i < len(sources)-1 {
 			p.imports++ // each file of a pattern counts, so that its words are beside no other file's
 		}
+		if p.size += len(source.Text); p.overLimit() {
+			break
+		}
 		p.file.Imported = append(p.file.Imported, source)
-		p.push(source.words(), p.imports, name.depth+1)
+		p.push(scan(source), p.imports, name.depth+1)
 	}
 	return len(sources) > 0, err
 }
 
-func (r *Reader) resolve(name Word) (sources []*Source, err error) {
-	pattern, from := name.Text, name.Source
+func resolve(pattern string, from *Source) (sources []*Source, err error) {
 	hasClass := strings.Contains(pattern, "[") && strings.Contains(pattern, "]")
 	if strings.Count(pattern, "*") > 1 || strings.Count(pattern, "?") > 1 || hasClass {
 		return nil, fmt.Errorf("CoreDNS allows only one wildcard in a pattern, and %s has more", pattern)
@@ -107,56 +113,28 @@ func (r *Reader) resolve(name Word) (sources []*Source, err error) {
 	}
 	paths, err := filepath.Glob(pattern)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name.Text, err)
+		return nil, fmt.Errorf("%s: %w", pattern, err)
 	}
 	size := 0
 	for _, path := range paths {
-		source, err := r.open(path)
-		if err != nil {
-			return nil, fmt.Errorf("%s %w", path, err)
+		// A device may never end, and a pipe may never open.
+		if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() && path != os.DevNull {
+			return nil, fmt.Errorf("%s is a folder, a device or a pipe, and only a regular file can be imported", path)
 		}
-		if size += len(source.Text); size > MaxSize {
-			return nil, fmt.Errorf("the files that match %s have more than %d MiB, which is the limit", name.Text, MaxSize>>20)
+		content, err := ReadFile(path)
+		switch size += len(content); {
+		case err != nil:
+			return nil, fmt.Errorf("%s cannot be read: %w", path, err)
+		case slices.Contains(content, 0):
+			return nil, fmt.Errorf("%s is not UTF-8 text, the only kind that CoreDNS reads", path)
+		case size > MaxSize:
+			return nil, fmt.Errorf("the files that match %s have more than %d MiB, which is the limit", pattern, MaxSize>>20)
 		}
+		source := NewSource(path, string(content))
+		source.Printed = false
 		sources = append(sources, source)
 	}
 	return sources, nil
-}
-
-// open reads a file the first time that it is imported.
-func (r *Reader) open(path string) (*Source, error) {
-	if source, found := r.files[path]; found {
-		return source, nil
-	}
-	// A device may never end, and a pipe may never open.
-	if info, err := os.Stat(path); err == nil && !info.Mode().IsRegular() && path != os.DevNull {
-		return nil, errors.New("is a folder, a device or a pipe, and only a regular file can be imported")
-	}
-	content, err := ReadFile(path)
-	if err != nil {
-		return nil, fmt.Errorf("cannot be read: %w", err)
-	}
-	if slices.Contains(content, 0) {
-		return nil, errors.New("is not UTF-8 text, the only kind that CoreDNS reads")
-	}
-
-	if r.files == nil {
-		r.files = map[string]*Source{}
-	}
-	source := NewSource(path, string(content))
-	source.Printed = false
-	r.files[path] = source
-	return source, nil
-}
-
-// ReadFile is os.ReadFile with the limit of MaxSize.
-func ReadFile(path string) ([]byte, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	return ReadAll(file)
 }
 
 func (p *parser) reportUnseen(name Word) {

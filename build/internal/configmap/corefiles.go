@@ -18,45 +18,68 @@ const (
 )
 
 // Parse reads each Corefile, and then the .server and .override keys that none imports. After an Error it returns no file.
-func (m *Manifest) Parse() ([]*conf.File, conf.Notes) {
-	p := &parsing{read: map[*conf.Source]bool{}}
-	configMaps := m.configMapsOfCoreDNS(&p.notes)
-	for _, cm := range configMaps {
-		if corefile := cm.keys[corefileKey]; corefile != nil {
-			p.add(p.reader.Parse, []*conf.Source{corefile.Source})
+func (m *Manifest) Parse() (files []*conf.File, notes conf.Notes) {
+	reader, read := new(conf.Reader), map[*conf.Source]bool{}
+	add := func(parse parseFunc, sources []*conf.Source) {
+		if sources = slices.DeleteFunc(sources, func(s *conf.Source) bool { return read[s] }); len(sources) == 0 {
+			return
+		}
+		f, found := parseTogether(parse, sources)
+		if notes = append(notes, found...); f != nil {
+			files, sources = append(files, f), append(sources, f.Imported...)
+		}
+		for _, source := range sources {
+			read[source] = true
 		}
 	}
+
+	configMaps := m.configMapsOfCoreDNS(&notes)
 	for _, cm := range configMaps {
-		p.add(p.reader.Parse, cm.sources((*conf.Source).HoldsBlocks))
-		p.add(p.reader.ParsePart, cm.sources((*conf.Source).HoldsStanzas))
+		add(reader.Parse, cm.matching(corefileKey))
+	}
+	for _, cm := range configMaps {
+		add(reader.Parse, cm.matching("*.server"))
+		add(reader.ParsePart, cm.matching("*.override"))
 	}
 	if len(configMaps) == 0 {
-		p.notes.Add(conf.Place{File: m.name}, conf.Error, "this manifest has no ConfigMap with a key Corefile, *.server or *.override")
+		notes.Add(conf.Place{File: m.name}, conf.Error, "this manifest has no ConfigMap with a key Corefile, *.server or *.override")
 	}
-	if p.notes.Failed() {
-		return nil, p.notes
+	if notes.Failed() {
+		return nil, notes
 	}
+	// A key that was passed over may have a mistyped suffix, or be imported from elsewhere.
 	for _, cm := range configMaps {
-		m.noteUnread(cm, p)
-	}
-	return p.files, p.notes
-}
-
-// noteUnread names the keys that were passed over, since one may have a mistyped suffix, or be imported from elsewhere.
-func (m *Manifest) noteUnread(cm *configMap, p *parsing) {
-	for _, name := range slices.Sorted(maps.Keys(cm.keys)) {
-		if k := cm.keys[name]; !p.read[k.Source] {
-			p.notes.Add(conf.Place{File: m.name, Line: k.value.Line}, conf.NotChecked,
-				"the key %q was not read: it is not Corefile, *.server or *.override, and no Corefile here imports it", name)
+		for _, source := range cm.matching("*") {
+			if !read[source] {
+				notes.Add(conf.Place{File: source.Name}, conf.NotChecked,
+					"the key %q was not read: it is not Corefile, *.server or *.override, and no Corefile here imports it", source.Base)
+			}
 		}
 	}
+	return files, notes
+}
+
+type parseFunc func(...*conf.Source) (*conf.File, conf.Notes)
+
+// parseTogether reads sources as one text, as a pod that imports them all does.
+func parseTogether(parse parseFunc, sources []*conf.Source) (*conf.File, conf.Notes) {
+	f, notes := parse(sources...)
+	if f == nil && len(sources) > 1 {
+		// An open brace in one key would be reported at the end of the last.
+		for _, source := range sources {
+			if _, alone := parse(source); alone.Failed() {
+				return nil, alone
+			}
+		}
+	}
+	return f, notes
 }
 
 // configMapsOfCoreDNS leaves out other programs' ConfigMaps, which may well have a key such as smtp.server.
 func (m *Manifest) configMapsOfCoreDNS(notes *conf.Notes) []*configMap {
 	var certain, uncertain []*configMap
 	for _, cm := range m.configMaps {
-		hasParts := len(cm.sources(isPart)) > 0
+		hasParts := slices.ContainsFunc(cm.matching("*"), isPart)
 		if cm.keys[corefileKey] != nil || hasParts && strings.Contains(cm.name, "dns") {
 			certain = append(certain, cm)
 		} else if hasParts {
@@ -75,49 +98,6 @@ func (m *Manifest) configMapsOfCoreDNS(notes *conf.Notes) []*configMap {
 
 func isPart(s *conf.Source) bool { return s.HoldsBlocks() || s.HoldsStanzas() }
 
-// sources returns some of the keys, in the order in which a pattern imports them.
-func (cm *configMap) sources(wanted func(*conf.Source) bool) (sources []*conf.Source) {
-	for _, name := range slices.Sorted(maps.Keys(cm.keys)) {
-		if source := cm.keys[name].Source; wanted(source) {
-			sources = append(sources, source)
-		}
-	}
-	return sources
-}
-
-type parsing struct {
-	reader conf.Reader
-	read   map[*conf.Source]bool
-	files  []*conf.File
-	notes  conf.Notes
-}
-
-// add parses sources as one text, as a pod that imports them all does. It leaves out those that have been read.
-func (p *parsing) add(parse func(...*conf.Source) (*conf.File, conf.Notes), sources []*conf.Source) {
-	sources = slices.DeleteFunc(sources, func(s *conf.Source) bool { return p.read[s] })
-	if len(sources) == 0 {
-		return
-	}
-	f, notes := parse(sources...)
-	if f == nil && len(sources) > 1 {
-		// An open brace in one key would be reported at the end of the last.
-		for _, source := range sources {
-			if _, alone := parse(source); alone.Failed() {
-				notes = alone
-				break
-			}
-		}
-	}
-	p.notes = append(p.notes, notes...)
-	if f != nil {
-		p.files = append(p.files, f)
-		sources = append(sources, f.Imported...)
-	}
-	for _, source := range sources {
-		p.read[source] = true
-	}
-}
-
 // siblings returns the keys that an import in one of cm's keys names. A ConfigMap does not say where
 // it is mounted, so a pattern in a folder other than the usual one is matched by its last part.
 func (m *Manifest) siblings(cm *configMap, pattern string) []*conf.Source {
@@ -125,9 +105,9 @@ func (m *Manifest) siblings(cm *configMap, pattern string) []*conf.Source {
 	if dir == "." || dir == mountPath {
 		return cm.matching(base)
 	}
-	for _, custom := range m.customs {
-		if custom.namespace == cm.namespace || custom.namespace == "" || cm.namespace == "" {
-			if sources := custom.matching(base); len(sources) > 0 {
+	for _, other := range m.configMaps {
+		if other.name == customName && (other.namespace == cm.namespace || other.namespace == "" || cm.namespace == "") {
+			if sources := other.matching(base); len(sources) > 0 {
 				return sources
 			}
 		}
@@ -136,15 +116,16 @@ func (m *Manifest) siblings(cm *configMap, pattern string) []*conf.Source {
 	return slices.DeleteFunc(cm.matching(base), func(s *conf.Source) bool { return s.Base == corefileKey || base == "*" && !isPart(s) })
 }
 
-func (cm *configMap) matching(pattern string) []*conf.Source {
-	if !strings.ContainsAny(pattern, "*?") {
-		if k := cm.keys[pattern]; k != nil {
-			return []*conf.Source{k.Source}
-		}
-		return nil
+// matching returns keys in the order in which a pattern imports them.
+func (cm *configMap) matching(pattern string) (sources []*conf.Source) {
+	if k := cm.keys[pattern]; k != nil {
+		return []*conf.Source{k.Source}
 	}
-	return cm.sources(func(s *conf.Source) bool {
-		matches, _ := path.Match(pattern, s.Base) // a bad pattern is reported when the disk is searched
-		return matches
-	})
+	for _, name := range slices.Sorted(maps.Keys(cm.keys)) {
+		// A bad pattern is reported when the disk is searched.
+		if matches, _ := path.Match(pattern, name); matches {
+			sources = append(sources, cm.keys[name].Source)
+		}
+	}
+	return sources
 }

@@ -3,7 +3,6 @@ package convert
 import (
 	"fmt"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -31,19 +30,15 @@ func (r *rewrite) addExpress(b *conf.Block) {
 
 func (r *rewrite) lengthenLameduck(b *conf.Block) {
 	for _, health := range b.Named("health") {
-		written, found := value(health, "lameduck")
+		written, found := health.Value("lameduck")
 		switch present, _ := time.ParseDuration(written.Text); {
 		case present >= lameduck:
-			continue
-		case !editable(health...) || found && (written.Variable || !editable(written)):
+		case !health.Editable() || found && (written.Variable || !written.Source.Printed):
 			r.notes.Add(health[0].Place, conf.Warning, "health should have lameduck %s, or lookups fail in a rollout", lameduck)
-			continue
-		case found:
-			r.editor.Replace(lameduck.String(), written)
 		default:
-			r.addOptions(health, fmt.Sprint("lameduck ", lameduck))
+			r.setOption(health, "lameduck", lameduck.String())
+			r.notes.Add(health[0].Place, conf.Changed, "health gets lameduck %s, so that a stopping pod answers for as long as questions reach it", lameduck)
 		}
-		r.notes.Add(health[0].Place, conf.Changed, "health gets lameduck %s, so that a stopping pod answers for as long as questions reach it", lameduck)
 	}
 }
 
@@ -57,7 +52,7 @@ func (r *rewrite) addSnapshots(file string) {
 			if !slices.Contains(kinds, kind) {
 				kinds = append(kinds, kind)
 			}
-			if len(s.Options("snapshot", "manifests")) > 0 || !editable(s...) {
+			if len(s.Options("snapshot", "manifests")) > 0 || !s.Editable() {
 				continue
 			}
 			path := file
@@ -71,13 +66,4 @@ func (r *rewrite) addSnapshots(file string) {
 			r.notes.Add(s[0].Place, conf.Changed, "snapshot %s is added, so that a container which restarts in an API server outage keeps answering", path)
 		}
 	}
-}
-
-// seconds reads a TTL as seqforward does.
-func seconds(text string) (ttl int, known bool) {
-	if d, err := time.ParseDuration(text); err == nil {
-		return int(d / time.Second), true
-	}
-	ttl, err := strconv.Atoi(text)
-	return ttl, err == nil
 }

@@ -10,13 +10,15 @@ import (
 	"slices"
 
 	"github.com/fleetdns/fleetdns/build/internal/conf"
-	"github.com/fleetdns/fleetdns/build/internal/validate"
 	"github.com/fleetdns/fleetdns/plugin/conversion"
 )
 
 const (
 	stockRecords, ourRecords = "kubernetes", "clusterrecords"
 	stockForward, ourForward = "forward", "seqforward"
+
+	// maxForwards limits the stanzas of those two in one server block, since each is compared with all the others.
+	maxForwards = 1000
 )
 
 // rewrite is a set of Corefiles that are being changed, in either direction. They may import the same sources.
@@ -30,25 +32,34 @@ type rewrite struct {
 	routes map[conf.ID]route
 	// renamed has the new directive of each stanza that -convert has changed.
 	renamed map[conf.ID]string
-	// unfinished are the stanzas whose lines change, each with the options to add.
-	unfinished map[conf.ID]*unfinished
-}
-
-type unfinished struct {
-	stanza  conf.Stanza
-	options []string
+	// added holds, for each stanza whose lines change, the options that Editor.Finish is to add.
+	added map[conf.ID][]string
 }
 
 func newRewrite(files []*conf.File) *rewrite {
 	r := &rewrite{editor: new(conf.Editor), fileOf: map[*conf.Block]*conf.File{}, routes: map[conf.ID]route{}}
-	r.renamed, r.unfinished = map[conf.ID]string{}, map[conf.ID]*unfinished{}
+	r.renamed, r.added = map[conf.ID]string{}, map[conf.ID][]string{}
 	for _, f := range files {
 		for _, b := range slices.Concat(f.Blocks, f.Spare) {
 			r.blocks, r.fileOf[b] = append(r.blocks, b), f
-			r.checkForwardCount(b)
+			if stanzas := b.Named(stockForward, ourForward); len(stanzas) > maxForwards {
+				r.notes.Add(stanzas[maxForwards][0].Place, conf.Error,
+					"this server block has more than %d forward and seqforward stanzas, which is the limit for -convert and -revert", maxForwards)
+			}
 		}
 	}
 	return r
+}
+
+// stanzas yields each stanza with its block, and one in a snippet with each block that imports it.
+func (r *rewrite) stanzas(yield func(*conf.Block, conf.Stanza) bool) {
+	for _, b := range r.blocks {
+		for _, s := range b.Stanzas {
+			if !yield(b, s) {
+				return
+			}
+		}
+	}
 }
 
 // Options are those of -convert.
@@ -66,11 +77,9 @@ func (o *Options) ToOurs(files ...*conf.File) (*conf.Editor, conf.Notes) {
 
 	// A stanza in a snippet changes in every block that imports it, or in none.
 	stays := reasons{}
-	for _, b := range r.blocks {
-		for _, s := range b.Stanzas {
-			if p, found := planOf(s, conversion.Convert); found {
-				stays.add(s, r.whyStays(b, p))
-			}
+	for b, s := range r.stanzas {
+		if p, found := planOf(s, conversion.Convert); found {
+			stays.add(s, r.whyStays(b, p))
 		}
 	}
 	for settled := -1; settled != len(stays); {
@@ -79,14 +88,11 @@ func (o *Options) ToOurs(files ...*conf.File) (*conf.Editor, conf.Notes) {
 			r.keepRouting(b, stays)
 		}
 	}
-
-	for _, b := range r.blocks {
-		for _, s := range b.Stanzas {
-			if reason, kept := stays[s[0].ID()]; kept {
-				r.notes.Add(s[0].Place, conf.Kept, "%s stays: %s", s.Name(), reason)
-			} else if p, found := planOf(s, conversion.Convert); found {
-				r.convert(b, p)
-			}
+	for b, s := range r.stanzas {
+		if stays.has(s) {
+			r.notes.Add(s[0].Place, conf.Kept, "%s stays: %s", s.Name(), stays[s[0].ID()])
+		} else if p, found := planOf(s, conversion.Convert); found {
+			r.convert(b, p)
 		}
 	}
 
@@ -99,8 +105,11 @@ func (o *Options) ToOurs(files ...*conf.File) (*conf.Editor, conf.Notes) {
 			r.lengthenLameduck(b)
 		}
 	}
-	for _, u := range r.unfinished {
-		r.editor.Finish(u.stanza, u.options...)
+	for _, s := range r.stanzas {
+		if options, found := r.added[s[0].ID()]; found {
+			r.editor.Finish(s, options...)
+			delete(r.added, s[0].ID())
+		}
 	}
 	for _, b := range r.blocks {
 		r.addExpress(b)
@@ -109,29 +118,39 @@ func (o *Options) ToOurs(files ...*conf.File) (*conf.Editor, conf.Notes) {
 }
 
 func (r *rewrite) convert(b *conf.Block, p plan) {
-	r.apply(p)
-	if r.renamed[p.stanza[0].ID()] = p.Directive; p.changesLines() {
-		r.addOptions(p.stanza, p.addedOptions()...)
+	s := p.stanza
+	r.renamed[s[0].ID()] = p.Directive
+	// An option that comes or goes may call for braces, or leave them empty.
+	if options := r.apply(p); options != nil || slices.ContainsFunc(p.Edits, conversion.Edit.DropsLine) {
+		r.addOptions(s, options...)
 	}
-	if p.stanza.Name() == stockRecords {
-		r.warnOfUnsetZones(p.stanza)
-		r.noteCacheBypass(b, p)
-	} else if len(b.Unseen) > 0 {
-		r.notes.Add(p.stanza[0].Place, conf.Warning, "if %s has a forward, that is now asked before this stanza, wherever it is imported", b.Unseen[0].Text)
+	if s.Name() == stockForward {
+		if len(b.Unseen) > 0 {
+			r.notes.Add(s[0].Place, conf.Warning, "if %s has a forward, that is now asked before this stanza, wherever it is imported", b.Unseen[0].Text)
+		}
+		return
 	}
+	for _, zone := range s.Args() {
+		if zone.Unset != "" {
+			r.notes.Add(zone.Place, conf.Warning, "the pod must set $%s, since %s refuses an empty zone", zone.Unset, ourRecords)
+		}
+	}
+	r.noteCachedZones(b, s, "no longer pass through cache (%s); clients still keep them for their TTL")
+	r.compareTTLs(b, p)
 }
 
 // addOptions adds each option once, however many blocks import the stanza.
 func (r *rewrite) addOptions(s conf.Stanza, options ...string) {
-	u := r.unfinished[s[0].ID()]
-	if u == nil {
-		u = &unfinished{stanza: s}
-		r.unfinished[s[0].ID()] = u
-	}
-	for _, option := range options {
-		if !slices.Contains(u.options, option) {
-			u.options = append(u.options, option)
-		}
+	added := r.added[s[0].ID()]
+	r.added[s[0].ID()] = append(added, slices.DeleteFunc(options, func(o string) bool { return slices.Contains(added, o) })...)
+}
+
+// setOption changes an option's value, or adds the option.
+func (r *rewrite) setOption(s conf.Stanza, name, value string) {
+	if written, found := s.Value(name); found {
+		r.editor.Replace(value, written)
+	} else {
+		r.addOptions(s, name+" "+value)
 	}
 }
 
@@ -154,74 +173,4 @@ func (rs reasons) add(s conf.Stanza, reason string) {
 	if reason != "" && !rs.has(s) {
 		rs[s[0].ID()] = reason
 	}
-}
-
-// whyStays returns what stops a stanza from becoming one of ours, or "".
-func (r *rewrite) whyStays(b *conf.Block, p plan) string {
-	reason := p.Obstacle
-	switch {
-	case reason != "":
-	case p.stanza.Name() == stockRecords:
-		reason = whyRecordsStay(p.stanza)
-	case p.stanza.Name() == stockForward:
-		reason = r.whyForwardStays(b, p.stanza)
-	}
-	if reason != "" {
-		return reason
-	}
-	return whyRefused(b, p)
-}
-
-// whyRefused asks our plugin's own set-up, so that no Corefile is turned into one that we refuse.
-func whyRefused(b *conf.Block, p plan) string {
-	s, ours, surplus := p.stanza, p.Directive, p.droppedWords()
-	switch {
-	case !editable(s...):
-		return "it is in an imported file, which is not printed; convert that file too"
-	case s[0].Variable:
-		return "its name comes from the environment"
-	case slices.ContainsFunc(surplus, func(w conf.Word) bool { return !w.Beside(s[0]) }):
-		return "an option that it imports would have to change, and other stanzas may import that too"
-	case slices.ContainsFunc(b.Unseen, func(w conf.Word) bool { return isInside(s, w) }):
-		return "it imports options that are not here, and " + ours + " may not take them"
-	}
-
-	converted := s.Without(surplus).With(s[0], ours)
-	if cause, refused := validate.Refusal(b, converted); refused {
-		return "the result would be refused: " + cause
-	}
-	for _, w := range converted {
-		if w.Unset == "" || isClusterDomain(s, w) {
-			continue
-		}
-		// Where stock starts without the variable, the pod may not set it either.
-		if _, needed := validate.Refusal(b, s.With(w, w.Text)); !needed {
-			if cause, refused := validate.Refusal(b, converted.With(w, w.Text)); refused {
-				return "if the pod does not set $" + w.Unset + " the result would be refused; set it as the pod does, and convert again: " + cause
-			}
-		}
-	}
-	return ""
-}
-
-func isInside(s conf.Stanza, w conf.Word) bool {
-	return w.Beside(s[0]) && s[0].Line <= w.Line && w.Line <= s[len(s)-1].Line
-}
-
-// editable reports whether words begin and end in one stretch of a text that is printed.
-func editable(words ...conf.Word) bool {
-	first, last := words[0], words[len(words)-1]
-	return first.Source.Printed && first.Source == last.Source && first.Beside(last)
-}
-
-func variable(words []conf.Word) bool {
-	return slices.ContainsFunc(words, func(w conf.Word) bool { return w.Variable })
-}
-
-// value returns the first argument of the last option of that name.
-func value(s conf.Stanza, name string) (conf.Word, bool) {
-	if option, found := s.Last(name); found && len(option) > 1 {
-		return option[1], true
-	}
-	return conf.Word{}, false
 }

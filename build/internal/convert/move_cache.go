@@ -7,12 +7,11 @@ import (
 	"strings"
 
 	"github.com/coredns/coredns/core/dnsserver"
-	"github.com/coredns/coredns/plugin"
 
 	"github.com/fleetdns/fleetdns/build/internal/conf"
 )
 
-// This file moves the cache plugin into the seqforward stanzas, and back.
+// This file moves the cache plugin into the seqforward stanzas.
 
 // needNoCache are the directives behind cache that answer from memory, or not at all.
 var needNoCache = []string{ourRecords, ourForward, "azuresync", "header", "hosts", "k8s_external", "loop", "minimal", "on", "template", "tls", "transfer", "view"}
@@ -44,11 +43,11 @@ func (r *rewrite) whyCacheStays(b *conf.Block, cache cacheStanza) string {
 	switch {
 	case len(forwarders) == 0:
 		return "a server block that has it has no " + ourForward
-	case !editable(cache.Stanza...):
+	case !cache.Editable():
 		return "it is in an imported file, which is not printed"
 	case b.Partial(), !b.Owns(cache.Stanza) && len(r.fileOf[b].Unseen) > 0:
 		return "server blocks that are not here may need it"
-	case variable(cache.Stanza):
+	case cache.HasVariable():
 		return "it has a value from the environment"
 	}
 	for _, s := range b.Stanzas {
@@ -56,7 +55,7 @@ func (r *rewrite) whyCacheStays(b *conf.Block, cache cacheStanza) string {
 		if slices.Index(dnsserver.Directives, name) > slices.Index(dnsserver.Directives, "cache") && !slices.Contains(needNoCache, name) {
 			return fmt.Sprintf("it also serves %s (%s)", name, s[0].Place)
 		}
-		if mustChange := name == ourForward || name == "hosts"; mustChange && (!editable(s...) || !b.Owns(s) && !s[0].Beside(cache.Stanza[0])) {
+		if mustChange := name == ourForward || name == "hosts"; mustChange && (!s.Editable() || !b.Owns(s) && !s[0].Beside(cache.Stanza[0])) {
 			return fmt.Sprintf("%s (%s) would have to change, and is imported", name, s[0].Place)
 		}
 	}
@@ -80,14 +79,12 @@ func (r *rewrite) cacheCovers(b *conf.Block, cache cacheStanza, forwarder conf.S
 	return all, all || route.uncertain || zonesOverlap(route.from, cache.zones)
 }
 
-func within(zones, outer plugin.Zones) bool {
-	return !slices.ContainsFunc(zones, func(zone string) bool { return !outer.Contains(zone) })
-}
-
 func (r *rewrite) canMove(b *conf.Block, cache cacheStanza, option conf.Option) bool {
 	switch option.Name() {
-	case "success", "denial":
-		return cache.ttls[option.Name()].least <= defaultTTLs().least
+	case "success":
+		return cache.success.minTTL <= defaultMinTTL
+	case "denial":
+		return cache.denial.minTTL <= defaultMinTTL
 	case "serve_stale":
 		return true
 	case "disable":
@@ -104,14 +101,14 @@ func (r *rewrite) canMove(b *conf.Block, cache cacheStanza, option conf.Option) 
 }
 
 func (r *rewrite) moveCache(b *conf.Block, cache cacheStanza) {
-	limit, denialLimit := cache.ttls["success"].most, cache.ttls["denial"].most
+	limit, denialLimit := cache.success.maxTTL, cache.denial.maxTTL
 	options := []string{fmt.Sprintf("cache %d %d", limit, denialLimit)}
-	if most := defaultTTLs().most; limit == most && denialLimit == most/2 {
+	if limit == defaultMaxTTL && denialLimit == defaultMaxTTL/2 {
 		options[0] = "cache"
 	} else if limit == denialLimit {
 		options[0] = fmt.Sprint("cache ", limit)
 	}
-	if stale, found := cache.Last("serve_stale"); found {
+	if stale := cache.Last("serve_stale"); stale != nil {
 		duration := append(conf.Texts(stale), "1h")[1] // that is stock's default
 		if ttl, _ := seconds(duration); ttl == 0 {
 			duration = "off"
@@ -131,8 +128,13 @@ func (r *rewrite) moveCache(b *conf.Block, cache cacheStanza) {
 		}
 	}
 	for _, s := range b.Named("hosts") {
-		if within(zonesOf(b, s.Args()[min(1, len(s.Args())):]), cache.zones) {
-			r.capHostsTTL(s, limit)
+		ttl := defaultHostsTTL
+		if written, found := s.Value("ttl"); found {
+			ttl, _ = strconv.Atoi(written.Text)
+		}
+		if ttl > limit && within(zonesOf(b, s.Args()[min(1, len(s.Args())):]), cache.zones) {
+			r.setOption(s, "ttl", strconv.Itoa(limit))
+			r.notes.Add(s[0].Place, conf.Changed, "hosts gets ttl %d, which is what cache has let clients see", limit)
 		}
 	}
 	for _, s := range b.Named("template", "k8s_external") {
@@ -140,86 +142,4 @@ func (r *rewrite) moveCache(b *conf.Block, cache cacheStanza) {
 			r.notes.Add(s[0].Place, conf.Warning, "the TTLs of %s are no longer limited to %d s by cache", s.Name(), limit)
 		}
 	}
-}
-
-func (r *rewrite) capHostsTTL(hosts conf.Stanza, limit int) {
-	ttl := defaultHostsTTL
-	written, found := value(hosts, "ttl")
-	if found {
-		ttl, _ = strconv.Atoi(written.Text)
-	}
-	switch {
-	case ttl <= limit:
-		return
-	case found:
-		r.editor.Replace(strconv.Itoa(limit), written)
-	default:
-		r.addOptions(hosts, fmt.Sprint("ttl ", limit))
-	}
-	r.notes.Add(hosts[0].Place, conf.Changed, "hosts gets ttl %d, which is what cache has let clients see", limit)
-}
-
-// restoreCache writes a cache stanza for the seqforward stanzas that have that option, with the lowest of their limits.
-func (r *rewrite) restoreCache(b *conf.Block) {
-	var cached []conf.Stanza
-	var uncached, lines []string
-	var cachedZones plugin.Zones
-	for _, s := range b.Named(ourForward) {
-		if len(s.Options("cache")) > 0 {
-			cached, cachedZones = append(cached, s), append(cachedZones, r.routeOf(s).from...)
-		} else {
-			uncached = append(uncached, r.routeOf(s).from...)
-		}
-	}
-	if len(cached) == 0 || len(b.Named("cache")) > 0 {
-		return
-	}
-
-	limit, denialLimit := lowestLimits(cached)
-	if denialLimit != limit {
-		lines = append(lines, fmt.Sprintf("denial 9984 %d", denialLimit)) // with the default capacity
-	}
-	// The cluster's names stay as fresh as they are now.
-	for _, records := range b.Named(ourRecords) {
-		uncached = append(uncached, slices.DeleteFunc(zonesOf(b, records.Args()), func(zone string) bool {
-			return zonesOverlap(plugin.Zones{zone}, plugin.Zones{"arpa."})
-		})...)
-	}
-	head := fmt.Sprint("cache ", limit)
-	if len(cachedZones) == 0 || cachedZones.Contains(".") {
-		cachedZones = plugin.Zones{"."}
-	} else {
-		head += " " + strings.Join(cachedZones, " ")
-	}
-	for _, zone := range uncached {
-		if cachedZones.Contains(zone) && !slices.Contains(cachedZones, zone) {
-			lines = append(lines, "disable success "+zoneName(zone), "disable denial "+zoneName(zone))
-		}
-	}
-	if stale, found := value(cached[0], "serve_stale"); found && stale.Text != "off" {
-		lines = append(lines, "serve_stale "+stale.Raw+" verify")
-	}
-
-	last := cached[len(cached)-1]
-	if r.editor.AddStanza(b, last, head, lines...) {
-		r.notes.Add(last[0].Place, conf.Changed, "cache %d is added to the server block, since %s has none of its own", limit, stockForward)
-	} else {
-		r.notes.Add(last[0].Place, conf.Warning, "forwarded names are no longer cached, unless their server block has the cache plugin")
-	}
-}
-
-// lowestLimits returns at least 1 s, which is the least that stock takes.
-func lowestLimits(forwarders []conf.Stanza) (limit, denialLimit int) {
-	var limits, denialLimits []int
-	for _, s := range forwarders {
-		option, _ := s.Last("cache")
-		ttls := []int{defaultTTLs().most, defaultTTLs().most / 2}
-		for i, word := range option[1:min(len(option), 3)] {
-			if ttl, known := seconds(word.Text); known {
-				ttls[i], ttls[1] = ttl, ttl
-			}
-		}
-		limits, denialLimits = append(limits, ttls[0]), append(denialLimits, ttls[1])
-	}
-	return max(slices.Min(limits), 1), max(slices.Min(denialLimits), 1)
 }

@@ -6,6 +6,7 @@ import (
 	"github.com/coredns/coredns/plugin"
 
 	"github.com/fleetdns/fleetdns/build/internal/conf"
+	"github.com/fleetdns/fleetdns/build/internal/validate"
 	"github.com/fleetdns/fleetdns/plugin/conversion"
 )
 
@@ -20,7 +21,7 @@ type plan struct {
 // planOf asks the plugins, through conversion.Convert or conversion.Revert, and reports whether the stanza concerns one.
 func planOf(s conf.Stanza, ask func([][]conversion.Word) (conversion.Plan, bool)) (p plan, found bool) {
 	p.stanza = s
-	p.lines = append([]conf.Option{conf.Option(s[:1+len(s.Args())])}, s.Options()...)
+	p.lines = append([]conf.Option{s[:1+len(s.Args())]}, s.Options()...)
 	words := make([][]conversion.Word, len(p.lines))
 	for i, line := range p.lines {
 		for _, w := range line {
@@ -31,61 +32,79 @@ func planOf(s conf.Stanza, ask func([][]conversion.Word) (conversion.Plan, bool)
 	return p, found
 }
 
-func (p plan) droppedWords() (words []conf.Word) {
-	for _, drop := range p.Drops {
-		words = append(words, p.lines[drop.Line][drop.From:drop.To]...)
-	}
-	return words
-}
+func (p plan) wordsOf(edit conversion.Edit) conf.Stanza { return p.lines[edit.Line][edit.From:edit.To] }
 
-func (p plan) addedOptions() (options []string) {
-	for _, addition := range p.Additions {
-		options = append(options, addition.Text)
-	}
-	return options
-}
-
-// changesLines reports whether an option comes or goes, which may call for braces or leave them empty.
-func (p plan) changesLines() bool {
-	for _, drop := range p.Drops {
-		if drop.From == 0 {
-			return true
-		}
-	}
-	return len(p.Additions) > 0
-}
-
-// apply carries out a plan, and reports it. The added options are left for Editor.Finish to write.
-func (r *rewrite) apply(p plan) {
+// apply carries out a plan, and reports it. It returns the options to add, which are left for Editor.Finish to write.
+func (r *rewrite) apply(p plan) (options []string) {
 	directive := p.stanza[0]
 	r.editor.Replace(p.Directive, directive)
 	r.notes.Add(directive.Place, conf.Changed, "%s becomes %s: %s", directive.Text, p.Directive, p.Effect)
 
-	for _, drop := range p.Drops {
-		if words := p.lines[drop.Line][drop.From:drop.To]; editable(words...) {
+	for _, edit := range p.Edits {
+		switch words := p.wordsOf(edit); {
+		case !words.Editable():
+		case edit.Text == "":
 			r.editor.Remove(words)
-			r.notes.Add(words[0].Place, conf.Dropped, "%s: %s", conf.Written(words), drop.Note)
-		}
-	}
-	for _, change := range p.Replacements {
-		if words := p.lines[change.Line][change.From:change.To]; editable(words...) {
-			r.editor.Replace(change.Text, words...)
-			r.notes.Add(words[0].Place, conf.Changed, "%s becomes %s: %s", conf.Written(words), change.Text, change.Note)
+			r.notes.Add(words[0].Place, conf.Dropped, "%s: %s", conf.Written(words), edit.Note)
+		default:
+			r.editor.Replace(edit.Text, words...)
+			r.notes.Add(words[0].Place, conf.Changed, "%s becomes %s: %s", conf.Written(words), edit.Text, edit.Note)
 		}
 	}
 	for _, addition := range p.Additions {
+		options = append(options, addition.Text)
 		r.notes.Add(directive.Place, conf.Changed, "%s is added, since %s", addition.Text, addition.Note)
 	}
 	for _, warning := range p.Warnings {
 		r.notes.Add(p.lines[warning.Line][0].Place, conf.Warning, "%s", warning.Note)
 	}
+	return options
 }
 
-// whyRecordsStay returns how the two plugins would read the stanza's layout differently, or "".
-func whyRecordsStay(s conf.Stanza) string {
-	if option, found := s.Last("fallthrough"); found && len(option) == 1 && s.EndsOnLineOf(option) {
+// whyStays returns what stops a stanza from becoming one of ours, or "".
+func (r *rewrite) whyStays(b *conf.Block, p plan) string {
+	s := p.stanza
+	var edited []conf.Word
+	for _, edit := range p.Edits {
+		edited = append(edited, p.wordsOf(edit)...)
+	}
+	isInside := func(w conf.Word) bool { return w.Beside(s[0]) && s[0].Line <= w.Line && w.Line <= s[len(s)-1].Line }
+
+	switch fallThrough, rerouting := s.Last("fallthrough"), r.whyForwardStays(b, s); {
+	case p.Obstacle != "":
+		return p.Obstacle
+	case rerouting != "":
+		return rerouting
+	case s.Name() == stockRecords && len(fallThrough) == 1 && s.EndsOnLineOf(fallThrough):
 		return "it takes the brace after fallthrough for a zone, so nothing falls through, whereas everything would in " +
 			ourRecords + "; move the brace to a line of its own, or remove fallthrough"
+	case !s.Editable():
+		return "it is in an imported file, which is not printed; convert that file too"
+	case s[0].Variable:
+		return "its name comes from the environment"
+	case slices.ContainsFunc(edited, func(w conf.Word) bool { return !w.Beside(s[0]) }):
+		return "an option that it imports would have to change, and other stanzas may import that too"
+	case slices.ContainsFunc(b.Unseen, isInside):
+		return "it imports options that are not here, and " + p.Directive + " may not take them"
+	}
+	return whyRefused(b, s, s.Without(edited).With(s[0], p.Directive))
+}
+
+// whyRefused asks our plugin's own set-up, so that no Corefile is turned into one that we refuse.
+func whyRefused(b *conf.Block, s, converted conf.Stanza) string {
+	if cause, refused := validate.Refusal(b, converted); refused {
+		return "the result would be refused: " + cause
+	}
+	for _, w := range converted {
+		if w.Unset == "" || isClusterDomain(s, w) {
+			continue
+		}
+		// Where stock starts without the variable, the pod may not set it either.
+		if _, needed := validate.Refusal(b, s.With(w, w.Text)); !needed {
+			if cause, refused := validate.Refusal(b, converted.With(w, w.Text)); refused {
+				return "if the pod does not set $" + w.Unset + " the result would be refused; set it as the pod does, and convert again: " + cause
+			}
+		}
 	}
 	return ""
 }
@@ -95,12 +114,4 @@ func isClusterDomain(s conf.Stanza, word conf.Word) bool {
 	return s.Name() == stockRecords && slices.Contains(s.Args(), word) && !slices.ContainsFunc(s.Args(), func(other conf.Word) bool {
 		return other != word && !zonesOverlap(plugin.Host(other.Text).NormalizeExact(), plugin.Zones{"arpa."})
 	})
-}
-
-func (r *rewrite) warnOfUnsetZones(s conf.Stanza) {
-	for _, zone := range s.Args() {
-		if zone.Unset != "" {
-			r.notes.Add(zone.Place, conf.Warning, "the pod must set $%s, since %s refuses an empty zone", zone.Unset, ourRecords)
-		}
-	}
 }

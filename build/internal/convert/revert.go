@@ -19,14 +19,12 @@ func ToStock(files ...*conf.File) (*conf.Editor, conf.Notes) {
 		return r.editor, r.notes
 	}
 	done := map[conf.ID]bool{}
-	for _, b := range r.blocks {
-		r.closeForwards(b)
-		for _, s := range b.Stanzas {
-			if !done[s[0].ID()] {
-				r.revert(b, s)
-			}
-			done[s[0].ID()] = true
+	for b, s := range r.stanzas {
+		r.closeForward(b, s)
+		if !done[s[0].ID()] {
+			r.revert(b, s)
 		}
+		done[s[0].ID()] = true
 	}
 	r.placeForwards()
 	for _, b := range r.blocks {
@@ -43,17 +41,25 @@ func (r *rewrite) revert(b *conf.Block, s conf.Stanza) {
 	p, ours := planOf(s, conversion.Revert)
 	switch {
 	case !goes && !ours:
-	case !editable(s...):
+	case !s.Editable():
 		r.notes.Add(s[0].Place, conf.Error, "%s is in an imported file, which is not printed; revert that file first", s.Name())
 	case goes:
 		r.editor.Remove(s)
 		r.notes.Add(s[0].Place, conf.Dropped, "%s: %s", s.Name(), reason)
 	default:
-		r.apply(p)
-		r.editor.Finish(s, p.addedOptions()...)
+		r.editor.Finish(s, r.apply(p)...)
 		if s.Name() == ourRecords {
-			r.noteCacheReturn(b, s)
+			r.noteCachedZones(b, s, "pass through cache (%s) again, so a change can show later")
 		}
+	}
+}
+
+// closeForward mends a forward that takes its closing brace for an argument, which works only while no other follows.
+func (r *rewrite) closeForward(b *conf.Block, s conf.Stanza) {
+	options := s.Options()
+	if s.Name() == stockForward && len(options) > 0 && s.EndsOnLineOf(options[len(options)-1]) && s.Editable() && len(b.Named(ourForward)) > 0 {
+		r.editor.Finish(s)
+		r.notes.Add(s[0].Place, conf.Changed, "the closing brace gets a line of its own, so that another forward can follow")
 	}
 }
 
@@ -87,14 +93,13 @@ func (r *rewrite) removeEmptiedBlocks(f *conf.File) {
 		if !emptied {
 			continue
 		}
-		ends, braced := b.Ends()
 		isLast := left == 1 && !f.Source.HoldsBlocks()
-		if helpsProcess || isLast || len(b.Unseen) > 0 || !braced || !editable(ends...) {
+		if helpsProcess || isLast || len(b.Unseen) > 0 || b.Ends == nil || !b.Ends.Editable() {
 			r.notes.Add(b.Keys[0].Place, conf.Warning, "this server block is left with nothing to answer from; it starts, and fails every question for its zones")
 			continue
 		}
 		left--
-		r.editor.Remove(ends)
+		r.editor.Remove(b.Ends)
 		r.notes.Add(b.Keys[0].Place, conf.Dropped, "this server block: it has nothing left to answer from, so its names now go to the block of a wider zone, if there is one")
 	}
 }

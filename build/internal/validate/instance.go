@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"fmt"
 	"log"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/coredns/caddy"
@@ -14,118 +16,164 @@ import (
 	"github.com/fleetdns/fleetdns/build/internal/conf"
 )
 
+// This file is all that counts on how caddy and CoreDNS set a Corefile up.
+
 const serverType = "dns"
 
-// instance is a CoreDNS instance that is never started, so the hooks that plugins leave in it never run.
-type instance struct {
-	base   *caddy.Controller
-	blocks []*block
-	index  map[*block]int
-	keys   [][]string // for each block, as CoreDNS spells them
+// checkKey and check are what lifecycle.Checking, in the plugins' internal package, looks for.
+const checkKey = "fleetdns/check"
+
+type check struct {
+	blocks      []caddyfile.ServerBlock
+	notLookedUp []string
 }
 
-func newInstance(blocks ...*block) *instance {
-	in := &instance{base: caddy.NewTestController(serverType, ""), blocks: blocks, index: map[*block]int{}}
-	servers := make([]caddyfile.ServerBlock, len(blocks))
+func (c *check) Blocks() []caddyfile.ServerBlock { return c.blocks }
+
+func (c *check) NotLookedUp(name string) { c.notLookedUp = append(c.notLookedUp, name) }
+
+// newInstance returns a controller for each block. The instance is never started, so the hooks that plugins leave in it never run.
+func newInstance(blocks ...caddyfile.ServerBlock) (controllers []*caddy.Controller, err error) {
+	base := caddy.NewTestController(serverType, "")
+	base.Set(checkKey, &check{blocks: blocks})
+	inspected := make([]caddyfile.ServerBlock, len(blocks))
 	for i, b := range blocks {
-		servers[i].Keys, in.index[b] = slices.Clone(b.keys), i
+		inspected[i].Keys = slices.Clone(b.Keys)
 	}
-	// newBlock has replaced the keys that this would refuse.
-	servers, _ = in.base.Context().InspectServerBlocks("", servers)
-	for _, server := range servers {
-		in.keys = append(in.keys, server.Keys)
+	if _, err := observe(func() error { _, err := base.Context().InspectServerBlocks("", inspected); return err }); err != nil {
+		return nil, err
 	}
-	return in
+	for i, b := range inspected {
+		c := *base
+		c.ServerBlockIndex, c.ServerBlockKeys, c.Key = i, b.Keys, b.Keys[0]
+		controllers = append(controllers, &c)
+	}
+	return controllers, nil
 }
 
-func (in *instance) controller(b *block) *caddy.Controller {
-	c := *in.base
-	c.ServerBlockIndex = in.index[b]
-	c.ServerBlockKeys = in.keys[c.ServerBlockIndex]
-	c.Key = c.ServerBlockKeys[0]
-	return &c
-}
-
-func (in *instance) config(b *block) *dnsserver.Config { return dnsserver.GetConfig(in.controller(b)) }
-
-// scratch returns an instance of one block, in which a set-up that fails leaves nothing for the next.
-func (in *instance) scratch(b *block) *instance {
-	scratch := newInstance(b)
-	scratch.config(b).Root = in.config(b).Root
-	return scratch
+// scratch returns the block in an instance of its own, in which a set-up that fails leaves nothing for the next.
+func (b *block) scratch() *caddy.Controller {
+	alone, _ := newInstance(b.server) // newBlock has replaced the keys that this would refuse
+	dnsserver.GetConfig(alone[0]).Root = dnsserver.GetConfig(b.controller).Root
+	return alone[0]
 }
 
 // outcome is how a plugin's set-up went.
 type outcome struct {
 	err error
 	// cursor is the last token that the plugin read.
-	cursor      conf.Place
-	warnings    []string
-	notLookedUp []string
+	cursor                conf.Place
+	warnings, notLookedUp []string
 }
 
-func (in *instance) setUp(b *block, s conf.Stanza) (result outcome) {
-	c := in.controller(b)
+func setUp(c *caddy.Controller, s conf.Stanza) (result outcome) {
+	c = new(*c) // a plugin may keep it
 	c.Dispenser = caddyfile.NewDispenserTokens(s[0].File, s.Tokens())
-	c.Set(checkKey, check{in, &result})
-
-	result.warnings = captureWarnings(func() {
-		result.err = recovering(func() error {
-			setUp, err := caddy.DirectiveAction(serverType, s.Name())
-			if err != nil {
-				return err
-			}
-			return setUp(c)
-		})
+	result.warnings, result.err = observe(func() error {
+		action, err := caddy.DirectiveAction(serverType, s.Name())
+		if err != nil {
+			return err
+		}
+		return action(c)
 	})
 	result.cursor = conf.Place{File: c.File(), Line: c.Line()}
+	checking := c.Get(checkKey).(*check)
+	result.notLookedUp, checking.notLookedUp = checking.notLookedUp, nil
 	return result
 }
 
-// recovering turns a panic into an error. Some stock plugins have one for an empty argument.
-func recovering(f func() error) (err error) {
+var logged = regexp.MustCompile(`\[(?:WARNING|ERROR)\] (.*)`)
+
+// observe returns the warnings and errors that f logs, and drops the rest.
+// It turns a panic into an error, since some stock plugins have one for an empty argument.
+func observe(f func() error) (warnings []string, err error) {
+	var text bytes.Buffer
+	defer log.SetOutput(log.Writer())
 	defer func() {
 		if cause := recover(); cause != nil {
 			err = fmt.Errorf("CoreDNS would crash: %v", cause)
 		}
 	}()
-	return f()
+	log.SetOutput(&text)
+	err = f()
+	for _, match := range logged.FindAllStringSubmatch(text.String(), -1) {
+		warnings = append(warnings, match[1])
+	}
+	return warnings, err
 }
 
-// captureWarnings returns the warnings and errors that f logs, and drops the rest.
-func captureWarnings(f func()) (warnings []string) {
-	var text bytes.Buffer
-	before := log.Writer()
-	log.SetOutput(&text)
-	f()
-	log.SetOutput(before)
+// address is a zone that a key of a server block names, as TRANSPORT://ZONE:PORT. A CIDR can give several.
+type address struct {
+	text string
+	key  conf.Place
+}
 
-	for line := range strings.Lines(text.String()) {
-		for _, level := range []string{"[WARNING] ", "[ERROR] "} {
-			if _, warning, found := strings.Cut(line, level); found {
-				warnings = append(warnings, warning)
+func (a address) port() string { return a.text[strings.LastIndex(a.text, ":")+1:] }
+
+func addressesOf(key conf.Word) (all []address, _ error) {
+	alone, err := newInstance(caddyfile.ServerBlock{Keys: []string{key.Text}})
+	if err != nil {
+		return nil, err
+	}
+	for _, text := range alone[0].ServerBlockKeys {
+		all = append(all, address{text, key.Place})
+	}
+	if _, err := strconv.ParseUint(strings.TrimPrefix(all[0].port(), "+"), 10, 16); err != nil {
+		return nil, fmt.Errorf("%q has no port from 0 to 65535", key.Text)
+	}
+	return all, nil
+}
+
+// checkServers has CoreDNS make its servers, which do not listen yet. That finds such as two certificates on one port.
+func checkServers(blocks []*block, notes *conf.Notes) {
+	unknown := func(b *block) bool {
+		mayImportListener := len(b.Unseen) > 0 && len(blocks) > 1
+		return b.hasStandInKey || mayImportListener || b.incomplete["bind"] || b.incomplete["view"] || b.incomplete["tls"]
+	}
+	if notes.Failed() || len(blocks) == 0 || slices.ContainsFunc(blocks, unknown) {
+		return
+	}
+	_, err := observe(func() error { _, err := blocks[0].controller.Context().MakeServers(); return err })
+	if err == nil {
+		return
+	}
+	// The error names a listener at most, so it goes to the last key that has that.
+	at := blocks[0].Keys[0].Place
+	for _, b := range blocks {
+		for _, a := range b.addresses {
+			if scheme, _, _ := strings.Cut(a.text, "://"); strings.Contains(err.Error(), scheme+"://") && strings.Contains(err.Error(), ":"+a.port()+" ") {
+				at = a.key
 			}
 		}
 	}
-	return warnings
+	notes.Add(at, conf.Error, "%v", err)
 }
 
-// checkKey and check are what lifecycle.Checking, in the plugins' internal package, looks for.
-const checkKey = "fleetdns/check"
-
-type check struct {
-	instance *instance
-	result   *outcome
-}
-
-func (c check) Blocks() []caddyfile.ServerBlock { return serverBlocks(c.instance.blocks) }
-
-func serverBlocks(blocks []*block) []caddyfile.ServerBlock {
-	servers := make([]caddyfile.ServerBlock, len(blocks))
-	for i, b := range blocks {
-		servers[i] = caddyfile.ServerBlock{Keys: b.keys, Tokens: b.tokens()}
+// checkDuplicates applies CoreDNS's rule, which itself stops at the first and names no line.
+func checkDuplicates(blocks []*block, notes *conf.Notes) {
+	type listener struct {
+		host string // empty for all addresses
+		key  conf.Place
 	}
-	return servers
+	taken := map[string][]listener{}
+	for _, b := range blocks {
+		if b.incomplete["bind"] {
+			continue
+		}
+		// A block with a view may share its zone and address, and so takes neither.
+		hasView := len(b.Named("view")) > 0
+		for _, a := range b.addresses {
+			for _, host := range dnsserver.GetConfig(b.controller).ListenHosts {
+				switch i := slices.IndexFunc(taken[a.text], func(l listener) bool { return l.host == host || l.host == "" || host == "" }); {
+				case i >= 0 && taken[a.text][i].host != host:
+					notes.Add(a.key, conf.Error, "duplicate zone: %s is also defined at %s, and only one of the two has bind", a.text, taken[a.text][i].key)
+				case hasView:
+				case i >= 0:
+					notes.Add(a.key, conf.Error, "duplicate zone: %s is already defined at %s", a.text, taken[a.text][i].key)
+				default:
+					taken[a.text] = append(taken[a.text], listener{host, a.key})
+				}
+			}
+		}
+	}
 }
-
-func (c check) NotLookedUp(name string) { c.result.notLookedUp = append(c.result.notLookedUp, name) }

@@ -5,6 +5,10 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
+
+	"github.com/coredns/coredns/core/dnsserver"
+	"github.com/coredns/coredns/plugin/autopath"
 
 	"github.com/fleetdns/fleetdns/build/internal/conf"
 )
@@ -13,7 +17,7 @@ import (
 // Start-up hooks do not matter, since none is run.
 
 // harmless are the plugins whose set-up contacts nothing, runs nothing and writes nothing,
-// but for the cases in unsafeWith and in standIns. A plugin that is in no list is not set up.
+// but for the cases in unsafeWith and in withStandIns. A plugin that is in no list is not set up.
 var harmless = []string{
 	"azuresync", "clusterrecords", "express", "seqforward",
 
@@ -63,4 +67,61 @@ func namesDevice(w conf.Word) bool {
 	}
 	info, err := os.Stat(w.Text)
 	return err == nil && info.Mode()&(fs.ModeDevice|fs.ModeNamedPipe) != 0
+}
+
+// checkStartUp finds what passes set-up in stock plugins, and fails in their start-up hooks.
+func (b *block) checkStartUp() {
+	mayHaveRecords := len(b.Named("kubernetes", "clusterrecords")) > 0 || len(b.Unseen) > 0 || b.Partial()
+	for _, s := range b.Named("k8s_external") {
+		if !mayHaveRecords {
+			b.notes.Add(s[0].Place, conf.Error, "k8s_external: it needs clusterrecords or kubernetes in its server block")
+		}
+	}
+	for _, s := range b.Named("autopath") {
+		for _, arg := range s.Args() {
+			name, isPlugin := strings.CutPrefix(arg.Text, "@")
+			handler := dnsserver.GetConfig(b.controller).Handler(name)
+			if _, givesPaths := handler.(autopath.AutoPather); isPlugin && handler != nil && !givesPaths {
+				b.notes.Add(arg.Place, conf.Error, "autopath: %s has no search paths to give; write @kubernetes or a file", name)
+			}
+		}
+	}
+	for _, s := range b.Named("kubernetes") {
+		written, _ := s.Value("startup_timeout")
+		if d, err := time.ParseDuration(written.Text); err == nil && d <= 0 {
+			b.notes.Add(written.Place, conf.Error, "kubernetes: startup_timeout must be above 0, or CoreDNS crashes as it starts")
+		}
+	}
+}
+
+// absentPlugins are those that old Corefiles and guides still name.
+var absentPlugins = map[string]string{
+	"proxy":      "CoreDNS has removed this plugin; use forward, which takes the same zone and upstreams",
+	"federation": "CoreDNS has removed this plugin; delete the stanza",
+	"reverse":    "CoreDNS has removed this plugin; use template",
+	"startup":    "CoreDNS has removed this plugin; use on startup",
+	"shutdown":   "CoreDNS has removed this plugin; use on shutdown",
+	"alternate":  "it is an external plugin that this binary lacks; the next and failover options of forward do much the same",
+}
+
+// explainUnknown says what is wrong with a stanza whose directive this binary lacks.
+func explainUnknown(s conf.Stanza) string {
+	name := s.Name()
+	switch {
+	case absentPlugins[name] != "":
+		return absentPlugins[name]
+	case templateSyntax.MatchString(name) || capitals.MatchString(name):
+		return "it looks like a placeholder that was not filled in"
+	case strings.ContainsAny(name, ".:") && s.Mentions("{"):
+		return "it looks like a server block, which can stand neither inside another nor in a .override file; is a } missing above it?"
+	}
+	return "coredns -plugins lists those of this binary"
+}
+
+// explainOption returns what to add to a plugin's own error for an option.
+func explainOption(s conf.Stanza, option conf.Option) string {
+	if s.Name() == "kubernetes" && option != nil && (option.Name() == "upstream" || option.Name() == "resyncperiod") {
+		return "; CoreDNS has removed this option, so delete the line, as -convert does"
+	}
+	return ""
 }

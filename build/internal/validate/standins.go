@@ -27,57 +27,74 @@ const (
 // So stand-ins always suit them, and what they say of a stanza with stand-ins is true of the real one.
 var takeStandIns = []string{"clusterrecords", "forward", "grpc", "kubernetes", "seqforward"}
 
-var standIns = map[string]func(*block, conf.Stanza) conf.Stanza{
-	"forward":    (*block).standInUpstreams,
-	"seqforward": (*block).standInUpstreams,
-	"grpc":       (*block).standInUpstreams,
-	"bind":       (*block).standInInterfaces,
-	"tsig":       (*block).withoutMissingSecrets,
-}
-
-// withStandIns returns a copy, which the functions of standIns change in place.
+// withStandIns returns a copy that can be set up here, and reports what it has replaced.
 func (b *block) withStandIns(s conf.Stanza) conf.Stanza {
-	s = slices.Clone(s)
-	if standIn, found := standIns[s.Name()]; found {
-		s = standIn(b, s)
-	}
-	for i, arg := range s.Args() {
-		if arg.Unset != "" {
-			setText(&s[1+i], standInZone)
+	for _, w := range s {
+		if w.Unset != "" {
+			b.notes.Add(w.Place, conf.Warning, "%s: $%s is not set here, so what depends on it is not checked", s.Name(), w.Unset)
 		}
 	}
-	return s
-}
-
-func setText(w *conf.Word, text string) { w.Text, w.Unset = text, "" }
-
-func (b *block) standInUpstreams(s conf.Stanza) conf.Stanza {
 	// forward takes the words after a stray brace for more upstreams, and would look them up.
 	if s.Name() == "forward" && s.Mentions("{", "}") && !wellBraced(s) {
 		b.notes.Add(s[0].Place, conf.Error, "forward: write FROM TO... and then one pair of braces, which opens on the same line")
-		s = append(conf.Stanza{s[0]}, s.Args()...)
+		s = s[:1+len(s.Args())]
 	}
-	for i, to := range s.Args() {
-		if i == 0 {
-			continue
-		}
-		scheme, host := parse.Transport(to.Text)
+	if s.Name() == "tsig" {
+		s = b.withoutMissingSecrets(s)
+	}
+	settable, args := slices.Clone(s), len(s.Args())
+	for i, w := range s {
+		isArg := 0 < i && i <= args
 		switch {
-		case to.Unset != "":
-		case isPlaceholder(to):
-			b.reportPlaceholder(s, to)
-		case scheme == transport.DNS && onlyThePodHas(host):
-			b.notes.Add(to.Place, conf.Warning, "%s: %s names no server here; in the pod it must", s.Name(), host)
-		case s.Name() == "forward" && !isAddressOrFile(to.Text):
-			// seqforward leaves out its look-ups by itself, and grpc makes none.
-			setText(&s[1+i], b.standInHost(s, to))
-			continue
+		case s.Name() == "bind" && (isArg || i > args+2 && s[i-1].Line == w.Line && s[i-1].Text != "{"):
+			w.Text = b.standInInterface(w)
+		case isArg && i > 1 && slices.Contains([]string{"forward", "seqforward", "grpc"}, s.Name()):
+			w.Text = b.standInUpstream(s, w)
+		case isArg && w.Unset != "":
+			w.Text = standInZone
 		default:
 			continue
 		}
-		setText(&s[1+i], standInAddr)
+		settable[i].Text, settable[i].Unset = w.Text, ""
 	}
-	return s
+	return settable
+}
+
+var (
+	// templateSyntax matches <IP>, $IP, ${IP}, {{ .IP }} and %IP%.
+	templateSyntax = regexp.MustCompile(`[<>$]|\{\{|^%.+%$`)
+	// capitals matches UPSTREAMNAMESERVER and __PILLAR__CLUSTER__DNS__.
+	capitals = regexp.MustCompile(`^_*[A-Z][A-Z0-9_]{2,}(:\d+)?$`)
+	// maskedAddress matches 192.168.xxx.xxx, and real addresses too.
+	maskedAddress = regexp.MustCompile(`(?i)^[\dx]+(\.[\dx]+){3}(:\d+)?$`)
+	// hostUpstream has a letter in the last label, so a mistyped address is not taken for a name.
+	hostUpstream = regexp.MustCompile(`^((?:dns|tls|quic|https)://)?((?:[\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?)((?:%[\w.-]+|:\d+)*)$`)
+)
+
+// standInUpstream returns what to set up in an upstream's place, which may be its own text.
+func (b *block) standInUpstream(s conf.Stanza, to conf.Word) string {
+	scheme, host := parse.Transport(to.Text)
+	isMasked := maskedAddress.MatchString(host) && strings.ContainsAny(host, "xX")
+	isPlaceholder := (isMasked || capitals.MatchString(host) || templateSyntax.MatchString(host)) && isMissing(host)
+	switch name := hostUpstream.FindStringSubmatch(to.Text); {
+	case to.Unset != "":
+	case isPlaceholder && name == nil:
+		b.notes.Add(to.Place, conf.Error, "%s: %s looks like a placeholder for an upstream; write an address, or {$NAME} for an environment variable", s.Name(), to.Raw)
+	case isPlaceholder:
+		// It could be a host name. And NodeLocal DNSCache, for one, fills in its own as it starts.
+		b.notes.Add(to.Place, conf.Warning, "%s: %s looks like a placeholder for an upstream; "+
+			"unless something fills it in first, CoreDNS takes it for a host name and does not start", s.Name(), to.Raw)
+	case scheme == transport.DNS && onlyThePodHas(host):
+		b.notes.Add(to.Place, conf.Warning, "%s: %s names no server here; in the pod it must", s.Name(), host)
+	case s.Name() != "forward" || isAddressOrFile(to.Text):
+		return to.Text // seqforward leaves out its look-ups by itself, and grpc makes none
+	case name == nil:
+		b.notes.Add(to.Place, conf.Error, "forward: %q is not an IP address, a host name or a file", to.Text)
+	default:
+		b.notLookedUp(s, name[2])
+		return name[1] + standInAddr + name[3]
+	}
+	return standInAddr
 }
 
 func wellBraced(s conf.Stanza) bool {
@@ -112,19 +129,6 @@ func isAddressOrFile(to string) bool {
 	return err == nil || errors.Is(err, parse.ErrNoNameservers)
 }
 
-// hostUpstream has a letter in the last label, so a mistyped address is not taken for a name.
-var hostUpstream = regexp.MustCompile(`^((?:dns|tls|quic|https)://)?((?:[\w-]+\.)*[\w-]*[A-Za-z][\w-]*\.?)((?:%[\w.-]+|:\d+)*)$`)
-
-func (b *block) standInHost(s conf.Stanza, to conf.Word) string {
-	match := hostUpstream.FindStringSubmatch(to.Text)
-	if match == nil {
-		b.notes.Add(to.Place, conf.Error, "%s: %q is not an IP address, a host name or a file", s.Name(), to.Text)
-		return standInAddr
-	}
-	b.notLookedUp(s, match[2])
-	return match[1] + standInAddr + match[3]
-}
-
 func (b *block) notLookedUp(s conf.Stanza, name string) {
 	stakes := "as it must for CoreDNS to start"
 	if s.Name() == "seqforward" {
@@ -135,30 +139,17 @@ func (b *block) notLookedUp(s conf.Stanza, name string) {
 
 var interfaceName = regexp.MustCompile(`^[A-Za-z][\w.-]{0,14}$`)
 
-func (b *block) standInInterfaces(s conf.Stanza) conf.Stanza {
-	names := s.Args()
-	for _, except := range s.Options("except") {
-		names = append(slices.Clip(names), except[1:]...)
-	}
-	isName := map[conf.ID]bool{}
-	for _, name := range names {
-		isName[name.ID()] = true
-	}
-	for i, name := range s {
-		if !isName[name.ID()] {
-			continue
+// standInInterface is like standInUpstream, for an argument of bind or of its option except.
+func (b *block) standInInterface(name conf.Word) string {
+	if name.Unset == "" {
+		if _, err := net.InterfaceByName(name.Text); err == nil || !interfaceName.MatchString(name.Text) || name.Text == "localhost" {
+			return name.Text
 		}
-		if name.Unset == "" {
-			if _, err := net.InterfaceByName(name.Text); err == nil || !interfaceName.MatchString(name.Text) || name.Text == "localhost" {
-				continue
-			}
-			b.notes.Add(name.Place, conf.Warning, "bind: there is no interface %s here; the pod must have it", name.Text)
-		}
-		// Each name gets an address of its own, so that blocks still overlap where they would in the pod.
-		sum := sha256.Sum256([]byte(name.Unset + "=" + name.Text))
-		setText(&s[i], netip.AddrFrom16([16]byte(sum[:16])).String())
+		b.notes.Add(name.Place, conf.Warning, "bind: there is no interface %s here; the pod must have it", name.Text)
 	}
-	return s
+	// Each name gets an address of its own, so that blocks still overlap where they would in the pod.
+	sum := sha256.Sum256([]byte(name.Unset + "=" + name.Text))
+	return netip.AddrFrom16([16]byte(sum[:16])).String()
 }
 
 // withoutMissingSecrets is needed because tsig calls every error a wrong number of arguments.

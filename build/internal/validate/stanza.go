@@ -19,36 +19,30 @@ const maxFailedOptions = 20
 
 // checkStanza sets a stanza up, and after each option that fails, again without it. It returns what is left
 // of the stanza, and whether that is sound: it can be set up, or lacks only what the pod has.
-func (b *block) checkStanza(whole *instance, s conf.Stanza, standInArgs bool) (_ conf.Stanza, sound bool) {
+func (b *block) checkStanza(s conf.Stanza, standInArgs bool) (_ conf.Stanza, sound bool) {
 	changes := alteration{args: standInArgs}
 	for len(changes.leftOut) < maxFailedOptions {
-		result := whole.scratch(b).setUp(b, s)
-		b.reportSetUp(s, result)
+		result := setUp(b.scratch(), s)
+		for _, warning := range result.warnings {
+			at, text, _ := locate(warning, s)
+			b.notes.Add(at, conf.Warning, "%s: %s", s.Name(), text)
+		}
+		for _, name := range result.notLookedUp {
+			b.notLookedUp(s, name)
+		}
 		if result.err == nil {
 			return s, true
 		}
 		b.incomplete[s.Name()] = true
 
-		at, cause, located := locate(result.err.Error(), s)
-		option := optionAt(s, at)
-		if !located {
-			if option = optionAt(s, result.cursor); option != nil && result.cursor != at {
-				cause += " (at " + result.cursor.String() + ")"
-			}
-		}
-		if unset := slices.IndexFunc(s.Options(), func(o conf.Option) bool { return hasUnset(o) }); option == nil && unset >= 0 {
-			// The empty value may be what failed, once all options were read.
-			option = s.Options()[unset]
-			s, changes.leftOut = s.Without(option), append(changes.leftOut, option.Name())
-			continue
-		}
-
+		at, cause, option := blame(s, result)
 		lacking := onlyInPod(result.err, s)
 		switch {
-		case hasUnset(option) && !misspelt.MatchString(cause):
-		case isNotInPod(result.err) && len(changes.leftOut) > 0:
+		case option.HasUnset() && !misspelt.MatchString(cause), isNotInPod(result.err) && len(changes.leftOut) > 0:
+		case isNotInPod(result.err):
+			b.notes.Add(at, conf.Warning, "%s: there is no service account here, so this will start only in a pod", s.Name())
 		case lacking:
-			b.notes.Add(at, conf.Warning, "%s: %s", s.Name(), describeLack(result.err, cause))
+			b.notes.Add(at, conf.Warning, "%s: %s; the pod must have it", s.Name(), cause)
 		case !changes.explains(s, option, cause):
 			b.notes.Add(at, conf.Error, "%s: %s%s", s.Name(), cause, explainOption(s, option))
 		}
@@ -59,6 +53,28 @@ func (b *block) checkStanza(whole *instance, s conf.Stanza, standInArgs bool) (_
 	}
 	b.notes.Add(s[0].Place, conf.NotChecked, "%s: the rest of this stanza, after %d options that could not be set up", s.Name(), maxFailedOptions)
 	return s, false
+}
+
+// blame returns the place and text of an error, and the option that caused it, if any.
+func blame(s conf.Stanza, result outcome) (at conf.Place, cause string, _ conf.Option) {
+	at, cause, located := locate(result.err.Error(), s)
+	line, options := at, s.Options()
+	if !located {
+		line = result.cursor
+	}
+	for _, option := range options {
+		if slices.ContainsFunc(option, func(w conf.Word) bool { return w.Place == line }) {
+			if line != at {
+				cause += " (at " + line.String() + ")"
+			}
+			return at, cause, option
+		}
+	}
+	// An empty value may be what failed, once all options were read.
+	if unset := slices.IndexFunc(options, conf.Option.HasUnset); unset >= 0 {
+		return at, cause, options[unset]
+	}
+	return at, cause, nil
 }
 
 // misspelt matches the errors that no value of a variable would mend.
@@ -86,38 +102,6 @@ func (d alteration) explains(s conf.Stanza, option conf.Option, cause string) bo
 
 func isNotInName(r rune) bool { return r != '_' && !unicode.IsLetter(r) }
 
-func hasUnset(words []conf.Word) bool {
-	return slices.ContainsFunc(words, func(w conf.Word) bool { return w.Unset != "" })
-}
-
-func (b *block) warnOfUnset(s conf.Stanza) {
-	for _, w := range s {
-		if w.Unset != "" {
-			b.notes.Add(w.Place, conf.Warning, "%s: $%s is not set here, so what depends on it is not checked", s.Name(), w.Unset)
-		}
-	}
-}
-
-// reportSetUp passes on what a plugin said during its set-up.
-func (b *block) reportSetUp(s conf.Stanza, result outcome) {
-	for _, warning := range result.warnings {
-		at, text, _ := locate(warning, s)
-		b.notes.Add(at, conf.Warning, "%s: %s", s.Name(), text)
-	}
-	for _, name := range result.notLookedUp {
-		b.notLookedUp(s, name)
-	}
-}
-
-func optionAt(s conf.Stanza, at conf.Place) conf.Option {
-	for _, option := range s.Options() {
-		if slices.ContainsFunc(option, func(w conf.Word) bool { return w.Place == at }) {
-			return option
-		}
-	}
-	return nil
-}
-
 var pluginPrefix = regexp.MustCompile(`^(plugin/\w+: )+`)
 
 // locate takes the place out of a plugin's message. If there is none, it gives the stanza's.
@@ -138,16 +122,10 @@ func locate(message string, s conf.Stanza) (at conf.Place, cause string, located
 	return at, strings.Join(strings.Fields(cause), " "), located
 }
 
-// lack is how our plugins mark the errors that onlyInPod looks for. Their packages are internal to them.
-type lack interface {
-	error
-	// Lacks returns "pod" or "value".
-	Lacks() string
-}
-
+// lacks reports whether one of our plugins, whose packages are internal to them, has marked an error as for want of a "pod" or a "value".
 func lacks(err error, what string) bool {
-	marked, found := errors.AsType[lack](err)
-	return found && marked.Lacks() == what
+	var marked interface{ Lacks() string }
+	return errors.As(err, &marked) && marked.Lacks() == what
 }
 
 func isNotInPod(err error) bool { return errors.Is(err, rest.ErrNotInCluster) || lacks(err, "pod") }
@@ -162,11 +140,4 @@ func onlyInPod(err error, s conf.Stanza) bool {
 		return !slices.ContainsFunc(s, func(w conf.Word) bool { return w.Text == "" && w.Unset == "" })
 	}
 	return isNotInPod(err) || errors.Is(err, fs.ErrNotExist) || missingFile.MatchString(err.Error())
-}
-
-func describeLack(err error, cause string) string {
-	if isNotInPod(err) {
-		return "there is no service account here, so this will start only in a pod"
-	}
-	return cause + "; the pod must have it"
 }

@@ -5,33 +5,37 @@ package validate
 import (
 	"slices"
 	"strings"
-	"time"
 
+	"github.com/coredns/caddy"
 	"github.com/coredns/caddy/caddyfile"
 	"github.com/coredns/coredns/core/dnsserver"
-	"github.com/coredns/coredns/plugin/autopath"
 
 	"github.com/fleetdns/fleetdns/build/internal/conf"
 	"github.com/fleetdns/fleetdns/plugin/express"
 )
 
 // File returns what is wrong with a Corefile, and what could not be checked.
-func File(f *conf.File) conf.Notes {
-	var notes conf.Notes
+// Of one without errors it also says which replies express would not reuse.
+func File(f *conf.File) (notes conf.Notes) {
 	if len(f.Blocks) == 0 && len(f.Unseen) == 0 && !f.Source.HoldsBlocks() {
 		notes.Add(conf.Place{File: f.Source.Name}, conf.Error, "there is no server block, so CoreDNS would serve nothing")
 	}
-	blocks := make([]*block, len(f.Blocks))
-	for i, b := range f.Blocks {
-		blocks[i] = newBlock(b, &notes)
-	}
-	whole := newInstance(blocks...)
+	blocks, servers := newBlocks(&notes, f.Blocks...)
 	for _, b := range blocks {
-		b.check(whole)
+		b.checkNames()
+		for _, directive := range dnsserver.Directives {
+			b.checkDirective(directive)
+		}
 	}
-	checkListeners(whole, &notes)
+	checkDuplicates(blocks, &notes)
+	checkServers(blocks, &notes)
 	for _, b := range blocks {
-		b.checkStartUp(whole)
+		b.checkStartUp()
+	}
+	if !notes.Failed() && !slices.ContainsFunc(f.Blocks, (*conf.Block).Partial) {
+		express.Explain(servers, func(file string, line int, text string) {
+			notes.Add(conf.Place{File: file, Line: line}, conf.Speed, "%s", text)
+		})
 	}
 	return notes
 }
@@ -39,11 +43,10 @@ func File(f *conf.File) conf.Notes {
 // Refusal returns the first error that a stanza would give in a block.
 func Refusal(b *conf.Block, s conf.Stanza) (cause string, refused bool) {
 	var notes conf.Notes
-	alone := newBlock(&conf.Block{Keys: b.Keys, Stanzas: append(b.Named("root"), s)}, new(conf.Notes))
-	whole := newInstance(alone)
-	alone.checkDirective(whole, "root")
-	alone.notes = &notes
-	alone.checkDirective(whole, s.Name())
+	alone, _ := newBlocks(&notes, &conf.Block{Keys: b.Keys, Stanzas: append(b.Named("root"), s)})
+	alone[0].checkDirective("root")
+	notes = nil
+	alone[0].checkDirective(s.Name())
 	if errors := notes.Of(conf.Error); len(errors) > 0 {
 		return errors[0].Text, true
 	}
@@ -54,16 +57,52 @@ func Refusal(b *conf.Block, s conf.Stanza) (cause string, refused bool) {
 type block struct {
 	*conf.Block
 	notes *conf.Notes
-	// keys are those that CoreDNS can take, with stand-ins for the others.
-	keys []string
-	// hasStandInKey is whether some key could not be taken as it is written.
+	// server has the keys that CoreDNS can take. If hasStandInKey, it has "." for the others, or for the lack of any.
+	server        caddyfile.ServerBlock
 	hasStandInKey bool
+	addresses     []address
+	// controller is that of the instance which has all the blocks.
+	controller *caddy.Controller
 	// incomplete holds the directives that could not be set up as they are written.
 	incomplete map[string]bool
-	tokens     func() map[string][]caddyfile.Token
 }
 
-func (b *block) check(whole *instance) {
+// newBlocks checks the keys, and puts the blocks in one instance.
+func newBlocks(notes *conf.Notes, written ...*conf.Block) (blocks []*block, servers []caddyfile.ServerBlock) {
+	for _, w := range written {
+		b := &block{Block: w, notes: notes, incomplete: map[string]bool{}}
+		b.checkKeys()
+		b.server.Tokens = map[string][]caddyfile.Token{}
+		for _, s := range b.Stanzas {
+			b.server.Tokens[s.Name()] = append(b.server.Tokens[s.Name()], s.Tokens()...)
+		}
+		blocks, servers = append(blocks, b), append(servers, b.server)
+	}
+	controllers, _ := newInstance(servers...) // it has taken each key alone
+	for i, b := range blocks {
+		b.controller = controllers[i]
+	}
+	return blocks, servers
+}
+
+func (b *block) checkKeys() {
+	for _, key := range b.Keys {
+		switch addresses, err := addressesOf(key); {
+		case key.Unset != "":
+			b.notes.Add(key.Place, conf.Warning, "$%s is not set here, so this block's zone and port are not checked", key.Unset)
+		case err != nil:
+			b.notes.Add(key.Place, conf.Error, "%v", err)
+		default:
+			b.server.Keys, b.addresses = append(b.server.Keys, key.Text), append(b.addresses, addresses...)
+		}
+	}
+	if b.hasStandInKey = b.Partial() || len(b.server.Keys) < len(b.Keys); b.hasStandInKey {
+		b.server.Keys = append(b.server.Keys, ".")
+	}
+}
+
+// checkNames finds unknown directives, and known ones that CoreDNS would take for a zone.
+func (b *block) checkNames() {
 	for _, s := range b.Stanzas {
 		switch name := s[0]; {
 		case name.Unset != "":
@@ -72,14 +111,21 @@ func (b *block) check(whole *instance) {
 			b.notes.Add(name.Place, conf.Error, "unknown directive %q; %s", name.Text, explainUnknown(s))
 		}
 	}
-	for _, directive := range dnsserver.Directives {
-		b.checkDirective(whole, directive)
+	if b.Partial() || b.Ends != nil {
+		return
+	}
+	switch first := b.Keys[0]; {
+	case first.Source.HoldsBlocks() && !strings.ContainsAny(first.Text, ".:"):
+		b.notes.Add(first.Place, conf.Error, "%q is outside any server block, so CoreDNS takes it for a zone; "+
+			"a .server file holds blocks such as example.org { ... }, and bare stanzas go in a .override file", first.Text)
+	case first.Text == "}" || slices.Contains(dnsserver.Directives, first.Text):
+		b.notes.Add(first.Place, conf.Warning, "%q is outside any server block, so CoreDNS takes it for a zone", first.Text)
 	}
 }
 
 // checkDirective sets up each stanza on its own, so that one hides no other. Then it sets them
 // up as CoreDNS does, all at once and among the other blocks, which finds what lies between them.
-func (b *block) checkDirective(whole *instance, directive string) {
+func (b *block) checkDirective(directive string) {
 	// asWritten has only stand-ins in place of what is written. sound also lacks the options that failed.
 	var asWritten, sound []conf.Stanza
 	var previousEnd conf.Place
@@ -97,14 +143,13 @@ func (b *block) checkDirective(whole *instance, directive string) {
 			b.notes.Add(s[0].Place, conf.Error, "forward: this line is imported twice in a row, so CoreDNS takes the second copy for more upstreams")
 			continue
 		}
-		b.warnOfUnset(s)
 		settable := b.withStandIns(s)
 		asWritten, previousEnd = append(asWritten, settable), s[len(s)-1].Place
-		rest, isSound := b.checkStanza(whole, settable, hasUnset(s.Args()))
+		rest, isSound := b.checkStanza(settable, s.Args().HasUnset())
 		if isSound {
 			sound = append(sound, rest)
 		}
-		if variableMatters := hasUnset(settable) || hasUnset(s) && len(rest) < len(settable); variableMatters || !isSound {
+		if variableMatters := settable.HasUnset() || s.HasUnset() && len(rest) < len(settable); variableMatters || !isSound {
 			isKnown = false
 		}
 	}
@@ -113,19 +158,19 @@ func (b *block) checkDirective(whole *instance, directive string) {
 	}
 	if !isKnown || (*b.notes)[notesBefore:].Failed() {
 		b.incomplete[directive] = true
-	} else if b.checkTogether(whole, asWritten) {
+	} else if b.checkTogether(b.controller, asWritten) {
 		return
 	}
 	// What could not be set up as it is written stays away from the other blocks, where it might raise a false alarm.
 	if len(sound) > 1 {
-		b.checkTogether(whole.scratch(b), sound)
+		b.checkTogether(b.scratch(), sound)
 	}
 }
 
 // checkTogether reports false if the set-up stopped for want of what the pod has.
-func (b *block) checkTogether(in *instance, stanzas []conf.Stanza) (finished bool) {
+func (b *block) checkTogether(c *caddy.Controller, stanzas []conf.Stanza) (finished bool) {
 	together := slices.Concat(stanzas...)
-	result := in.setUp(b, together)
+	result := setUp(c, together)
 	if result.err == nil || onlyInPod(result.err, together) {
 		return result.err == nil
 	}
@@ -142,45 +187,4 @@ func (b *block) checkTogether(in *instance, stanzas []conf.Stanza) (finished boo
 	}
 	b.notes.Add(at, conf.Error, "%s: %s", together.Name(), cause)
 	return true
-}
-
-// checkStartUp finds what passes set-up in stock plugins, and fails in their start-up hooks.
-func (b *block) checkStartUp(whole *instance) {
-	mayHaveRecords := len(b.Named("kubernetes", "clusterrecords")) > 0 || len(b.Unseen) > 0 || b.Partial()
-	for _, s := range b.Named("k8s_external") {
-		if !mayHaveRecords {
-			b.notes.Add(s[0].Place, conf.Error, "k8s_external: it needs clusterrecords or kubernetes in its server block")
-		}
-	}
-	for _, s := range b.Named("autopath") {
-		for _, arg := range s.Args() {
-			name, isPlugin := strings.CutPrefix(arg.Text, "@")
-			handler := whole.config(b).Handler(name)
-			if _, givesPaths := handler.(autopath.AutoPather); isPlugin && handler != nil && !givesPaths {
-				b.notes.Add(arg.Place, conf.Error, "autopath: %s has no search paths to give; write @kubernetes or a file", name)
-			}
-		}
-	}
-	for _, s := range b.Named("kubernetes") {
-		if option, found := s.Last("startup_timeout"); found && len(option) > 1 {
-			if d, err := time.ParseDuration(option[1].Text); err == nil && d <= 0 {
-				b.notes.Add(option[0].Place, conf.Error, "kubernetes: startup_timeout must be above 0, or CoreDNS crashes as it starts")
-			}
-		}
-	}
-}
-
-// Reuse says which replies express would not reuse, and why. It is for a Corefile without errors.
-func Reuse(f *conf.File) (notes conf.Notes) {
-	blocks := make([]*block, len(f.Blocks))
-	for i, b := range f.Blocks {
-		if b.Partial() {
-			return nil // the rest of its block is in another file
-		}
-		blocks[i] = newBlock(b, new(conf.Notes))
-	}
-	express.Explain(serverBlocks(blocks), func(file string, line int, text string) {
-		notes.Add(conf.Place{File: file, Line: line}, conf.Speed, "%s", text)
-	})
-	return notes
 }

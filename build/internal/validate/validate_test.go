@@ -30,7 +30,7 @@ func expect(t *testing.T, cases map[string][]string) {
 	for text, want := range cases {
 		f, notes := new(conf.Reader).Parse(conf.NewSource("C", strings.ReplaceAll(text, "|", "\n")))
 		if f != nil {
-			notes = append(notes, File(f)...)
+			notes = append(notes, slices.DeleteFunc(File(f), func(n conf.Note) bool { return n.Kind == conf.Speed })...)
 		}
 		if notes = notes.Sorted(); !slices.EqualFunc(notes, want, func(n conf.Note, want string) bool { return strings.HasPrefix(n.String(), want) }) {
 			t.Errorf("%s\n got %q\nwant %q", text, notes, want)
@@ -150,6 +150,7 @@ func TestWhatOnlyThePodHasHidesNoError(t *testing.T) {
 		". {|tsig {|secrets /none|require X|}|}":             {"C:3: warning: tsig: /none is not here", "C:4: error"},
 		". {|geoip /none|file /none|autopath /none|}":        {"C:2: warning: geoip", "C:3: warning: file", "C:4: warning: autopath"},
 		". {|dnssec {|key file /none|}|}":                    {"C:2: warning: dnssec"},
+		". {|bind ::1 {|except nosuch0|}|}":                  {"C:3: warning: bind: there is no interface nosuch0"},
 		". {|bind nosuch0|}":                                 {"C:2: warning: bind: there is no interface nosuch0"},
 
 		". {|cache {$SET}|}":                                 {"C:2: error: cache"},
@@ -199,15 +200,12 @@ func TestDuplicateZones(t *testing.T) {
 	expect(t, cases)
 	for text, want := range cases {
 		f, _ := new(conf.Reader).Parse(conf.NewSource("C", strings.ReplaceAll(text, "|", "\n")))
-		var blocks []*block
-		for _, b := range f.Blocks {
-			blocks = append(blocks, newBlock(b, new(conf.Notes)))
-		}
-		whole := newInstance(blocks...)
+		blocks, _ := newBlocks(new(conf.Notes), f.Blocks...)
 		for _, b := range blocks {
-			b.check(whole)
+			b.checkDirective("bind")
+			b.checkDirective("view")
 		}
-		if _, err := whole.base.Context().MakeServers(); (err == nil) != (want == nil) {
+		if _, err := blocks[0].controller.Context().MakeServers(); (err == nil) != (want == nil) {
 			t.Errorf("%s: CoreDNS says %v", text, err)
 		}
 	}
