@@ -15,14 +15,14 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 )
 
-// socketsInAState returns a link whose slots hold sockets with the ports 1 to 8, in the given standings and else untested.
-func socketsInAState(now time.Time, standings ...standing) *udp {
+// socketsInAState returns a link whose slots hold sockets with the ports 1 to 8, in the given healths and else untested.
+func socketsInAState(now time.Time, healths ...portHealth) *udp {
 	u := new(udp)
 	for i := range u.slots {
 		s := &socket{port: uint16(i + 1), opened: now.Add(-time.Second)}
-		if i < len(standings) {
-			s.heard.Store(standings[i] == working || standings[i] == goneSilent)
-			if standings[i] < untested {
+		if i < len(healths) {
+			s.heard.Store(healths[i] == working || healths[i] == goneSilent)
+			if healths[i] < untested {
 				s.silentAt.Store(1)
 			}
 		}
@@ -34,17 +34,17 @@ func socketsInAState(now time.Time, standings ...standing) *udp {
 func TestWhichPortIsChosen(t *testing.T) {
 	resend := exchange.Request{Fresh: true, Tried: &exchange.Ports{1}}
 	for name, c := range map[string]struct {
-		standings []standing
-		request   exchange.Request
-		want      string
+		healths []portHealth
+		request exchange.Request
+		want    string
 	}{
-		"a question goes past silent ports": {[]standing{neverHeard, goneSilent, working}, exchange.Request{}, "[3 4 5 6 7 8]"},
-		"a resend takes one that works":     {[]standing{working, goneSilent, working, working}, resend, "[3 4]"},
-		"or else one that did":              {[]standing{working, goneSilent, neverHeard}, resend, "[2]"},
-		"or else any but its own":           {slices.Repeat([]standing{neverHeard}, socketCount), resend, "[2 3 4 5 6 7 8]"},
+		"a question goes past silent ports": {[]portHealth{neverHeard, goneSilent, working}, exchange.Request{}, "[3 4 5 6 7 8]"},
+		"a resend takes one that works":     {[]portHealth{working, goneSilent, working, working}, resend, "[3 4]"},
+		"or else one that did":              {[]portHealth{working, goneSilent, neverHeard}, resend, "[2]"},
+		"or else any but its own":           {slices.Repeat([]portHealth{neverHeard}, socketCount), resend, "[2 3 4 5 6 7 8]"},
 	} {
 		now := time.Now()
-		u := socketsInAState(now, c.standings...)
+		u := socketsInAState(now, c.healths...)
 		var ports []uint16
 		for range socketCount {
 			_, s, _ := u.choose(&c.request, now)

@@ -30,7 +30,7 @@ type quicSession struct {
 func newQUICSession(config *Config, w *workers) session {
 	ctx, end := context.WithCancel(w.ctx)
 	s := &quicSession{config: config, end: end, connected: make(chan struct{})}
-	if !w.spawn(func() { s.run(ctx, config) }) {
+	if !w.spawn(func() { s.run(ctx) }) {
 		s.err = errClosed
 		close(s.connected)
 	}
@@ -38,8 +38,8 @@ func newQUICSession(config *Config, w *workers) session {
 }
 
 // run holds the connection until ctx ends.
-func (s *quicSession) run(ctx context.Context, config *Config) {
-	socket, err := net.ListenUDP("udp", config.localUDPAddr())
+func (s *quicSession) run(ctx context.Context) {
+	socket, err := net.ListenUDP("udp", s.config.localUDPAddr())
 	if err != nil {
 		s.err = err
 		close(s.connected)
@@ -49,11 +49,11 @@ func (s *quicSession) run(ctx context.Context, config *Config) {
 	endpoint := &quic.Transport{Conn: socket}
 	defer endpoint.Close()
 
-	secure := config.TLS.Clone()
+	secure := s.config.TLS.Clone()
 	secure.NextProtos = []string{"doq"}
-	s.conn, s.err = endpoint.Dial(ctx, net.UDPAddrFromAddrPort(config.Addr), secure, &quic.Config{
+	s.conn, s.err = endpoint.Dial(ctx, net.UDPAddrFromAddrPort(s.config.Addr), secure, &quic.Config{
 		HandshakeIdleTimeout: lifetime,
-		MaxIdleTimeout:       config.Expire + lifetime,
+		MaxIdleTimeout:       s.config.Expire + lifetime,
 		// The upstream has no reason to open a stream.
 		MaxIncomingStreams: -1, MaxIncomingUniStreams: -1,
 	})

@@ -67,11 +67,11 @@ func newSocket(conn *net.UDPConn, now time.Time) *socket {
 	return &socket{conn: conn, raw: raw, port: port, opened: now, pending: map[uint16]waiter{}}
 }
 
-// standing is how likely a reply is to get through to a socket, from least to most.
-type standing uint8
+// portHealth is how likely a reply is to get through to a socket, from least to most.
+type portHealth uint8
 
 const (
-	alreadyTried standing = iota
+	alreadyTried portHealth = iota
 	neverHeard
 	goneSilent
 	untested
@@ -80,8 +80,8 @@ const (
 	working
 )
 
-// standing is untested for a socket that is nil or has retired, since a new one will take its place.
-func (s *socket) standing(request *exchange.Request, now time.Time) standing {
+// health is untested for a socket that is nil or has retired, since a new one will take its place.
+func (s *socket) health(request *exchange.Request, now time.Time) portHealth {
 	if s == nil || s.hasRetired(now) {
 		return untested
 	}

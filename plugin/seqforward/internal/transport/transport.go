@@ -7,13 +7,16 @@ import (
 	"crypto/rand"
 	"crypto/tls"
 	"encoding/binary"
+	"errors"
 	"net"
 	"net/netip"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"time"
 
 	coretransport "github.com/coredns/coredns/plugin/pkg/transport"
+	"github.com/quic-go/quic-go"
 
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 )
@@ -50,18 +53,16 @@ func New(config Config) exchange.Link {
 	}
 	switch {
 	case config.Scheme == coretransport.HTTPS:
-		return newMultiplexed(config, "https", newHTTPSSession)
+		return &pool{config: config, protocol: "https", isShared: true, newSession: newHTTPSSession, workers: newWorkers()}
 	case config.Scheme == coretransport.QUIC:
-		return newMultiplexed(config, "quic", newQUICSession)
-	case config.Scheme == coretransport.TLS || config.ForceTCP:
-		return newStream(config)
+		return &pool{config: config, protocol: "quic", isShared: true, newSession: newQUICSession, workers: newWorkers()}
+	case config.Scheme == coretransport.TLS:
+		return newStreamPool(config, "tcp-tls")
+	case config.ForceTCP:
+		return newStreamPool(config, "tcp")
 	default:
 		return newUDP(config)
 	}
-}
-
-func (c *Config) tooOld(opened, now time.Time) bool {
-	return c.MaxAge > 0 && now.Sub(opened) >= c.MaxAge
 }
 
 func (c *Config) tcpDialer() *net.Dialer {
@@ -149,4 +150,66 @@ func (w *workers) stop() {
 	w.cancel()
 	w.mu.Unlock()
 	w.running.Wait()
+}
+
+var (
+	errClosed = errors.New("the forwarder has stopped")
+	errBusy   = errors.New("too many requests are open")
+)
+
+// connectFailed is the result of not getting a socket or a connection.
+func (c *Config) connectFailed(ctx context.Context, err error) exchange.Result {
+	netErr, isNetErr := errors.AsType[net.Error](err)
+	switch {
+	case isShortage(err), errors.Is(err, syscall.EADDRNOTAVAIL) && c.hasSourceAddress():
+		return exchange.Result{Err: err, Fault: exchange.Shortage}
+	case ctx.Err() != nil, errors.Is(err, errClosed), isNetErr && netErr.Timeout():
+		// A timeout is silence, which the caller judges.
+		return exchange.Result{Err: err, Fault: exchange.Lost}
+	default:
+		return exchange.Result{Err: err, Fault: exchange.Unreachable}
+	}
+}
+
+// isShortage reports a lack of descriptors, memory or ports. Linux says EADDRINUSE
+// when bind finds no port, and EAGAIN when a UDP socket's connect finds none.
+func isShortage(err error) bool {
+	switch errno, _ := errors.AsType[syscall.Errno](err); errno {
+	case syscall.EMFILE, syscall.ENFILE, syscall.ENOBUFS, syscall.ENOMEM, syscall.ENOSPC, syscall.EADDRINUSE, syscall.EAGAIN:
+		return true
+	default:
+		return false
+	}
+}
+
+// hasSourceAddress tells apart the two meanings of EADDRNOTAVAIL from TCP: no port is free, or this host has no
+// address from which to reach the upstream. From UDP it has only the second. No packet is sent.
+func (c *Config) hasSourceAddress() bool {
+	conn, err := c.dialUDP()
+	if err == nil {
+		_ = conn.Close()
+	}
+	return !errors.Is(err, syscall.EADDRNOTAVAIL)
+}
+
+func isUnreachable(err error) bool {
+	return errors.Is(err, syscall.ECONNREFUSED) || errors.Is(err, syscall.EHOSTUNREACH) || errors.Is(err, syscall.ENETUNREACH)
+}
+
+// exchangeFailed is the result of an error on a connection that was made. In TLS 1.3 a
+// client's handshake is over before the upstream has seen its certificate, so a rejection comes only here.
+func exchangeFailed(err error) exchange.Result {
+	if isTLSAlert(err) {
+		return exchange.Result{Err: err, Fault: exchange.Unreachable}
+	}
+	return exchange.Result{Err: err, Fault: exchange.Lost}
+}
+
+func isTLSAlert(err error) bool {
+	if quicErr, ok := errors.AsType[*quic.TransportError](err); ok {
+		return quicErr.Remote && quicErr.ErrorCode.IsCryptoError()
+	}
+	// crypto/tls exports no type for an alert that it has received.
+	opErr, ok := errors.AsType[*net.OpError](err)
+	return ok && opErr.Op == "remote error"
 }

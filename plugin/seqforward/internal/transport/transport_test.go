@@ -96,7 +96,7 @@ func askUntilAnswered(t *testing.T, link exchange.Link, name string) {
 	t.Helper()
 	eventually(t, "an answer", func() bool {
 		result := send(link, name).next(t)
-		if _, shared := link.(*multiplexed); result.Reply == nil && (!shared || result.Fault != exchange.Lost) {
+		if result.Reply == nil && (!link.(*pool).isShared || result.Fault != exchange.Lost) {
 			t.Fatalf("%s: got %+v", name, result)
 		}
 		return result.Reply != nil

@@ -16,7 +16,7 @@ const socketCount = 8
 // datagrams only from the upstream's address and port.
 type udp struct {
 	config  Config
-	tcp     *stream
+	tcp     *pool
 	readers *workers
 
 	gatherer gatherer
@@ -30,7 +30,7 @@ type slot struct {
 }
 
 func newUDP(config Config) *udp {
-	return &udp{config: config, tcp: newStream(config), readers: newWorkers()}
+	return &udp{config: config, tcp: newStreamPool(config, "tcp"), readers: newWorkers()}
 }
 
 func (*udp) Datagrams() bool { return true }
@@ -56,7 +56,7 @@ func (u *udp) Send(request exchange.Request) {
 	}
 	s, id, err := u.register(&request, now)
 	if err != nil {
-		u.registerFailed(request.Receiver, err)
+		request.Receiver.Receive(u.config.connectFailed(u.readers.ctx, err))
 		return
 	}
 	o := newOutbox(s)
@@ -66,10 +66,6 @@ func (u *udp) Send(request exchange.Request) {
 	} else {
 		o.flush()
 	}
-}
-
-func (u *udp) registerFailed(receiver exchange.Receiver, err error) {
-	receiver.Receive(u.config.connectFailed(u.readers.ctx, err))
 }
 
 // register gives the request an id on a socket, which it opens if need be.
@@ -107,7 +103,7 @@ func (u *udp) register(request *exchange.Request, now time.Time) (*socket, uint1
 
 // choose takes the slots in turn, but goes past a socket whose port a firewall may be dropping.
 // A resend is one of few, so it looks for a port that is known to work.
-func (u *udp) choose(request *exchange.Request, now time.Time) (best *slot, s *socket, found standing) {
+func (u *udp) choose(request *exchange.Request, now time.Time) (best *slot, s *socket, found portHealth) {
 	wanted := untested
 	if isResend(request) {
 		wanted = working
@@ -116,8 +112,8 @@ func (u *udp) choose(request *exchange.Request, now time.Time) (best *slot, s *s
 	for i := range uint32(socketCount) {
 		slot := &u.slots[(turn+i)%socketCount]
 		candidate := slot.socket.Load()
-		if standing := candidate.standing(request, now); best == nil || standing > found {
-			best, s, found = slot, candidate, standing
+		if health := candidate.health(request, now); best == nil || health > found {
+			best, s, found = slot, candidate, health
 		}
 		if found >= wanted {
 			break
