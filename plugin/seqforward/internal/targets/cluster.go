@@ -12,6 +12,7 @@ import (
 
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin/pkg/dnsutil"
+	"github.com/coredns/coredns/plugin/pkg/nonwriter"
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/zones"
@@ -115,10 +116,10 @@ func (b ClusterBlock) ask(ctx context.Context, name string, qtype uint16) (reply
 	if handler == nil {
 		return nil, errors.New("the server block is not running")
 	}
-	query, w := new(dns.Msg).SetQuestion(name, qtype), new(replyKeeper)
+	query, w := new(dns.Msg).SetQuestion(name, qtype), nonwriter.New(localClient{})
 	rcode, err := handler.ServeDNS(ctx, w, query)
-	if w.reply != nil {
-		return w.reply, nil
+	if w.Msg != nil {
+		return w.Msg, nil
 	}
 	return new(dns.Msg).SetRcode(query, rcode), err
 }
@@ -128,22 +129,8 @@ type ownLookupKey struct{}
 // IsOwnLookup reports whether a question is the lookup of an upstream's name, which has fallen through the cluster's plugin.
 func IsOwnLookup(ctx context.Context) bool { return ctx.Value(ownLookupKey{}) != nil }
 
-// replyKeeper poses as a local TCP client, so that no reply is truncated.
-type replyKeeper struct{ reply *dns.Msg }
+// localClient poses as one on TCP, so that no reply is truncated. Behind a nonwriter, only its addresses are used.
+type localClient struct{ dns.ResponseWriter }
 
-func (w *replyKeeper) WriteMsg(reply *dns.Msg) error {
-	w.reply = reply
-	return nil
-}
-
-func (w *replyKeeper) Write(packed []byte) (int, error) {
-	w.reply = new(dns.Msg)
-	return len(packed), w.reply.Unpack(packed)
-}
-
-func (*replyKeeper) LocalAddr() net.Addr    { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)} }
-func (w *replyKeeper) RemoteAddr() net.Addr { return w.LocalAddr() }
-func (*replyKeeper) Close() error           { return nil }
-func (*replyKeeper) TsigStatus() error      { return nil }
-func (*replyKeeper) TsigTimersOnly(bool)    {}
-func (*replyKeeper) Hijack()                {}
+func (localClient) LocalAddr() net.Addr    { return &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)} }
+func (c localClient) RemoteAddr() net.Addr { return c.LocalAddr() }

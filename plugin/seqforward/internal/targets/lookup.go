@@ -8,6 +8,7 @@ import (
 	"math"
 	"net"
 	"net/netip"
+	"strings"
 	"sync"
 	"time"
 
@@ -17,8 +18,8 @@ import (
 const (
 	resolverTimeout = 2 * time.Second
 	systemTimeout   = 10 * time.Second
-	// systemTTL stands in for the TTL, which the system's resolver does not reveal.
-	systemTTL = 30 * time.Second
+	// systemTTL stands in for the TTL, in seconds, which the system's resolver does not reveal.
+	systemTTL = 30
 )
 
 // lookupPlaces bounds the lookups over the network that all stanzas have under way.
@@ -28,16 +29,16 @@ var lookupPlaces = make(chan struct{}, 16)
 type Answer struct {
 	Addrs []netip.Addr
 	TTL   time.Duration
-	// Owner is the name that has the addresses, after any CNAME. It is empty if that is not known.
+	// Owner is the name that has the addresses, after any CNAME that is known of.
 	Owner string
-	// LacksIPv4 and LacksIPv6 are set if the lookup failed for that family alone.
-	LacksIPv4, LacksIPv6 bool
+	// FailedIPv4 and FailedIPv6 are set if the lookup failed for that family alone.
+	FailedIPv4, FailedIPv6 bool
 	// Denied comes with an error. It is set if the name is known to have no address, and not if the lookup failed.
 	Denied bool
 }
 
 func (a Answer) saysNothingOf(addr netip.Addr) bool {
-	return addr.Is4() && a.LacksIPv4 || addr.Is6() && a.LacksIPv6
+	return addr.Is4() && a.FailedIPv4 || addr.Is6() && a.FailedIPv6
 }
 
 // LookUp returns at least one address of a fully qualified name in lower case, or an error.
@@ -53,63 +54,41 @@ func Through(resolvers []netip.AddrPort) LookUp {
 			return Answer{}, ctx.Err()
 		}
 		if len(resolvers) == 0 {
-			return askSystem(ctx, net.DefaultResolver, name)
+			return addresses(ctx, name, askSystem(net.DefaultResolver))
 		}
-		var failures []error
+		var failures []string
 		denied := true
 		for _, resolver := range resolvers {
 			answer, err := addresses(ctx, name, overNetwork(resolver))
 			if err == nil {
 				return answer, nil
 			}
-			failures, denied = append(failures, fmt.Errorf("%s: %w", resolver, err)), denied && answer.Denied
+			failures, denied = append(failures, fmt.Sprintf("%s: %v", resolver, err)), denied && answer.Denied
 		}
-		return Answer{Denied: denied}, oneLine(failures)
+		return Answer{Denied: denied}, errors.New(strings.Join(failures, "; "))
 	}
-}
-
-// oneLine is errors.Join for a log.
-func oneLine(failures []error) error {
-	joined := failures[0]
-	for _, err := range failures[1:] {
-		joined = fmt.Errorf("%w; %w", joined, err)
-	}
-	return joined
-}
-
-func askSystem(ctx context.Context, system *net.Resolver, name string) (Answer, error) {
-	ctx, cancel := context.WithTimeout(ctx, systemTimeout)
-	defer cancel()
-	// One call for both families would hide a failure of either.
-	lookUp := func(network string) (addrs []netip.Addr, failure error) {
-		addrs, err := system.LookupNetIP(ctx, network, name)
-		dnsErr, isDNSErr := errors.AsType[*net.DNSError](err)
-		if _, hasOtherFamily := errors.AsType[*net.AddrError](err); hasOtherFamily || isDNSErr && dnsErr.IsNotFound {
-			return nil, nil
-		}
-		return addrs, err
-	}
-	var (
-		ipv6   []netip.Addr
-		err6   error
-		asking sync.WaitGroup
-	)
-	asking.Go(func() { ipv6, err6 = lookUp("ip6") })
-	ipv4, err4 := lookUp("ip4")
-	asking.Wait()
-
-	answer := Answer{TTL: systemTTL, LacksIPv4: err4 != nil, LacksIPv6: err6 != nil}
-	for _, addr := range append(ipv4, ipv6...) {
-		answer.Addrs = append(answer.Addrs, addr.Unmap())
-	}
-	if len(answer.Addrs) == 0 {
-		return Answer{Denied: err4 == nil && err6 == nil}, cmp.Or(err4, err6, errNoAddress)
-	}
-	return answer, nil
 }
 
 // server returns the reply to a question.
 type server func(ctx context.Context, name string, qtype uint16) (*dns.Msg, error)
+
+func askSystem(system *net.Resolver) server {
+	return func(ctx context.Context, name string, qtype uint16) (*dns.Msg, error) {
+		ctx, cancel := context.WithTimeout(ctx, systemTimeout)
+		defer cancel()
+		ips, err := system.LookupIP(ctx, map[uint16]string{dns.TypeA: "ip4", dns.TypeAAAA: "ip6"}[qtype], name)
+		reply := new(dns.Msg)
+		for _, ip := range ips {
+			// An AAAA record holds either family.
+			reply.Answer = append(reply.Answer, &dns.AAAA{Hdr: dns.RR_Header{Name: name, Ttl: systemTTL}, AAAA: ip})
+		}
+		dnsErr, isDNSErr := errors.AsType[*net.DNSError](err)
+		if _, hasOtherFamily := errors.AsType[*net.AddrError](err); hasOtherFamily || isDNSErr && dnsErr.IsNotFound {
+			return reply, nil
+		}
+		return reply, err
+	}
+}
 
 func overNetwork(resolver netip.AddrPort) server {
 	return func(ctx context.Context, name string, qtype uint16) (*dns.Msg, error) {
@@ -137,34 +116,44 @@ func exchange(ctx context.Context, network string, resolver netip.AddrPort, quer
 
 var errNoAddress = errors.New("the name has no address")
 
-// addresses asks one server for both families.
+// addresses asks one server for both families. One that fails for only one has still given something to use.
 func addresses(ctx context.Context, name string, ask server) (Answer, error) {
-	reply, err := ask(ctx, name, dns.TypeA)
-	if err != nil {
-		return Answer{}, err
-	}
-	answer := Answer{TTL: math.MaxInt64, LacksIPv4: isFailure(reply), LacksIPv6: true}
-	answer.add(reply)
-	// A server that fails for only one family has still given something to use.
-	if more, err := ask(ctx, name, dns.TypeAAAA); err == nil {
-		answer.LacksIPv6 = isFailure(more)
-		answer.add(more)
-	}
-	switch denied := !answer.LacksIPv4 && !answer.LacksIPv6; {
+	var (
+		ipv6   *dns.Msg
+		err6   error
+		asking sync.WaitGroup
+	)
+	asking.Go(func() { ipv6, err6 = ask(ctx, name, dns.TypeAAAA) })
+	ipv4, err4 := ask(ctx, name, dns.TypeA)
+	asking.Wait()
+
+	answer := Answer{TTL: math.MaxInt64}
+	failure4, failure6 := answer.add(ipv4, err4), answer.add(ipv6, err6)
+	answer.FailedIPv4, answer.FailedIPv6 = failure4 != nil, failure6 != nil
+	switch failure := cmp.Or(failure4, failure6); {
 	case len(answer.Addrs) > 0:
 		return answer, nil
-	case reply.Rcode != dns.RcodeSuccess:
-		return Answer{Denied: denied}, fmt.Errorf("the answer is %s", dns.RcodeToString[reply.Rcode])
+	case failure != nil:
+		return Answer{}, failure
+	case ipv4.Rcode == dns.RcodeNameError:
+		return Answer{Denied: true}, rcodeError(ipv4)
 	default:
-		return Answer{Denied: denied}, errNoAddress
+		return Answer{Denied: true}, errNoAddress
 	}
 }
 
-func isFailure(reply *dns.Msg) bool {
-	return reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError
+func rcodeError(reply *dns.Msg) error {
+	return fmt.Errorf("the answer is %s", dns.RcodeToString[reply.Rcode])
 }
 
-func (a *Answer) add(reply *dns.Msg) {
+// add takes the addresses of a reply, and returns an error if it says nothing about the name.
+func (a *Answer) add(reply *dns.Msg, err error) error {
+	if err != nil {
+		return err
+	}
+	if reply.Rcode != dns.RcodeSuccess && reply.Rcode != dns.RcodeNameError {
+		return rcodeError(reply)
+	}
 	for _, rr := range reply.Answer {
 		var ip net.IP
 		switch rr := rr.(type) {
@@ -178,6 +167,7 @@ func (a *Answer) add(reply *dns.Msg) {
 			a.Addrs, a.Owner = append(a.Addrs, addr.Unmap()), dns.CanonicalName(rr.Header().Name)
 		}
 	}
+	return nil
 }
 
 func ttlOf(rr dns.RR) time.Duration { return time.Duration(rr.Header().Ttl) * time.Second }

@@ -1,11 +1,15 @@
 package targets
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"net/netip"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -18,7 +22,7 @@ const (
 
 	// These bound the time between two lookups of a name, whatever its TTL.
 	leastInterval, mostInterval = time.Second, 5 * time.Minute
-	// mostRetry bounds the time after a failed lookup. That of a cluster name costs no packet, and is not put off.
+	// mostRetry bounds the back-off after a failed lookup. A cluster name has none, since its lookup costs no packet.
 	mostRetry = 30 * time.Second
 )
 
@@ -65,14 +69,10 @@ func (n *Name) at(addr netip.Addr) Target {
 func (n *Name) Problem() error {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	switch {
-	case len(n.addrs) > 0:
+	if len(n.addrs) > 0 {
 		return nil
-	case n.failure == nil:
-		return fmt.Errorf("the name has no usable address: %w", errNotLookedUp)
-	default:
-		return fmt.Errorf("the name has no usable address: %w", n.failure)
 	}
+	return fmt.Errorf("the name has no usable address: %w", cmp.Or(n.failure, errNotLookedUp))
 }
 
 // Inherit takes over the addresses of the same name in the Corefile that a reload is replacing.
@@ -101,7 +101,7 @@ func (n *Name) Refresh(ctx context.Context, lookUp LookUp, self Self) (changed b
 		found := inStableOrder(before, append(held, answer.Addrs...))
 		after = slices.DeleteFunc(slices.Clone(found), func(addr netip.Addr) bool { return self.isAt(ctx, n.at(addr), answer.Owner) })
 		if len(after) == 0 {
-			// A Service may be found to be a loop only once this pod is ready, so its address was no good one.
+			// A Service shows as a loop only once this pod is ready. By then its address may be in use, and must go.
 			after = slices.DeleteFunc(slices.Clone(before), func(addr netip.Addr) bool { return slices.Contains(found, addr) })
 			err = errLoop
 		}
@@ -109,7 +109,7 @@ func (n *Name) Refresh(ctx context.Context, lookUp LookUp, self Self) (changed b
 	n.record(after, err)
 
 	switch {
-	case err == nil && (answer.LacksIPv4 || answer.LacksIPv6):
+	case err == nil && (answer.FailedIPv4 || answer.FailedIPv6):
 		n.retry, next = 0, min(answer.TTL, mostRetry)
 	case err == nil:
 		n.retry, next = 0, min(answer.TTL, mostInterval)
@@ -147,4 +147,65 @@ func inStableOrder(before, found []netip.Addr) (addrs []netip.Addr) {
 		}
 	}
 	return addrs
+}
+
+// Self is where a stanza's own server block listens. A question that is sent there comes back to the stanza.
+type Self struct {
+	// Keys are the block's, as SCHEME://ZONE:PORT.
+	Keys []string
+	// Hosts are the addresses that it is bound to. An empty one stands for all.
+	Hosts   []string
+	Cluster *Cluster
+}
+
+// isAt reports whether a target leads to the block, directly or as a Service that has this pod among its endpoints.
+// owner is the name that has the target's address.
+func (s Self) isAt(ctx context.Context, target Target, owner string) bool {
+	if !s.listensOnPortOf(target) {
+		return false
+	}
+	addr := target.Addr.Addr()
+	own, routed := sourceFor(target.Addr)
+	if isLocal := addr.IsLoopback() || addr.IsUnspecified() || routed && addr == own; isLocal {
+		return s.isBoundTo(addr) || addr.IsUnspecified() && s.isBoundTo(own)
+	}
+	return routed && s.isBoundTo(own) && s.isBehind(ctx, owner, addr, own)
+}
+
+// isBehind reports whether addr is the cluster IP of a Service, and own one of its endpoints.
+// The address of a headless Service is an endpoint itself, and so leads to no other.
+func (s Self) isBehind(ctx context.Context, service string, addr, own netip.Addr) bool {
+	isEndpoint := func(endpoint netip.Addr) bool {
+		label := strings.NewReplacer(".", "-", ":", "-").Replace(endpoint.WithZone("").String())
+		if strings.HasSuffix(label, "-") {
+			label += "0"
+		}
+		answer, _, err := s.Cluster.find(ctx, label+"."+service)
+		return err == nil && slices.Contains(answer.Addrs, endpoint)
+	}
+	return s.Cluster.Has(service) && isEndpoint(own) && !isEndpoint(addr)
+}
+
+func (s Self) listensOnPortOf(target Target) bool {
+	return slices.ContainsFunc(s.Keys, func(key string) bool {
+		return strings.HasPrefix(key, target.Scheme+"://") && strings.HasSuffix(key, ":"+strconv.Itoa(int(target.Addr.Port())))
+	})
+}
+
+func (s Self) isBoundTo(addr netip.Addr) bool {
+	return slices.ContainsFunc(s.Hosts, func(host string) bool {
+		bound, err := netip.ParseAddr(host)
+		return host == "" || err == nil && (bound.IsUnspecified() || bound.Unmap() == addr)
+	})
+}
+
+// sourceFor returns the address from which this host reaches another. No packet is sent.
+// It is a variable because a test cannot count on any route.
+var sourceFor = func(to netip.AddrPort) (source netip.Addr, routed bool) {
+	conn, err := net.DialUDP("udp", nil, net.UDPAddrFromAddrPort(to))
+	if err != nil {
+		return netip.Addr{}, false
+	}
+	defer conn.Close()
+	return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap(), true
 }

@@ -186,10 +186,10 @@ func TestTheSystemsFailureForOneFamilyIsNoticed(t *testing.T) {
 		return new(net.Dialer).DialContext(ctx, network, "127.0.0.1:"+port)
 	}}
 
-	if answer, err := askSystem(t.Context(), system, "ns.test."); err != nil || !answer.LacksIPv4 || answer.LacksIPv6 || len(answer.Addrs) != 1 {
+	if answer, err := addresses(t.Context(), "ns.test.", askSystem(system)); err != nil || !answer.FailedIPv4 || answer.FailedIPv6 || len(answer.Addrs) != 1 {
 		t.Errorf("got %+v, %v", answer, err)
 	}
-	if answer, err := askSystem(t.Context(), system, "gone.test."); err == nil || !answer.Denied {
+	if answer, err := addresses(t.Context(), "gone.test.", askSystem(system)); err == nil || !answer.Denied {
 		t.Errorf("got %+v, %v", answer, err)
 	}
 }

@@ -1,6 +1,7 @@
 package targets
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -33,30 +34,16 @@ const (
 type ResolvConf struct {
 	Path    string
 	servers []Target
-	// seen is the file at the last look, and read is the version that was last acted on.
-	seen, read version
-}
-
-// version is what a look at the file found. Edits that change none of it are no change.
-type version struct {
-	servers  []Target
-	warnings []string
-	problem  string
-}
-
-func (v version) equal(other version) bool {
-	return v.problem == other.problem && slices.Equal(v.servers, other.servers) && slices.Equal(v.warnings, other.warnings)
+	// seen is what the last look found, and read what was last acted on. An edit of a comment changes neither.
+	seen, read string
 }
 
 // OpenResolvConf reads the file. That it names no server is no error here, since other arguments may.
 func OpenResolvConf(path string) (*ResolvConf, error) {
-	f := &ResolvConf{Path: path}
-	if f.seen = f.look(); f.seen.problem != "" {
-		return nil, errors.New(f.seen.problem)
-	}
-	f.read, f.servers = f.seen, f.seen.servers
-	f.logWarnings()
-	return f, nil
+	servers, warnings, err := readResolvConf(path)
+	logWarnings(path, warnings)
+	version := fmt.Sprint(servers, warnings, err)
+	return &ResolvConf{Path: path, servers: servers, seen: version, read: version}, err
 }
 
 // Targets returns the servers.
@@ -65,61 +52,53 @@ func (f *ResolvConf) Targets() []Target { return f.servers }
 // Refresh reports whether the servers have changed. It acts on a new version
 // only when it sees it for the second time, so that it takes no file half written.
 func (f *ResolvConf) Refresh() (changed bool) {
+	servers, warnings, err := readResolvConf(f.Path)
 	previous := f.seen
-	if f.seen = f.look(); !f.seen.equal(previous) || f.seen.equal(f.read) {
+	if f.seen = fmt.Sprint(servers, warnings, err); f.seen != previous || f.seen == f.read {
 		return false
 	}
 	f.read = f.seen
-	if f.read.problem != "" {
-		log.Warningf("Keeping the last good servers of %s: %s", f.Path, f.read.problem)
-		return false
-	}
-	f.logWarnings()
-	servers := f.read.servers
+	logWarnings(f.Path, warnings)
 	if len(servers) == 0 {
-		log.Warningf("Keeping the last good servers of %s: it has no usable nameserver line", f.Path)
+		log.Warningf("Keeping the last good servers of %s: %v", f.Path, cmp.Or(err, errors.New("it has no usable nameserver line")))
 		return false
 	}
 	changed, f.servers = !slices.Equal(servers, f.servers), servers
 	return changed
 }
 
-func (f *ResolvConf) look() version {
+func readResolvConf(path string) (servers []Target, warnings []string, err error) {
 	// To open a pipe would wait for a writer.
-	if info, err := os.Stat(f.Path); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
-		return version{problem: f.Path + " is a pipe"}
+	if info, err := os.Stat(path); err == nil && info.Mode()&os.ModeNamedPipe != 0 {
+		return nil, nil, fmt.Errorf("%s is a pipe", path)
 	}
-	file, err := os.Open(f.Path)
+	file, err := os.Open(path)
 	if err != nil {
-		return version{problem: err.Error()}
+		return nil, nil, err
 	}
 	defer file.Close()
 	limited := &io.LimitedReader{R: file, N: maxFileSize + 1}
 	// This drops a byte order mark, and converts what Windows saved as UTF-16.
 	text, err := io.ReadAll(transform.NewReader(limited, unicode.BOMOverride(transform.Nop)))
-	switch {
+	switch servers, warnings = parseResolvConf(string(text)); {
 	case err != nil:
-		return version{problem: err.Error()}
+		return nil, nil, err
 	case limited.N == 0:
-		return version{problem: fmt.Sprintf("%s is larger than %d MiB, the limit for a resolv.conf", f.Path, maxFileSize>>20)}
+		return nil, nil, fmt.Errorf("%s is larger than %d MiB, the limit for a resolv.conf", path, maxFileSize>>20)
+	case len(servers) > maxServers:
+		return nil, nil, fmt.Errorf("%s names more than %d servers, the limit for a resolv.conf", path, maxServers)
+	case len(warnings) > maxBadLines:
+		return nil, nil, fmt.Errorf("%s has more than %d lines that cannot be used, the limit for a resolv.conf", path, maxBadLines)
 	}
-	servers, warnings := parseResolvConf(string(text))
-	if len(servers) > maxServers {
-		return version{problem: fmt.Sprintf("%s names more than %d servers, the limit for a resolv.conf", f.Path, maxServers)}
-	}
-	if len(warnings) > maxBadLines {
-		return version{problem: fmt.Sprintf("%s has more than %d lines that cannot be used, the limit for a resolv.conf", f.Path, maxBadLines)}
-	}
-	return version{servers: servers, warnings: warnings}
+	return servers, warnings, nil
 }
 
-func (f *ResolvConf) logWarnings() {
-	for i, warning := range f.read.warnings {
-		if i == maxWarnings {
-			log.Warningf("%s: %d more lines cannot be used", f.Path, len(f.read.warnings)-i)
-			return
-		}
-		log.Warningf("%s:%s", f.Path, warning)
+func logWarnings(path string, warnings []string) {
+	for _, warning := range warnings[:min(len(warnings), maxWarnings)] {
+		log.Warningf("%s:%s", path, warning)
+	}
+	if len(warnings) > maxWarnings {
+		log.Warningf("%s: %d more lines cannot be used", path, len(warnings)-maxWarnings)
 	}
 }
 
