@@ -5,8 +5,11 @@ import (
 	"encoding/binary"
 	"errors"
 	"slices"
+	"sync/atomic"
 
 	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/internal/fair"
 )
 
 // Framing says how a packet arrived.
@@ -41,12 +44,16 @@ var (
 // A datagram that does not match the question may come from anyone, and is reported as no response at all.
 func (q *Query) Accept(packet []byte, framing Framing) (result Result, isResponse bool) {
 	if len(packet) > largeLen {
-		return q.acceptLarge(packet, framing)
+		defer largeWaiting.Add(-1)
+		if largeWaiting.Add(1) > maxLargeWaiting {
+			return Result{Fault: Shortage, Err: errTooManyLarge}, true
+		}
+		// One reader at a time joins the writers' queue, so that parsed replies never pile up behind unparsed ones.
+		largeReads <- struct{}{}
+		defer func() { <-largeReads }()
+		defer largeWrites.Enter()()
 	}
-	return q.accept(packet, framing)
-}
 
-func (q *Query) accept(packet []byte, framing Framing) (result Result, isResponse bool) {
 	const responseBit, opcodeBits, truncatedBit = 0x80, 0x78, 0x02
 	mismatch := Result{Fault: Unusable, Err: errMismatch}
 	if len(packet) < headerLen || packet[2]&responseBit == 0 || packet[2]&opcodeBits != q.wire[2]&opcodeBits {
@@ -138,4 +145,27 @@ func (q *Query) markTruncated(reply *dns.Msg, packet []byte, bare bool) {
 			reply.Answer, at = append(reply.Answer, rr), next
 		}
 	}
+}
+
+// A reply of 64 KiB takes half a MiB once it is parsed, so only a few are parsed at a time.
+const (
+	// largeLen is more than comes over UDP.
+	largeLen = 4096
+	// maxLargeWaiting is how many large replies may wait to be parsed, which takes 8 MiB at most.
+	maxLargeWaiting = 128
+)
+
+var (
+	largeReads, largeWrites = make(chan struct{}, 1), make(fair.Gate, 2)
+	largeWaiting            atomic.Int32
+
+	errTooManyLarge = errors.New("too many replies of over 4 KiB are waiting")
+)
+
+// EnterWrite waits until a reply of so many bytes may be parsed and written to a client.
+func EnterWrite(length int) (leave func()) {
+	if length <= largeLen {
+		return func() {}
+	}
+	return largeWrites.Enter()
 }

@@ -35,9 +35,12 @@ func AddressTo(reply, client *dns.Msg) {
 // CapTTLs lowers every TTL in a reply to at most limit, that of a denial too.
 func CapTTLs(reply *dns.Msg, limit uint32) {
 	changeTTLs(reply, func(ttl uint32) uint32 { return min(ttl, limit) })
+	capDenial(reply, limit)
+}
 
-	// The SOA's TTL alone bounds a denial (RFC 2308, section 5), but some clients read only
-	// its minimum. That is lowered as well, unless a signature covers it.
+// capDenial lowers the SOA's minimum, unless a signature covers it. The record's TTL
+// alone bounds a denial (RFC 2308, section 5), but some clients read only the minimum.
+func capDenial(reply *dns.Msg, limit uint32) {
 	if slices.ContainsFunc(reply.Ns, func(rr dns.RR) bool { return rr.Header().Rrtype == dns.TypeRRSIG }) {
 		return
 	}
@@ -54,6 +57,7 @@ func SetTTLs(reply *dns.Msg, ttl uint32) { changeTTLs(reply, func(uint32) uint32
 // MarkStale gives a reply that has expired a TTL, which must be above 0 (RFC 8767, section 4), and its extended error.
 func MarkStale(reply *dns.Msg, ttl uint32) {
 	SetTTLs(reply, max(ttl, 1))
+	capDenial(reply, ttl)
 	if reply.Rcode == dns.RcodeNameError {
 		AddExtendedError(reply, dns.ExtendedErrorCodeStaleNXDOMAINAnswer)
 	} else {
@@ -85,8 +89,8 @@ func changeTTLs(reply *dns.Msg, change func(uint32) uint32) {
 	}
 }
 
-// maxCachedForUDP is the largest reply that a client which cannot take it may leave in stock cache, for its retry over TCP.
-// That bounds only the number of its replies, and does not store a truncated one.
+// A reply that does not fit is left whole up to maxCachedForUDP, so that a stock cache in front has it for the retry over TCP.
+// A larger one is truncated here, which keeps it out of that cache: that bounds the number of its replies, but not their size.
 const maxCachedForUDP = 4096
 
 // Fit drops the records that a client can do without, if that makes the reply fit in size bytes.

@@ -77,7 +77,7 @@ func (a *attempt) status() *status {
 // cause returns why there is no usable reply, or nil for silence.
 func (a *attempt) cause() error {
 	if a.err == nil && a.metHardError(a.status()) {
-		return a.upstream.lastError()
+		return a.seen.lastErr
 	}
 	return a.err
 }
@@ -134,7 +134,7 @@ func (a *attempt) await(now time.Time) {
 	switch {
 	case a.phase == failed:
 		a.upstream.wakeOnReplyAfter(s.heardAt, a)
-		q.wakeBy(s.verdictDue)
+		q.wakeBy(s.probeReplyDue)
 		return
 	case a.phase == blocked && now.Before(a.sends.nextAt):
 		q.wakeBy(a.sends.nextAt)
@@ -159,7 +159,7 @@ func (a *attempt) await(now time.Time) {
 	a.resendIfDue(s, now)
 }
 
-// subscribe returns the upstream's *status. From then on the upstream wakes the question when that changes.
+// subscribe returns the upstream's status. From then on the upstream wakes the question when that changes.
 func (a *attempt) subscribe() *status {
 	if a.subscription != unsubscribed {
 		return a.status()
@@ -196,11 +196,12 @@ func (a *attempt) onReply(arrived arrival, now time.Time) {
 	reply, overTCP := arrived.Reply, arrived.send.overTCP
 	a.last = Exchange{Reply: reply, RepliedAt: arrived.at, Local: arrived.Local, TCP: overTCP}
 	switch {
-	case a.needsRefetch(arrived):
+	case reply.Truncated && !overTCP && a.upstream.link.Datagrams():
 		a.startRefetch(reply, now)
 	case rejectsEDNS(arrived.send.query, reply):
 		a.onEDNSRejected(overTCP, now)
-	case couldNotReadTheQuestion(arrived):
+	case reply.Rcode == dns.RcodeFormatError && arrived.Bare:
+		// It could not even read the question, which we packed ourselves.
 		a.phase, a.reply, a.err = failed, nil, errBareFormErr
 	case a.question.policy.mayFailOver(reply):
 		a.phase, a.reply, a.packet = failed, reply, arrived.Packet

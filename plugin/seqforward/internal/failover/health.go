@@ -62,7 +62,7 @@ func (h *health) state() State {
 	switch {
 	case h.down:
 		return Down
-	case h.hasLapsed():
+	case h.isFailing():
 		return Failing
 	default:
 		return Up
@@ -109,8 +109,8 @@ func (h *health) ourLagExplainsSilence(now time.Time) bool {
 }
 
 func (h *health) shouldBeMarkedDown(now time.Time) bool {
-	isJudged := h.mayBeMarkedDown() && !h.down && h.survey != surveying
-	return isJudged && h.hasBeenSilentTooLong(now) && !h.ourLagExplainsSilence(now)
+	isEligible := h.mayBeMarkedDown() && !h.down && h.survey != surveying
+	return isEligible && h.hasBeenSilentTooLong(now) && !h.ourLagExplainsSilence(now)
 }
 
 // hasStalled reports whether a silence is long or hard enough to have lost every question in it.
@@ -118,14 +118,9 @@ func (h *health) hasStalled(now time.Time) bool {
 	return h.isSilent() && now.Sub(h.silentSince) >= h.timing().silence || !h.errorAt.IsZero()
 }
 
-// isSuspect reports whether to probe. A silence is followed to its verdict even if its questions have left.
+// isSuspect reports whether to probe. The probes of a silent upstream go on after its questions have left.
 func (h *health) isSuspect(questionsOverdue bool) bool {
 	return questionsOverdue || h.survey == surveying || h.mayBeMarkedDown() && h.isSilent()
-}
-
-// silenceWillGetNoVerdict reports whether to forget a silence, so that it does not count against a later question.
-func (h *health) silenceWillGetNoVerdict(questionsOverdue bool) bool {
-	return !h.isSuspect(questionsOverdue) && !h.down && h.errorAt.IsZero()
 }
 
 // timing is how long to wait before a resend, and before an upstream is taken for dead.
@@ -144,19 +139,20 @@ func (h *health) timing() timing {
 
 // status is what a question needs to know of an upstream.
 type status struct {
-	down, isResolver, hasLapsed, ignoresProbes, takesNoEDNS bool
+	down, isResolver, isFailing, ignoresProbes, takesNoEDNS bool
 	timing
 	heardAt, silentSince, errorAt, returnedAt time.Time
-	// verdictDue is until when a probe is waited for that may show it to be a working resolver, or zero.
-	verdictDue time.Time
+	lastErr                                   error
+	// probeReplyDue is how long a failure waits for the probe that may show the upstream to be a working resolver, or zero.
+	probeReplyDue time.Time
 }
 
 func (h *health) describe(s *status) {
-	s.down, s.isResolver, s.hasLapsed, s.ignoresProbes, s.timing = h.down, h.isResolver, h.hasLapsed(), h.ignoresProbes, h.timing()
+	s.down, s.isResolver, s.isFailing, s.ignoresProbes, s.timing = h.down, h.isResolver, h.isFailing(), h.ignoresProbes, h.timing()
 	s.heardAt, s.silentSince, s.errorAt, s.returnedAt = h.heardAt, h.silentSince, h.errorAt, h.returnedAt
-	s.takesNoEDNS, s.verdictDue = h.takesNoEDNS, time.Time{}
+	s.takesNoEDNS, s.lastErr, s.probeReplyDue = h.takesNoEDNS, h.lastErr, time.Time{}
 	if !h.isResolver && !h.probeRepliedAt.After(h.doubtedAt) {
-		s.verdictDue = h.doubtedAt.Add(s.resend)
+		s.probeReplyDue = h.doubtedAt.Add(s.resend)
 	}
 }
 

@@ -1,6 +1,7 @@
 package failover
 
 import (
+	"context"
 	"fmt"
 	"runtime"
 	"time"
@@ -74,7 +75,7 @@ func (u *Upstream) onTick(now time.Time, lag time.Duration) (probe exchange.Requ
 	if u.shouldBeMarkedDown(now) {
 		u.markDown(u.describeSilence(now), now)
 	}
-	u.judge(now)
+	u.reclassify(now)
 	return u.startProbe(now), true
 }
 
@@ -113,63 +114,47 @@ const (
 // taken for dead. It probes them in order until one resolves the probe. It marks none down: that is for real
 // questions to find, since an upstream may ignore probes, or be a server block that does not listen yet.
 func Survey(upstreams []*Upstream) {
-	limit := time.NewTimer(surveyLimit)
-	defer limit.Stop()
-	var begun []<-chan struct{}
-	defer func() {
-		for _, u := range upstreams[:len(begun)] {
-			u.mu.Lock()
-			u.endSurvey()
-			u.mu.Unlock()
-		}
-	}()
-
+	limit, cancel := context.WithTimeout(context.Background(), surveyLimit)
+	defer cancel()
+	var begun []context.Context
 	for _, u := range upstreams {
-		done := u.beginSurvey()
-		begun = append(begun, done)
+		own := u.beginSurvey(limit)
+		begun = append(begun, own)
 		select {
-		case <-done:
+		case <-own.Done():
 		case <-time.After(surveyStep):
-		case <-limit.C:
-			return
 		}
-		if u.isKnownToWork() {
+		var s status
+		if u.readStatus(&s); limit.Err() != nil || s.isResolver && !s.down {
 			break
 		}
 	}
-	for _, done := range begun {
-		select {
-		case <-done:
-		case <-limit.C:
-			return
-		}
+	for i, own := range begun {
+		<-own.Done()
+		upstreams[i].mu.Lock()
+		upstreams[i].endSurvey()
+		upstreams[i].mu.Unlock()
 	}
 }
 
-func (u *Upstream) beginSurvey() <-chan struct{} {
+// beginSurvey returns a context that ends with limit, or when the upstream has replied or proved unreachable.
+func (u *Upstream) beginSurvey(limit context.Context) (own context.Context) {
 	u.mu.Lock()
 	defer u.mu.Unlock()
-	done := make(chan struct{})
-	if !u.down && !u.hasEverReplied() {
-		u.surveyDone, u.survey = done, surveying
-		u.wakeMonitor()
+	if own, u.surveyDone = context.WithCancel(limit); u.down || u.hasEverReplied() {
+		u.surveyDone()
 	} else {
-		close(done)
+		u.survey = surveying
+		u.wakeMonitor()
 	}
-	return done
+	return own
 }
 
 // endSurvey needs the lock held.
 func (u *Upstream) endSurvey() {
 	if u.survey == surveying {
-		close(u.surveyDone)
+		u.surveyDone()
 		u.survey = surveyed
 		u.forgetSilence()
 	}
-}
-
-func (u *Upstream) isKnownToWork() bool {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return !u.down && u.isResolver
 }

@@ -27,7 +27,7 @@ func (h *health) nextProbeAt(questionsOverdue bool, now time.Time) time.Time {
 	case h.down:
 		last := later(h.probedAt, h.leftAt)
 		return last.Add(h.probeBackOff(last.Sub(h.leftAt)))
-	case h.isBeingJudged():
+	case h.mayBeReclassified():
 		return earlier(soonest, h.failingSince.Add(OutageAfter))
 	case !h.isSuspect(questionsOverdue), h.survey == surveying && h.unanswered >= surveyProbes:
 		return time.Time{}
@@ -148,7 +148,7 @@ func (u *Upstream) onProbeReply(p *probe, reply *dns.Msg, now time.Time) {
 		u.probeWanted, u.probeTurn = true, plainTurn
 	case p.kind == standard, p.kind == plain:
 		u.ignoresProbes, u.probeRepliedAt, u.probeWanted = false, now, false
-		u.onProbeVerdict(reply)
+		u.onStandardProbeReply(reply)
 	case p.kind == localhost:
 		u.ignoresProbes, u.probeRepliedAt = false, now
 	case exchange.Resolves(reply):

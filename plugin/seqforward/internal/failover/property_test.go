@@ -101,7 +101,7 @@ func TestRandomFaults(t *testing.T) {
 				checkAnswer(t, r, a, i%7 == 6)
 			}
 			for position, f := range r.fakes {
-				checkVerdicts(t, position, f)
+				checkDownStates(t, position, f)
 			}
 		})
 	})
@@ -147,8 +147,8 @@ func checkAnswer(t *rapid.T, r *rig, a answer, pinned bool) {
 	}
 }
 
-// checkVerdicts makes sure that "down" itself is no empty excuse.
-func checkVerdicts(t *rapid.T, position int, f *fake) {
+// checkDownStates makes sure that "down" itself is no empty excuse.
+func checkDownStates(t *rapid.T, position int, f *fake) {
 	for _, c := range f.changes {
 		heard, refused := false, false
 		for _, d := range f.replies {

@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/miekg/dns"
+
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 )
 
 // schedule is the sends of one form of a question to one upstream.
@@ -26,8 +28,6 @@ func (s schedule) afterSend(t timing, datagrams bool, now time.Time) schedule {
 	return schedule{count: count, lastAt: now, nextAt: now.Add(wait)}
 }
 
-func (s schedule) hasOneLeft() bool { return s.count == maxSends-1 }
-
 // mayResend allows only a query, which is sure to do no harm if it arrives twice.
 func (a *attempt) mayResend() bool {
 	return a.sends.count < maxSends && a.query.Opcode == dns.OpcodeQuery
@@ -36,7 +36,7 @@ func (a *attempt) mayResend() bool {
 // shouldSaveResendForRecovery reports whether a resend would be wasted on an upstream that is not there.
 func (a *attempt) shouldSaveResendForRecovery(s *status) bool {
 	isSilent := !s.heardAt.After(a.sends.lastAt)
-	return isSilent && (a.sends.hasOneLeft() || s.down || a.metHardError(s))
+	return isSilent && (a.sends.count == maxSends-1 || s.down || a.metHardError(s))
 }
 
 // replyMayFollowStall reports whether the upstream has just come out of a stall.
@@ -89,8 +89,6 @@ type budget struct {
 	grantedAt time.Time
 }
 
-func newBudget(now time.Time) budget { return budget{tokens: maxTokens, filledAt: now} }
-
 func (b *budget) earn() { b.tokens = min(b.tokens+tokensPerQuestion, maxTokens) }
 
 // mayBeRateLimit reports whether a stall is short, and follows soon on another.
@@ -125,4 +123,102 @@ func (b *budget) spend(reserve float64, now time.Time) bool {
 	}
 	b.tokens--
 	return true
+}
+
+// tcpSends is how TCP has fared with an upstream that also has UDP.
+type tcpSends struct {
+	sent, ended uint8
+	// hopeless is set by an error that another connection would meet too.
+	hopeless bool
+	// garbled is set by a reply that is unusable.
+	garbled bool
+}
+
+func (t tcpSends) isPending() bool { return t.sent > t.ended }
+
+func (t tcpSends) hasFailed() bool { return t.sent > 0 && !t.isPending() }
+
+func (a *attempt) mayTryAnotherConnection() bool {
+	return a.tcp.sent < maxSends && !a.tcp.hopeless && a.query.Opcode == dns.OpcodeQuery
+}
+
+// shouldConnect reports whether to open a connection when none is pending. Only a TCP
+// client gets another after a failure, since a UDP client can still ask over TCP itself.
+func (a *attempt) shouldConnect() bool {
+	return a.tcp.sent == 0 || a.question.TCP && a.mayTryAnotherConnection()
+}
+
+// refetchAllowance is how long TCP gets, after a reply that is truncated, or nil for one that is unusable.
+func (a *attempt) refetchAllowance(truncated *dns.Msg, s *status, now time.Time) time.Duration {
+	switch {
+	case truncated == nil:
+		// The next upstream is waiting for its turn, so TCP gets what UDP took, and time to connect.
+		return now.Sub(a.askedAt) + s.silence
+	case a.question.TCP:
+		return Deadline // TC would leave this client nothing to try
+	default:
+		return refetchTimeout
+	}
+}
+
+func (a *attempt) refetchHasTimedOut(now time.Time) bool {
+	return a.phase == refetching && !now.Before(earlier(a.refetchEnds, a.question.deadline()))
+}
+
+// startRefetch turns to TCP after a UDP reply that is truncated, or nil for one that is unusable.
+func (a *attempt) startRefetch(truncated *dns.Msg, now time.Time) {
+	if a.phase != waiting && a.phase != blocked {
+		return
+	}
+	s := a.status()
+	a.phase, a.reply, a.refetchEnds = refetching, truncated, now.Add(a.refetchAllowance(truncated, s, now))
+	a.sends = schedule{}
+	if a.tcp.isPending() {
+		a.sends = a.sends.afterSend(s.timing, false, a.askedAt)
+	} else {
+		a.connectOrGiveUp(now)
+	}
+}
+
+func (a *attempt) connectOrGiveUp(now time.Time) {
+	if a.shouldConnect() {
+		a.send(a.status(), true, now)
+	} else {
+		a.onRefetchFailed()
+	}
+}
+
+// awaitRefetch opens another connection beside one that may hang.
+func (a *attempt) awaitRefetch(now time.Time) {
+	if a.mayTryAnotherConnection() && !now.Before(a.sends.nextAt) {
+		a.resendWithinBudget(a.status(), true, now)
+	}
+	if a.mayTryAnotherConnection() {
+		a.question.wakeBy(a.sends.nextAt)
+	}
+	a.question.wakeBy(a.refetchEnds)
+}
+
+func (a *attempt) onTCPError(fault exchange.Fault, now time.Time) {
+	a.tcp.ended = min(a.tcp.ended+1, a.tcp.sent)
+	a.tcp.garbled = a.tcp.garbled || fault == exchange.Unusable
+	a.tcp.hopeless = a.tcp.hopeless || a.tcp.garbled || fault == exchange.Unreachable
+	switch {
+	case a.tcp.isPending():
+	case a.phase == refetching:
+		a.connectOrGiveUp(now)
+	case a.last.TCP:
+		// Many networks let only UDP through to their resolvers.
+		a.sendAnew(a.status(), false, now)
+	}
+}
+
+// onRefetchFailed settles for a truncated reply. After an unusable one the question moves on.
+func (a *attempt) onRefetchFailed() {
+	// TC would leave a TCP client nothing to try, and this upstream will not give the whole reply.
+	if isDeadEnd := a.question.TCP && a.tcp.garbled; a.reply != nil && !isDeadEnd {
+		a.phase = answered
+	} else {
+		a.phase = failed
+	}
 }

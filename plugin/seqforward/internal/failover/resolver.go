@@ -15,7 +15,7 @@ import (
 type recursion struct {
 	// isResolver is set when the probe is resolved, and cleared when every probe has failed for OutageAfter.
 	isResolver, wasResolver bool
-	// ignoresProbes is set for one that declines names by silence. A resolver never is taken for that, since it may be slow for any name.
+	// ignoresProbes is set for one that drops the names it does not know. It never is for a resolver, which may be slow for any name.
 	ignoresProbes bool
 	// failingSince is when the first probe went out that has not been resolved, or zero.
 	failingSince time.Time
@@ -28,19 +28,19 @@ type recursion struct {
 	parents map[string]bool
 }
 
-func (r *recursion) hasLapsed() bool { return r.wasResolver && !r.isResolver }
+func (r *recursion) isFailing() bool { return r.wasResolver && !r.isResolver }
 
-// wantProbe has the probe sent at once, and then its verdict awaited.
+// wantProbe has the probe sent at once, and has failures wait for its reply.
 func (u *Upstream) wantProbe(now time.Time) {
 	u.doubtedAt, u.probeWanted, u.probeTurn = now, true, 0
 	u.wakeMonitor()
 }
 
-// weigh takes the reply to a client's question as evidence. The caller holds the lock.
-func (u *Upstream) weigh(query *exchange.Query, reply *dns.Msg, took time.Duration, now time.Time) {
+// learnOfRecursion takes the reply to a client's question as evidence. The caller holds the lock.
+func (u *Upstream) learnOfRecursion(query *exchange.Query, reply *dns.Msg, took time.Duration, now time.Time) {
 	sinceDoubt := now.Sub(u.doubtedAt)
-	isInDoubt := isFailure(reply) || u.hasLapsed() || u.takesNoEDNS && sinceDoubt >= retryEDNSAfter
-	if isInDoubt && !u.isBeingJudged() && sinceDoubt >= u.settings.ProbeInterval {
+	isInDoubt := isFailure(reply) || u.isFailing() || u.takesNoEDNS && sinceDoubt >= retryEDNSAfter
+	if isInDoubt && !u.mayBeReclassified() && sinceDoubt >= u.settings.ProbeInterval {
 		u.wantProbe(now)
 	}
 	switch {
@@ -59,28 +59,28 @@ func (u *Upstream) weigh(query *exchange.Query, reply *dns.Msg, took time.Durati
 	}
 }
 
-// onProbeVerdict takes the reply to the standard probe. The caller holds the lock.
-func (u *Upstream) onProbeVerdict(reply *dns.Msg) {
+// onStandardProbeReply takes the reply to the standard probe. The caller holds the lock.
+func (u *Upstream) onStandardProbeReply(reply *dns.Msg) {
 	if exchange.Resolves(reply) {
-		if u.hasLapsed() {
+		if u.isFailing() {
 			u.report(Up, "it resolves the probe again")
 		}
 		u.isResolver, u.wasResolver, u.failingSince, u.recheckedAt = true, true, time.Time{}, time.Time{}
 	}
 	// A resolver that fails the probe is asked other things too, which tell a rate limit from a fault.
-	if !u.isBeingJudged() {
+	if !u.mayBeReclassified() {
 		u.probeTurn = 0
 	}
 }
 
-// isBeingJudged reports whether more probes could change what the upstream is taken for.
-func (h *health) isBeingJudged() bool {
+// mayBeReclassified reports whether more probes could change what the upstream is taken for.
+func (h *health) mayBeReclassified() bool {
 	isOpen := h.isResolver || !h.wasResolver && !h.ignoresProbes && h.probeRepliedAt.Before(h.failingSince)
 	return isOpen && !h.down && h.hasEverReplied() && !h.failingSince.IsZero() && h.probedAt.Sub(h.failingSince) < OutageAfter
 }
 
-// judge is for an upstream that has failed the probes, and has been alive meanwhile. The caller holds the lock.
-func (u *Upstream) judge(now time.Time) {
+// reclassify decides what an upstream is that has failed the probes, but has been alive meanwhile. The caller holds the lock.
+func (u *Upstream) reclassify(now time.Time) {
 	if u.down || u.failingSince.IsZero() || !u.heardAt.After(u.failingSince) {
 		return
 	}

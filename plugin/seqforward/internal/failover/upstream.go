@@ -2,6 +2,7 @@ package failover
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"sync"
 	"time"
@@ -39,8 +40,8 @@ type Upstream struct {
 	health
 	waiters waiters
 	budget  budget
-	// surveyDone is closed when Survey has its result.
-	surveyDone chan struct{}
+	// surveyDone tells Survey that it has its result.
+	surveyDone context.CancelFunc
 	// changes are for the monitor to report, so that a slow log holds no lock.
 	changes []change
 }
@@ -55,7 +56,7 @@ func NewUpstream(link exchange.Link, observer Observer, settings Settings, prede
 	u := &Upstream{
 		link: link, observer: observer,
 		monitorWakeUps: make(chan struct{}, 1), stop: make(chan struct{}), stopped: make(chan struct{}),
-		health: health{settings: settings}, waiters: newWaiters(), budget: newBudget(time.Now()),
+		health: health{settings: settings}, waiters: newWaiters(), budget: budget{tokens: maxTokens, filledAt: time.Now()},
 	}
 	if predecessor != nil {
 		predecessor.mu.Lock()
@@ -92,12 +93,6 @@ func (u *Upstream) isInOutage(now time.Time) bool {
 	return u.isSilent() && now.Sub(u.silentSince) >= OutageAfter
 }
 
-func (u *Upstream) lastError() error {
-	u.mu.Lock()
-	defer u.mu.Unlock()
-	return u.lastErr
-}
-
 func (u *Upstream) takeResendToken(reserve float64, now time.Time) bool {
 	u.mu.Lock()
 	defer u.mu.Unlock()
@@ -121,7 +116,7 @@ func (u *Upstream) onAnswer(sent *send, reply *dns.Msg, now time.Time) {
 	if exchange.Resolves(reply) && u.makesABetterProbe(took) {
 		u.recentQuery = query
 	}
-	u.weigh(query, reply, took, now)
+	u.learnOfRecursion(query, reply, took, now)
 }
 
 // onTrouble has the upstream probed after one request's error, since others may fare no better.
@@ -235,7 +230,8 @@ func (u *Upstream) removeWaiter(a *attempt) {
 	delete(u.waiters.forReply, a)
 	if a.subscription == overdue {
 		u.waiters.overdue--
-		if u.silenceWillGetNoVerdict(u.waiters.overdue > 0) {
+		// A silence that no probe will follow up must not count against a later question.
+		if !u.isSuspect(u.waiters.overdue > 0) && !u.down && u.errorAt.IsZero() {
 			u.forgetSilence()
 		}
 	}
