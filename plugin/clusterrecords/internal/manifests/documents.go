@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
-	"io"
 	"iter"
 	"regexp"
 	"slices"
+	"strings"
 )
 
 // Decoding takes some 40 times the size of a text, and a dump of a cluster is one List. So this file
@@ -118,66 +118,34 @@ func (*skipped) UnmarshalJSON([]byte) error { return nil }
 
 const jsonSpace = " \t\r\n"
 
-// scanJSON returns the length of the object or array that text starts with, and the offsets between
-// which its items lie, or zeros. Unlike Decode, it does not take a whole List into a buffer.
-func scanJSON(text []byte) (length int, items [2]int, err error) {
-	decoder := json.NewDecoder(bytes.NewReader(text))
-	offset := func() int { return int(decoder.InputOffset()) }
-	skipItems := func() {
-		_, err = decoder.Token()
-		for items[0] = offset(); err == nil && decoder.More(); {
-			err = decoder.Decode(new(skipped))
-		}
-		items[1] = offset()
-	}
-	if text[0] == '[' {
-		skipItems()
-	} else {
-		for _, err = decoder.Token(); err == nil && decoder.More(); {
-			var key json.Token
-			if key, err = decoder.Token(); err != nil {
-				break
-			}
-			if key != "items" || !bytes.HasPrefix(bytes.TrimLeft(text[offset():], jsonSpace+":"), []byte("[")) {
-				err = decoder.Decode(new(skipped))
-			} else if skipItems(); err == nil {
-				_, err = decoder.Token()
-			}
+// cutJSON returns the value that d starts with, and what follows it. Unlike a Decoder, it takes no List into a buffer.
+func (d document) cutJSON() (first, rest document, err error) {
+	end := len(d.text)
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(d.text, new(skipped))); ok {
+		// To Unmarshal, the first byte after a whole value is an error too.
+		if end = int(syntax.Offset) - 1; !json.Valid(d.text[:end]) {
+			return first, rest, d.jsonError(syntax)
 		}
 	}
-	if err == nil {
-		_, err = decoder.Token()
-	}
-	return offset(), items, err
+	return d.to(end), d.from(end), nil
 }
 
-// cutJSONItems is cutYAMLItems for JSON that is known to be valid.
-func (d document) cutJSONItems() (list document, items iter.Seq[document]) {
-	if !d.startsWith("[") && (!d.startsWith("{") || !bytes.Contains(d.text, []byte(`"items"`))) {
-		return d, nil
+func (d document) jsonError(syntax *json.SyntaxError) error {
+	if strings.HasPrefix(syntax.Error(), "unexpected end") {
+		return errorAt(d.line+countLines(bytes.TrimSpace(d.text)), "%w JSON: the file ends inside a value", errSyntax)
 	}
-	_, at, _ := scanJSON(d.text)
-	if at[0] == 0 {
-		return d, nil
-	}
-	return document{slices.Concat(d.text[:at[0]], d.text[at[1]:]), d.line, inJSON}, func(yield func(document) bool) {
-		for rest := d.to(at[1]).from(at[0]).trimLeft(jsonSpace); len(rest.text) > 0; {
-			decoder := json.NewDecoder(bytes.NewReader(rest.text))
-			if decoder.Decode(new(skipped)) != nil || !yield(rest.to(int(decoder.InputOffset()))) {
+	return errorAt(d.line+countLines(d.text[:syntax.Offset-1]), "%w JSON: %v", errSyntax, syntax)
+}
+
+// jsonItems yields the elements of a valid array that is a part of d.
+func (d document) jsonItems(array []byte) iter.Seq[document] {
+	inside := d.from(bytes.Index(d.text, array) + 1).to(len(bytes.TrimSpace(array)) - 2)
+	return func(yield func(document) bool) {
+		for rest := inside.trimLeft(jsonSpace); len(rest.text) > 0; rest = rest.trimLeft(jsonSpace + ",") {
+			var item document
+			if item, rest, _ = rest.cutJSON(); !yield(item) {
 				return
 			}
-			rest = rest.from(int(decoder.InputOffset())).trimLeft(jsonSpace + ",")
 		}
 	}
-}
-
-// jsonError finds the line of an error. A decoder that is read by tokens does not know it, but Unmarshal does.
-func (d document) jsonError(err error) error {
-	text := bytes.TrimRight(d.text, jsonSpace)
-	if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		err = errors.New("the file ends inside a value")
-	} else if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(text, new(skipped))); ok {
-		text, err = text[:max(syntax.Offset-1, 0)], syntax
-	}
-	return errorAt(d.line+countLines(text), "%w JSON: %v", errSyntax, err)
 }

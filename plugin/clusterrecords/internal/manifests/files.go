@@ -37,10 +37,6 @@ type file struct {
 	retryAt time.Time
 }
 
-func newFileSet(paths []string, selectors slim.Selectors) *fileSet {
-	return &fileSet{paths: paths, selectors: selectors, files: map[string]*file{}, unreadable: map[string]string{}}
-}
-
 // load reads every file for the first time.
 func (s *fileSet) load() error {
 	defer s.logSkipped()
@@ -77,7 +73,7 @@ func (s *fileSet) readFile(f found, maySkip bool) (entries []entry, err error) {
 	s.unindexed += indexCost(entries)
 	if err != nil && maySkip {
 		if reason := whySkipped(f.path, err); reason != "" {
-			s.skipped.add(func() string { return "Skipping " + reason })
+			s.skipped.add("Skipping %s", reason)
 			return nil, nil
 		}
 	}
@@ -106,7 +102,7 @@ func (s *fileSet) refresh() (changed bool) {
 		case f.seen == nil:
 			delete(s.files, path)
 			changed = true
-		case !sameVersion(f.seen, f.read), f.retryIsDue():
+		case !sameVersion(f.seen, f.read), !f.retryAt.IsZero() && !time.Now().Before(f.retryAt):
 			changed = s.reread(path, f) || changed
 		}
 	}
@@ -141,8 +137,6 @@ var errEmptied = errors.New("the file is empty; to drop its objects, delete it o
 // memoryRetryInterval is long because such an attempt fills the heap. One that cannot open its file costs nothing.
 const memoryRetryInterval = time.Minute
 
-func (f *file) retryIsDue() bool { return !f.retryAt.IsZero() && !time.Now().Before(f.retryAt) }
-
 func (s *fileSet) reread(path string, f *file) (ok bool) {
 	// A file that is named in the Corefile, or whose objects are served, is meant to be a manifest.
 	entries, err := s.readFile(found{path, f.seen}, path != s.paths[f.origin] && len(f.entries) == 0)
@@ -164,7 +158,7 @@ func (s *fileSet) reread(path string, f *file) (ok bool) {
 	f.read, f.fault, f.retryAt = f.seen, err.Error(), time.Time{}
 	if errors.Is(err, errNoMemory) {
 		f.retryAt = time.Now().Add(memoryRetryInterval)
-	} else if mayPass(err) {
+	} else if isTransient(err) {
 		f.retryAt = time.Now()
 	}
 	return false

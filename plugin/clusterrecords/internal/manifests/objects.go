@@ -112,9 +112,7 @@ var builtIn = func() *runtime.Scheme {
 }()
 
 func (p *parser) warn(d document, format string, args ...any) {
-	p.warnings.add(func() string {
-		return fmt.Sprintf("%s: %s", place{p.path, d.line}, fmt.Sprintf(format, args...))
-	})
+	p.warnings.add("%s: %s", place{p.path, d.line}, fmt.Sprintf(format, args...))
 }
 
 func (p *parser) add(d document, apiKind string, kind index.Kind, object meta.Object) error {

@@ -1,6 +1,7 @@
 package manifests
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -8,7 +9,9 @@ import (
 	"iter"
 	"regexp"
 	"slices"
+	"strconv"
 	"strings"
+	"unicode"
 
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kubejson "sigs.k8s.io/json"
@@ -33,7 +36,7 @@ type parser struct {
 
 	entries  []entry
 	warnings shortList
-	// stray is about the first value that is no object. That breaks the file if it is a manifest at all.
+	// stray is the error for the first value that is no object. It counts only if isManifest, which any kind sets.
 	stray      error
 	isManifest bool
 }
@@ -72,15 +75,14 @@ func (p *parser) file(text []byte) (err error) {
 	// Like kubectl, this takes JSON values for as long as there are any, and the rest as YAML.
 	rest, jsonErr := document{text, 1, inJSON}, error(nil)
 	for next := rest.trimLeft(jsonSpace); next.startsWith("{") || next.startsWith("["); next = rest.trimLeft(jsonSpace) {
-		length, _, err := scanJSON(next.text)
-		if err != nil {
-			jsonErr = next.jsonError(err)
+		var first, after document
+		if first, after, jsonErr = next.cutJSON(); jsonErr != nil {
 			break
 		}
-		if err := p.document(next.to(length), "", 0); err != nil {
+		if err := p.document(first, nil, "", 0); err != nil {
 			return err
 		}
-		rest = next.from(length)
+		rest = after
 	}
 	rest.format = inYAML
 	for d := range rest.yamlDocuments() {
@@ -100,38 +102,25 @@ func (p *parser) file(text []byte) (err error) {
 // yamlDocument reads a List an item at a time. If the items do not stand alone, as with an alias from one to another, it reads it whole.
 func (p *parser) yamlDocument(d document) error {
 	list, items := d.cutYAMLItems()
-	if items == nil {
-		return p.document(d, "", 0)
-	}
 	before := *p
-	v, err := p.convert(list)
-	if err == nil {
-		err = p.value(v, items, "", 0)
-	}
-	if !errors.Is(err, errSyntax) || before.checkMemory(decodingCost(d.text)) != nil {
+	err := p.document(list, items, "", 0)
+	if items == nil || !errors.Is(err, errSyntax) || before.checkMemory(decodingCost(d.text)) != nil {
 		return err
 	}
 	*p = before
-	return p.document(d, "", 0)
-}
-
-func (p *parser) document(d document, impliedKind string, depth int) (err error) {
-	v := value{document: d}
-	if d.format != inJSON {
-		if v, err = p.convert(d); err != nil {
-			return err
-		}
-	}
-	var items iter.Seq[document]
-	v.document, items = v.cutJSONItems()
-	return p.value(v, items, impliedKind, depth)
+	return p.document(d, nil, "", 0)
 }
 
 // maxListDepth lets one list hold others, as "jq --slurp" makes of several dumps.
 const maxListDepth = 2
 
-// value reads an object, or a list whose items have been cut out. Those of a ServiceList and the like have an implied kind.
-func (p *parser) value(v value, items iter.Seq[document], impliedKind string, depth int) error {
+// document reads an object or a list. items is nil unless they have been cut out of it.
+// Those of a ServiceList and the like have an implied kind.
+func (p *parser) document(d document, items iter.Seq[document], impliedKind string, depth int) error {
+	v, err := p.convert(d)
+	if err != nil {
+		return err
+	}
 	if err := p.checkMemory(len(v.text)); err != nil {
 		return err
 	}
@@ -143,6 +132,12 @@ func (p *parser) value(v value, items iter.Seq[document], impliedKind string, de
 	_ = kubejson.UnmarshalCaseSensitivePreserveInts(v.text, &head) // what is no object has no kind
 	kind := cmp.Or(head.Kind, impliedKind)
 	p.isManifest = p.isManifest || kind != "" || head.APIVersion != "" && (head.Metadata != nil || head.Items != nil)
+	if v.startsWith("[") {
+		head.Items = v.text
+	}
+	if items == nil && bytes.HasPrefix(head.Items, []byte("[")) {
+		items = v.jsonItems(head.Items)
+	}
 
 	itemKind, isList := strings.CutSuffix(kind, "List")
 	switch _, ours := apiKinds[itemKind]; {
@@ -171,9 +166,78 @@ func (p *parser) value(v value, items iter.Seq[document], impliedKind string, de
 		if item.format == inJSON && len(v.itemLines) > 0 {
 			item.line, v.itemLines = v.itemLines[0], v.itemLines[1:]
 		}
-		if err := p.document(item, itemKind, depth+1); err != nil || p.stray != nil && p.isManifest {
+		if err := p.document(item, nil, itemKind, depth+1); err != nil || p.stray != nil && p.isManifest {
 			return err
 		}
 	}
 	return nil
+}
+
+// errSyntax is the first word of "invalid YAML" and "invalid JSON".
+var errSyntax = errors.New("invalid")
+
+// lineError is a fault at a line of the file being read. Line 0 means that none is known.
+type lineError struct {
+	line int
+	error
+}
+
+func errorAt(line int, format string, args ...any) error {
+	return &lineError{line, fmt.Errorf(format, args...)}
+}
+
+func (e *lineError) Error() string { return printable(e.error.Error()) }
+func (e *lineError) Unwrap() error { return e.error }
+
+type place struct {
+	path string
+	line int
+}
+
+func (p place) String() string {
+	if p.line == 0 {
+		return printable(p.path)
+	}
+	return fmt.Sprintf("%s:%d", printable(p.path), p.line)
+}
+
+// printable keeps a message that quotes a file to one line of the log, and cuts the middle out of a long one.
+func printable(message string) string {
+	const kept = 400
+	if len(message) > 2*kept {
+		message = strings.ToValidUTF8(message[:kept]+"..."+message[len(message)-kept:], "")
+	}
+	if strings.ContainsFunc(message, unicode.IsControl) {
+		return strconv.Quote(message)
+	}
+	return message
+}
+
+// maxListed keeps a dump with the same oddity in every object from flooding the log.
+const maxListed = 10
+
+// shortList keeps the first few of many remarks, and counts them all.
+type shortList struct {
+	first []string
+	count int
+}
+
+func (l *shortList) add(format string, args ...any) {
+	if l.count++; l.count <= maxListed {
+		l.first = append(l.first, printable(fmt.Sprintf(format, args...)))
+	}
+}
+
+// lines ends a list that was cut with "and N more", between a prefix and a suffix.
+func (l *shortList) lines(prefix, suffix string) []string {
+	if l.count <= maxListed {
+		return l.first
+	}
+	return append(l.first, fmt.Sprintf("%sand %d more%s", prefix, l.count-maxListed, suffix))
+}
+
+func logWarnings(warnings []string) {
+	for _, warning := range warnings {
+		log.Warning(warning)
+	}
 }

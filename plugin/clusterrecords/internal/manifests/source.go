@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,9 +14,11 @@ import (
 	core "k8s.io/api/core/v1"
 	discovery "k8s.io/api/discovery/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/slim"
+	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
 )
 
 var log = clog.NewWithPlugin("clusterrecords")
@@ -33,14 +34,12 @@ type Source struct {
 	broken atomic.Int64
 	// warned is what was last said about the files as a whole. It is not repeated at each edit.
 	warned []string
-
-	stop    context.CancelFunc // nil while edits are not followed
-	stopped sync.WaitGroup
+	stop   func() // nil while edits are not followed
 }
 
 // New reads the paths into x. Any broken file is an error.
 func New(x *index.Index, paths []string, selectors slim.Selectors) (*Source, error) {
-	s := &Source{index: x, files: newFileSet(paths, selectors)}
+	s := &Source{index: x, files: &fileSet{paths: paths, selectors: selectors, files: map[string]*file{}, unreadable: map[string]string{}}}
 	if err := s.files.load(); err != nil {
 		return nil, err
 	}
@@ -50,30 +49,15 @@ func New(x *index.Index, paths []string, selectors slim.Selectors) (*Source, err
 
 // Follow starts following edits. Files hold all kinds at once, so which are wanted does not matter.
 func (s *Source) Follow(index.Kinds) {
-	if s.stop != nil {
-		return
+	if s.stop == nil {
+		s.stop = lifecycle.Go(func(ctx context.Context) { wait.Until(s.poll, pollInterval, ctx.Done()) })
 	}
-	var ctx context.Context
-	ctx, s.stop = context.WithCancel(context.Background())
-	s.stopped.Go(func() {
-		ticker := time.NewTicker(pollInterval)
-		defer ticker.Stop()
-		for {
-			select {
-			case <-ctx.Done():
-				return
-			case <-ticker.C:
-				s.poll()
-			}
-		}
-	})
 }
 
 // Stop undoes Follow. The index keeps its data.
 func (s *Source) Stop() {
 	if s.stop != nil {
 		s.stop()
-		s.stopped.Wait()
 		s.stop = nil
 	}
 }
@@ -126,9 +110,7 @@ func (s *fileSet) merge() (objects map[index.Kind][]index.Object, warnings []str
 			e := &s.files[path].entries[i]
 			id := identity{e.kind, e.key}
 			if earlier := latest[id]; earlier != nil && e.kind != index.Namespaces {
-				replaced.add(func() string {
-					return fmt.Sprintf("%s: %s %s replaces the one at %s", e.place, e.kind, e.key, earlier.place)
-				})
+				replaced.add("%s: %s %s replaces the one at %s", e.place, e.kind, e.key, earlier.place)
 			}
 			latest[id] = e
 			if e.kind == index.Slices {
@@ -163,9 +145,9 @@ func unserved(snapshot *index.Snapshot) (warnings []string) {
 	for _, service := range snapshot.Local.Services() {
 		switch {
 		case service.Headless && len(service.Slices) == 0:
-			noSlices.add(service.String)
+			noSlices.add("%s", service.Key)
 		case !service.Headless && !service.ExternalName && len(service.ClusterIPs) == 0:
-			noAddress.add(service.String)
+			noAddress.add("%s", service.Key)
 		}
 	}
 	if noAddress.count > 0 {

@@ -35,6 +35,9 @@ var plainStart = regexp.MustCompile(`^((?:---)?(?:[ \t]*(?:#.*)?\r?\n)*)( *- )?\
 // convert has Kubernetes' decoder read a YAML document. That decoder knows no lines, sets no limit to what
 // aliases repeat, and ignores what follows the first value. Where any of that matters, another parser goes first.
 func (p *parser) convert(d document) (value, error) {
+	if d.format == inJSON {
+		return value{document: d}, nil
+	}
 	if err := p.checkMemory(decodingCost(d.text)); err != nil {
 		return value{}, err
 	}
