@@ -76,26 +76,18 @@ func randomStart(total int) int { return rand.IntN(total) }
 // cycle yields every endpoint of the runs once, from the start'th on and round the end.
 func cycle(runs []index.Run, start int) iter.Seq2[*index.Run, int] {
 	return func(yield func(*index.Run, int) bool) {
-		first := 0
-		for first < len(runs) && start >= runs[first].Len() {
-			start -= runs[first].Len()
-			first++
-		}
-		if first == len(runs) {
-			return
-		}
-		for step := range len(runs) + 1 {
-			run := &runs[(first+step)%len(runs)]
-			from, to := 0, run.Len()
-			switch step {
-			case 0:
-				from = start
-			case len(runs):
-				to = start
-			}
-			for i := from; i < to; i++ {
-				if !yield(run, i) {
-					return
+		for _, wrapped := range [...]bool{false, true} {
+			skip := start
+			for r := range runs {
+				run := &runs[r]
+				from, to := min(max(skip, 0), run.Len()), run.Len()
+				if skip -= run.Len(); wrapped {
+					from, to = 0, from
+				}
+				for i := from; i < to; i++ {
+					if !yield(run, i) {
+						return
+					}
 				}
 			}
 		}

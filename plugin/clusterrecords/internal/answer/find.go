@@ -195,7 +195,7 @@ func (v View) findPod(name *Name) Node {
 		return Node{}
 	}
 	count := 0
-	for _, pod := range v.AppendPods(nil, addr) {
+	for pod := range v.PodsIn(prefixOf(addr)) {
 		if pod.Namespace == name.Namespace {
 			count++
 		}
@@ -204,11 +204,40 @@ func (v View) findPod(name *Name) Node {
 }
 
 // PodAt returns the pod that has an address, or nil.
-func (v View) PodAt(addr netip.Addr) *index.Pod {
-	pods := v.AppendPods(nil, addr)
-	if len(pods) == 0 {
-		return nil
+func (v View) PodAt(addr netip.Addr) (found *index.Pod) {
+	for pod := range v.PodsIn(prefixOf(addr)) {
+		// A pod on its way out may still list an address that has been given to a new one.
+		if found == nil || found.Terminating && !pod.Terminating {
+			found = pod
+		}
 	}
-	// A pod on its way out may still list an address that has been given to a new one.
-	return pods[max(0, slices.IndexFunc(pods, func(p *index.Pod) bool { return !p.Terminating }))]
+	return found
+}
+
+// Reads returns the stamps of all the index's entries that Find and Reply read for a name, absent ones too.
+// It reports false for a reply that rests on more than that.
+func (v View) Reads(name *Name, node *Node) (stamps [3]*index.Stamp, known bool) {
+	switch name.Shape {
+	case ShapeApex, ShapeNameServer, ShapeNetwork:
+		return stamps, false
+	case ShapeInvalid, ShapeTree, ShapeVersion:
+		return stamps, true
+	case ShapeReverse:
+		return [3]*index.Stamp{v.Stamps.AnyNamespace(), v.Stamps.Addr(name.Prefix.Addr())}, true
+	}
+
+	stamps[0] = v.Stamps.Namespace(name.Namespace)
+	switch {
+	case name.Shape == ShapeNamespace:
+	case name.Tree == treePods:
+		if addr, _ := parseDashed(name.Service); v.Pods == PodsVerified {
+			stamps[1] = v.Stamps.Addr(addr)
+		}
+	default:
+		stamps[1] = v.Stamps.Service(name.serviceKey())
+		if isClusterIP := node.service != nil; !isClusterIP || v.IgnoreEmptyService {
+			stamps[2] = v.Stamps.Slices(name.serviceKey())
+		}
+	}
+	return stamps, true
 }

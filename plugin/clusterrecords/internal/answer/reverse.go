@@ -33,16 +33,18 @@ func parseReverse(name string) netip.Prefix {
 	}
 	addr, _ := netip.AddrFromSlice(bytes[:addrBits/8])
 	if bits == addrBits {
-		addr = addr.Unmap()
-		bits = addr.BitLen()
+		return prefixOf(addr.Unmap())
 	}
 	return netip.PrefixFrom(addr, bits)
 }
 
+// prefixOf returns the prefix that holds just the address.
+func prefixOf(addr netip.Addr) netip.Prefix { return netip.PrefixFrom(addr, addr.BitLen()) }
+
 // hasPointersIn reports whether a network's name is an empty non-terminal. NXDOMAIN would
 // deny the names below it (RFC 8020), and stop a resolver that minimises its questions.
 func (v View) hasPointersIn(prefix netip.Prefix) bool {
-	// This bounds the cost of a question. To take a name for existing denies nothing.
+	// This bounds the cost of a question. Past it the answer is NODATA, which is safe since it denies nothing below.
 	budget := 1000
 	shown := func(service index.Key) bool {
 		budget--
@@ -71,7 +73,7 @@ func (v View) pointers(prefix netip.Prefix) []string {
 		return nil
 	}
 	addr, zone := prefix.Addr(), v.PrimaryZone().Name
-	for _, service := range v.AppendByClusterIP(nil, addr) {
+	for service := range v.ByClusterIPIn(prefix) {
 		if v.exposed(service.Namespace) {
 			return []string{serviceName(service.Key, zone)}
 		}

@@ -95,7 +95,7 @@ func (v View) pointerRecords(zone *Zone, entry *index.Entry, done *set[netip.Add
 		if err != nil || !zones.Contains(zone.Name, owner) || !done.add(addr) {
 			return
 		}
-		for _, target := range v.pointers(netip.PrefixFrom(addr, addr.BitLen())) {
+		for _, target := range v.pointers(prefixOf(addr)) {
 			records = append(records, &dns.PTR{Hdr: header(owner, dns.TypePTR, v.TTL), Ptr: target})
 		}
 	}

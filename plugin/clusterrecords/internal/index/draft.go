@@ -107,7 +107,7 @@ func (d *Draft) swap(kind Kind, key Key, id sliceID, before, after Object) {
 	case Services:
 		d.swapService(key, as[*Service](before), as[*Service](after))
 	case Imports:
-		table.setService(key, as[*Service](after))
+		table.editEntry(key, func(entry *Entry) { entry.Service = as[*Service](after) })
 	case Slices, ImportSlices:
 		table.swapSlice(id, as[*Slice](before), as[*Slice](after))
 		if kind == Slices && (d.ofHeadless(as[*Slice](before)) || d.ofHeadless(as[*Slice](after))) {
@@ -131,7 +131,7 @@ func (d *Draft) swap(kind Kind, key Key, id sliceID, before, after Object) {
 
 func (d *Draft) swapService(key Key, before, after *Service) {
 	s := d.next
-	s.Local.setService(key, after)
+	s.Local.editEntry(key, func(entry *Entry) { entry.Service = after })
 	if before != nil {
 		s.clusterIPs.remove(before, before.ClusterIPs)
 		s.externalIPs.remove(before, before.ExternalAddrs())

@@ -85,13 +85,13 @@ func describe(s *Snapshot) string {
 		fmt.Fprintln(&b, namespace, s.HasNamespace(namespace))
 	}
 	for _, addr := range someAddrs {
-		for _, service := range s.AppendByClusterIP(nil, addr) {
+		for service := range s.ByClusterIPIn(netip.PrefixFrom(addr, addr.BitLen())) {
 			fmt.Fprintf(&b, "cluster IP %v %#v\n", addr, service.Ports)
 		}
 		for service := range s.ByExternalIPIn(netip.PrefixFrom(addr, addr.BitLen())) {
 			fmt.Fprintln(&b, "external", addr, service.Key, service.Ports)
 		}
-		for _, pod := range s.AppendPods(nil, addr) {
+		for pod := range s.PodsIn(netip.PrefixFrom(addr, addr.BitLen())) {
 			fmt.Fprintln(&b, "pod", addr, pod.Key, pod.Terminating, maps.Collect(pod.Labels.All()))
 		}
 	}
@@ -298,7 +298,7 @@ func TestSyncAndForget(t *testing.T) {
 		x.Update(func(d *Draft) { d.Forget(Pods) })
 		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
 		defer cancel()
-		if x.WaitSynced(ctx, both) || len(x.Snapshot().AppendPods(nil, someAddrs[0])) > 0 {
+		if x.WaitSynced(ctx, both) || len(slices.Collect(x.Snapshot().PodsIn(netip.PrefixFrom(someAddrs[0], someAddrs[0].BitLen())))) > 0 {
 			t.Error("a forgotten kind is still there")
 		}
 	})

@@ -25,7 +25,7 @@ type addrTerm struct {
 	service uint32 // a hash, or 0 to find the first of any
 }
 
-// ipv4Mark takes the place of an IPv4 address's first zeros, which would put it among IPv6's.
+// ipv4Mark replaces the leading zeros of an IPv4-mapped address, which would sort it among the IPv6 ones.
 const ipv4Mark = math.MaxUint64
 
 func termOfAddr(service Key, addr netip.Addr) addrTerm {
@@ -88,10 +88,8 @@ func newNamePostings() postings[uint32] {
 
 func newPostings[T comparable](compare func(a, b T) int, terms func(*Slice) []T) postings[T] {
 	return postings[T]{compare: compare, terms: terms, tree: newTree(func(a, b posting[T]) bool {
-		if order := compare(a.term, b.term); order != 0 {
-			return order < 0
-		}
-		return a.slice < b.slice
+		order := compare(a.term, b.term)
+		return order < 0 || order == 0 && a.slice < b.slice
 	})}
 }
 

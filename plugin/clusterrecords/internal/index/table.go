@@ -116,10 +116,6 @@ func (t *Table) editEntry(key Key, change func(*Entry)) {
 	}
 }
 
-func (t *Table) setService(key Key, service *Service) {
-	t.editEntry(key, func(entry *Entry) { entry.Service = service })
-}
-
 // swapSlice replaces before by after. Either may be nil.
 func (t *Table) swapSlice(id sliceID, before, after *Slice) {
 	if before != nil {
