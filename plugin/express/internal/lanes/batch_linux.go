@@ -40,15 +40,15 @@ type inbox struct {
 	described int
 }
 
-// receive returns the packets that are waiting, and does not block. A lane is restless after many batches in a row.
-func (in *inbox) receive(fd int, l *lane, restless bool) []Packet {
+// receive returns the packets that are waiting, and does not block. hogging is set after many batches in a row.
+func (in *inbox) receive(fd int, l *lane, hogging bool) []Packet {
 	for i := range BatchSize - in.described {
 		in.describe(i, in.buffers[i][:], sockaddrLen, packetInfoLen)
 	}
 	in.described = BatchSize
 
 	receive := mmsg.Receive
-	if restless {
+	if hogging {
 		receive = mmsg.ReceiveAndWakeMonitor
 	}
 	count, errno := receive(uintptr(fd), in.headers[:], unix.MSG_TRUNC)
@@ -90,8 +90,8 @@ func (o *outbox) send(l *lane) {
 	o.reset()
 }
 
-// laterReplies gathers the replies that workers give to a lane.
-type laterReplies struct {
+// workerReplies gathers the replies that workers give to a lane.
+type workerReplies struct {
 	mu      sync.Mutex // guards pending
 	pending *outbox
 }
@@ -115,7 +115,7 @@ func (p Peer) Send(datagram []byte) {
 }
 
 // add reports whether the datagram starts a batch, whose sending is then the caller's job. If it fills one, that is returned.
-func (r *laterReplies) add(to Peer, datagram []byte) (first bool, full *outbox) {
+func (r *workerReplies) add(to Peer, datagram []byte) (first bool, full *outbox) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if first = r.pending == nil; first {
@@ -129,7 +129,7 @@ func (r *laterReplies) add(to Peer, datagram []byte) (first bool, full *outbox) 
 	return first, full
 }
 
-func (r *laterReplies) take() (pending *outbox) {
+func (r *workerReplies) take() (pending *outbox) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	pending, r.pending = r.pending, nil

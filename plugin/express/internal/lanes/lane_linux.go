@@ -15,8 +15,8 @@ import (
 // twice its net.core.rmem_max. Full queues count against the container's memory, 8 MiB for all lanes together.
 const receiveBuffer = 256 << 10
 
-// restlessAfter so many batches in a row, a lane may be keeping the processor from the other sockets.
-const restlessAfter = 8
+// After hoggingAfter batches in a row, a lane may be keeping the processor from the other sockets.
+const hoggingAfter = 8
 
 // lane is one socket.
 type lane struct {
@@ -39,7 +39,7 @@ type lane struct {
 
 	// busy is set while packets come more than one at a time.
 	busy    atomic.Bool
-	later   laterReplies
+	later   workerReplies
 	dropped dropCount
 	// probedAt is the first position from which a probe of this round has arrived.
 	probedAt atomic.Int64
@@ -51,7 +51,7 @@ func openLane(address string, handler Handler, steering *steering) (*lane, error
 	if err != nil {
 		return nil, err
 	}
-	l := &lane{conn: conn.(*net.UDPConn), handler: handler, steering: steering}
+	l := &lane{conn: conn.(*net.UDPConn), handler: handler, steering: steering, backlog: newBacklog()}
 	if err := l.configure(); err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
@@ -62,7 +62,7 @@ func (l *lane) configure() (err error) {
 	if l.raw, err = l.conn.SyscallConn(); err != nil {
 		return err
 	}
-	return l.control(func(fd int) error {
+	return control(l.raw, func(fd int) error {
 		if err := growReceiveBuffer(fd); err != nil {
 			return err
 		}
@@ -80,8 +80,8 @@ func (l *lane) configure() (err error) {
 	})
 }
 
-func (l *lane) control(use func(fd int) error) (err error) {
-	closedErr := l.raw.Control(func(fd uintptr) { err = use(int(fd)) })
+func control(socket syscall.RawConn, use func(fd int) error) (err error) {
+	closedErr := socket.Control(func(fd uintptr) { err = use(int(fd)) })
 	return errors.Join(closedErr, err)
 }
 
@@ -89,7 +89,7 @@ func (l *lane) control(use func(fd int) error) (err error) {
 // closing, this keeps what is queued, and replies can still be sent.
 func (l *lane) stopReceiving() {
 	// If this fails, the few packets that come until the socket is closed are lost, as at any shutdown.
-	_ = l.control(func(fd int) error { return connect(fd, l.self) })
+	_ = control(l.raw, func(fd int) error { return connect(fd, l.self) })
 }
 
 // read serves the lane until its deadline is set, and then what is left in its queue.
@@ -99,7 +99,7 @@ func (l *lane) read() {
 		l.serveQueue(int(fd))
 		return false
 	})
-	_ = l.control(func(fd int) error { // it is open until Retire has returned
+	_ = control(l.raw, func(fd int) error { // it is open until Retire has returned
 		l.serveQueue(fd)
 		return nil
 	})
@@ -108,7 +108,7 @@ func (l *lane) read() {
 // serveQueue serves batches until the socket and the backlog are empty.
 func (l *lane) serveQueue(fd int) {
 	for batches := 0; ; batches++ {
-		packets, full, behind := l.receive(fd, batches >= restlessAfter)
+		packets, full, behind := l.receive(fd, batches >= hoggingAfter)
 		if behind || !l.backlog.isEmpty() {
 			l.hold(packets)
 			for read := 0; behind && full && read < backlogLimit; read += BatchSize {
@@ -127,8 +127,8 @@ func (l *lane) serveQueue(fd int) {
 }
 
 // receive returns a batch without its probes. If that was not full, the socket is empty.
-func (l *lane) receive(fd int, restless bool) (queries []Packet, full, behind bool) {
-	packets, weight := l.inbox.receive(fd, l, restless), 0
+func (l *lane) receive(fd int, hogging bool) (queries []Packet, full, behind bool) {
+	packets, weight := l.inbox.receive(fd, l, hogging), 0
 	queries, full = packets[:0], len(packets) == BatchSize
 	for i := range packets {
 		if packet := &packets[i]; len(packet.Data) == probeLen {
@@ -169,4 +169,13 @@ func (l *lane) serve(packets []Packet) {
 		l.handler.Serve(packets, &l.replies.Replies)
 		l.replies.send(l)
 	}
+}
+
+// reachableAt returns an address at which this host reaches a socket that is bound to local.
+func reachableAt(local netip.AddrPort) netip.AddrPort {
+	if local.Addr().IsUnspecified() {
+		// Go's wildcard sockets all take IPv4. Another socket may well have 127.0.0.1 itself.
+		return netip.AddrPortFrom(netip.AddrFrom4([4]byte{127, 53, 53, 53}), local.Port())
+	}
+	return local
 }

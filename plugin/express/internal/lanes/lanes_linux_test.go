@@ -394,7 +394,7 @@ func TestTheReceiveBufferOnlyGrows(t *testing.T) {
 }
 
 func (l *lane) isEmpty() (empty bool) {
-	_ = l.control(func(fd int) error { // a closed one is not empty
+	_ = control(l.raw, func(fd int) error { // a closed one is not empty
 		waiting, err := unix.IoctlGetInt(fd, unix.SIOCINQ)
 		empty = err == nil && waiting == 0
 		return nil

@@ -3,10 +3,10 @@ package lanes
 import (
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"math"
 	"net"
 	"net/netip"
+	"os"
 	"syscall"
 	"time"
 
@@ -125,13 +125,9 @@ func (r *routes) attach(socket syscall.RawConn) error {
 	for i, instruction := range assembled {
 		filter[i] = unix.SockFilter{Code: instruction.Op, Jt: instruction.Jt, Jf: instruction.Jf, K: instruction.K}
 	}
-	closedErr := socket.Control(func(fd uintptr) {
-		err = unix.SetsockoptSockFprog(int(fd), unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})
-	})
-	if err = errors.Join(closedErr, err); err != nil {
-		return fmt.Errorf("SO_ATTACH_REUSEPORT_CBPF: %w", err)
-	}
-	return nil
+	return os.NewSyscallError("SO_ATTACH_REUSEPORT_CBPF", control(socket, func(fd int) error {
+		return unix.SetsockoptSockFprog(fd, unix.SOL_SOCKET, unix.SO_ATTACH_REUSEPORT_CBPF, &unix.SockFprog{Len: uint16(len(filter)), Filter: &filter[0]})
+	}))
 }
 
 var errIgnored = errors.New("the kernel accepts the program that steers packets and ignores it, as gVisor does")

@@ -127,7 +127,7 @@ func (l *lane) usage() (drops uint64, filling bool) {
 	defer l.dropped.mu.Unlock()
 	// A kernel before 4.12 does not say. The count then stays at 0, and the queue counts as filling.
 	filling = true
-	_ = l.control(func(fd int) error {
+	_ = control(l.raw, func(fd int) error {
 		var info [unix.SK_MEMINFO_VARS]uint32
 		size := uint32(unsafe.Sizeof(info))
 		_, _, errno := unix.RawSyscall6(unix.SYS_GETSOCKOPT, uintptr(fd), unix.SOL_SOCKET, unix.SO_MEMINFO,

@@ -18,7 +18,7 @@ const (
 	relocateSooner = 100 * time.Millisecond
 	// relocateLater is for when no probe arrives at all. Such a round is long, since it tries every position.
 	relocateLater = time.Minute
-	// isolationLasts after a source was last heavy. Its next flood is noticed within milliseconds.
+	// isolationLasts counts from when a source was last heavy. Its next flood is noticed within milliseconds.
 	isolationLasts = 10 * time.Second
 )
 
@@ -68,7 +68,8 @@ func (s *steering) noteHeavy(source netip.Addr) {
 	}
 }
 
-func (s *steering) relocateSoon() {
+// Relocate says that other sockets on the address may have closed, which moves the lanes in the kernel's list.
+func (s *steering) Relocate() {
 	select {
 	case s.relocate <- struct{}{}:
 	default:

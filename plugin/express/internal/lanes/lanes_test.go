@@ -12,7 +12,7 @@ func packetFrom(source int) Packet {
 
 func TestAQuietSourceIsServedWithinOneRoundOfACrowd(t *testing.T) {
 	for _, crowd := range []int{1, 50, 500} {
-		var b backlog
+		b := newBacklog()
 		heavy := map[int]bool{}
 		for round := range 200 {
 			for i := range 10 * BatchSize {
