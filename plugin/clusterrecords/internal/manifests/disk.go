@@ -81,7 +81,7 @@ func sameVersion(a, b fs.FileInfo) bool {
 
 const (
 	maxFileSize = 1024 * mebibyte
-	// copiesOfFile is how often a file may be in memory at one time: as it is, as UTF-8, and in a decoder's buffer.
+	// copiesOfFile is how often a file may be in memory at one time: as it is, as UTF-8, and as decoded strings.
 	copiesOfFile = 3
 )
 

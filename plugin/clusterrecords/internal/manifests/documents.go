@@ -111,17 +111,20 @@ func (d document) cutYAMLItems() (list document, items iter.Seq[document]) {
 	}
 }
 
-// skipped takes any JSON value and keeps nothing.
-type skipped struct{}
+// rawJSON is a part of the text that Unmarshal was given. A json.RawMessage would be a copy, of a whole List.
+type rawJSON []byte
 
-func (*skipped) UnmarshalJSON([]byte) error { return nil }
+func (r *rawJSON) UnmarshalJSON(text []byte) error {
+	*r = text
+	return nil
+}
 
 const jsonSpace = " \t\r\n"
 
 // cutJSON returns the value that d starts with, and what follows it. Unlike a Decoder, it takes no List into a buffer.
 func (d document) cutJSON() (first, rest document, err error) {
 	end := len(d.text)
-	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(d.text, new(skipped))); ok {
+	if syntax, ok := errors.AsType[*json.SyntaxError](json.Unmarshal(d.text, new(rawJSON))); ok {
 		// To Unmarshal, the first byte after a whole value is an error too.
 		if end = int(syntax.Offset) - 1; !json.Valid(d.text[:end]) {
 			return first, rest, d.jsonError(syntax)
@@ -139,7 +142,7 @@ func (d document) jsonError(syntax *json.SyntaxError) error {
 
 // jsonItems yields the elements of a valid array that is a part of d.
 func (d document) jsonItems(array []byte) iter.Seq[document] {
-	inside := d.from(bytes.Index(d.text, array) + 1).to(len(bytes.TrimSpace(array)) - 2)
+	inside := d.from(bytes.Index(d.text, array) + 1).to(len(array) - 2)
 	return func(yield func(document) bool) {
 		for rest := inside.trimLeft(jsonSpace); len(rest.text) > 0; rest = rest.trimLeft(jsonSpace + ",") {
 			var item document

@@ -3,7 +3,6 @@ package manifests
 import (
 	"bytes"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"iter"
@@ -121,19 +120,16 @@ func (p *parser) document(d document, items iter.Seq[document], impliedKind stri
 	if err != nil {
 		return err
 	}
-	if err := p.checkMemory(len(v.text)); err != nil {
-		return err
-	}
 	var head struct {
 		meta.TypeMeta
-		Metadata *skipped        `json:"metadata"`
-		Items    json.RawMessage `json:"items"`
+		Metadata *rawJSON `json:"metadata"`
+		Items    rawJSON  `json:"items"`
 	}
 	_ = kubejson.UnmarshalCaseSensitivePreserveInts(v.text, &head) // what is no object has no kind
 	kind := cmp.Or(head.Kind, impliedKind)
 	p.isManifest = p.isManifest || kind != "" || head.APIVersion != "" && (head.Metadata != nil || head.Items != nil)
 	if v.startsWith("[") {
-		head.Items = v.text
+		head.Items = bytes.TrimSpace(v.text)
 	}
 	if items == nil && bytes.HasPrefix(head.Items, []byte("[")) {
 		items = v.jsonItems(head.Items)
