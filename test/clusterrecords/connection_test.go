@@ -11,15 +11,21 @@ import (
 	"github.com/fleetdns/fleetdns/test/internal/kubeapi"
 )
 
+// withCertificates returns a server, not yet started, whose folder has cert.pem, key.pem and ca.pem.
+func withCertificates(t *testing.T, user *kubeapi.User, ca []byte) *coredns.Process {
+	dns := coredns.New(t)
+	dns.WriteFile("cert.pem", string(user.Config.CertData))
+	dns.WriteFile("key.pem", string(user.Config.KeyData))
+	dns.WriteFile("ca.pem", string(ca))
+	return dns
+}
+
 func TestEndpointWithTLS(t *testing.T) {
 	t.Parallel()
 	ns, user := e2e.NewNamespace(t, nil), e2e.StockUser(t)
 	web := ns.Service("web")
 
-	dns := coredns.New(t)
-	dns.WriteFile("cert.pem", string(user.Config.CertData))
-	dns.WriteFile("key.pem", string(user.Config.KeyData))
-	dns.WriteFile("ca.pem", string(user.Config.CAData))
+	dns := withCertificates(t, user, user.Config.CAData)
 	dns.Start(e2e.Binary, e2e.ServerBlock(e2e.ClusterRecords(e2e.UsualZones, "endpoint "+user.Config.Host, "tls cert.pem key.pem ca.pem")))
 	dns.Await(ns.FQDN("web")+" A", web.Spec.ClusterIP)
 
@@ -33,10 +39,7 @@ func TestReloadTakesUpTheCAFileOfAKubeconfig(t *testing.T) {
 	ns, user := e2e.NewNamespace(t, nil), e2e.StockUser(t)
 	web := ns.Service("web")
 
-	dns := coredns.New(t)
-	dns.WriteFile("cert.pem", string(user.Config.CertData))
-	dns.WriteFile("key.pem", string(user.Config.KeyData))
-	dns.WriteFile("ca.pem", string(user.Config.CertData)) // it has not signed the API server's
+	dns := withCertificates(t, user, user.Config.CertData) // that has not signed the API server's
 	dns.WriteFile("kubeconfig", `{current-context: a, contexts: [{name: a, context: {cluster: a, user: a}}],
 users: [{name: a, user: {client-certificate: cert.pem, client-key: key.pem}}],
 clusters: [{name: a, cluster: {certificate-authority: ca.pem, server: "`+user.Config.Host+`"}}]}`)
