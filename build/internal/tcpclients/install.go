@@ -17,6 +17,7 @@ import (
 //
 // CoreDNS has no hook for its listeners, and its plugins insist on its own type of caddy.Context.
 // So the context is replaced only between the last directive and the making of the servers.
+// This file is all that counts on that, and the tests of TCP clients in test/faults fail if it no longer works.
 func Bound() error {
 	field, found := reflect.TypeFor[caddy.Instance]().FieldByName("context")
 	if !found || field.Type != reflect.TypeFor[caddy.Context]() {
