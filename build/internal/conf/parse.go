@@ -202,7 +202,7 @@ func (p *parser) checkBraces(w Word) {
 	surplus := strings.Count(w.Raw, "{") - strings.Count(w.Raw, "}")
 	switch {
 	case surplus != 1 && surplus != -1 || len(w.Raw) == 1 || w.Raw[0] == '"':
-	case surplus == 1 && strings.HasSuffix(w.Raw, "{") && !(p.more() && p.peek().continuesLineOf(w)):
+	case surplus == 1 && strings.HasSuffix(w.Raw, "{") && (!p.more() || !p.peek().continuesLineOf(w)):
 		p.notes.Add(w.Place, Error, gluedBrace, w.Raw)
 	case p.glued == nil:
 		p.glued = &w

@@ -2,6 +2,7 @@ package validate
 
 import (
 	"io/fs"
+	"net"
 	"os"
 	"slices"
 	"strings"
@@ -84,6 +85,19 @@ func (b *block) checkStartUp() {
 			if _, givesPaths := handler.(autopath.AutoPather); isPlugin && handler != nil && !givesPaths {
 				b.notes.Add(arg.Place, conf.Error, "autopath: %s has no search paths to give; write @kubernetes or a file", name)
 			}
+		}
+	}
+	for _, s := range b.Named("health", "pprof", "prometheus", "ready") {
+		for _, arg := range s.Args() {
+			_, port, _ := net.SplitHostPort(arg.Text) // set-up has reported that error
+			if _, err := net.LookupPort("tcp", port); err != nil && arg.Unset == "" {
+				b.notes.Add(arg.Place, conf.Error, "%s: %q has no port from 0 to 65535", s.Name(), arg.Text)
+			}
+		}
+	}
+	for _, s := range b.Named("loadbalance") {
+		if s.Mentions("weighted") {
+			b.notes.Add(s[0].Place, conf.NotChecked, "loadbalance: its file of weights, which is read at the start, and stops that if it has a mistake")
 		}
 	}
 	for _, s := range b.Named("kubernetes") {

@@ -67,6 +67,15 @@ func TestErrorsHaveFileLineAndCause(t *testing.T) {
 	})
 }
 
+func TestWhatFailsOnlyAtTheStart(t *testing.T) {
+	expect(t, map[string][]string{
+		". {|health :80800|ready :818l|}":     {`C:2: error: health: ":80800" has no port`, `C:3: error: ready: ":818l" has no port`},
+		". {|pprof :-1|prometheus :99999|}":   {"C:2: error: pprof: ", "C:3: error: prometheus: "},
+		". {|health :8080|ready|prometheus|}": nil,
+		". {|loadbalance weighted w|}":        {"C:2: not checked: loadbalance: its file of weights"},
+	})
+}
+
 func TestCommonMistakesAreNamed(t *testing.T) {
 	const placeholder = " looks like a placeholder for an upstream"
 	t.Setenv("UPSTREAM", "127.0.0.1")
