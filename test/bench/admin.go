@@ -2,6 +2,7 @@ package main
 
 import (
 	"fmt"
+	"net"
 	"time"
 )
 
@@ -36,6 +37,10 @@ func (b *bench) costOfAdmin(t *scope, title, source string, l load) result {
 				l.warmUp(t, s)
 				servers = append(servers, s)
 			}
+			// A server whose admin cannot listen starts all the same.
+			conn, err := net.Dial("tcp", servers[0].ClientOf("{ready}").Addr)
+			t.must(err)
+			t.must(conn.Close())
 			for i, cpu := range l.interleave(t, servers, int(2*b.duration/shortTurn)) {
 				r.add(servers[i].name, cpu)
 			}
