@@ -65,6 +65,7 @@ import (
 	_ "github.com/coredns/coredns/plugin/tsig"
 	_ "github.com/coredns/coredns/plugin/view"
 	_ "github.com/coredns/coredns/plugin/whoami"
+	_ "github.com/fleetdns/fleetdns/plugin/admin"
 	_ "github.com/fleetdns/fleetdns/plugin/azuresync"
 	_ "github.com/fleetdns/fleetdns/plugin/clusterrecords"
 	_ "github.com/fleetdns/fleetdns/plugin/express"
@@ -94,6 +95,7 @@ var directives = []string{
 	"pprof",
 	"shed",
 	"express",
+	"admin",
 	"prometheus",
 	"errors",
 	"log",

@@ -106,7 +106,7 @@ func MakePlan(ctx context.Context, stanzas [][]caddyfile.Token) (*Plan, error) {
 }
 
 // housekeeping are the directives that give no answers. Any other, even one that is not known here, may be some cluster's DNS.
-var housekeeping = []string{"bind", "debug", "errors", "health", "log", "pprof", "prometheus", "ready", "reload", "root"}
+var housekeeping = []string{"admin", "bind", "debug", "errors", "health", "log", "pprof", "prometheus", "ready", "reload", "root"}
 
 // answersNothing reports whether the process exists only to write, so that an unready pod costs no client its DNS.
 func answersNothing(blocks []lifecycle.Block) bool {

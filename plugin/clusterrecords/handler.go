@@ -37,10 +37,12 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	view, synced := h.viewFor(&name)
 	if !synced {
 		h.stateBasis(ctx, &r.Question[0], view, &name, nil)
+		h.explain(ctx, r, view, &name, nil)
 		return h.serveUnsynced(ctx, w, r, &name)
 	}
 	node := view.Find(&name)
 	asked := h.stateBasis(ctx, &r.Question[0], view, &name, &node)
+	h.explain(ctx, r, view, &name, &node)
 	if !node.Exists() {
 		if m := h.shortcut(ctx, w, r, view, &name, asked); m != nil {
 			return write(w, markIfStale(m, r, view))

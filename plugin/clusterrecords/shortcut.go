@@ -13,6 +13,7 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/answer"
 	"github.com/fleetdns/fleetdns/plugin/internal/cname"
 	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
+	"github.com/fleetdns/fleetdns/plugin/internal/oncall"
 )
 
 const (
@@ -47,6 +48,9 @@ func (h *handler) shortcut(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	lookUp := lookUpInside
 	if to.Outside {
 		lookUp = lookUpOutside
+	}
+	if say := oncall.ExplainerOf(ctx); say != nil {
+		say.Sayf("The option search_shortcut takes this for a step in the search for %s.", to.Target)
 	}
 	got, outcome := lookUp(ctx, request.Request{W: w, Req: r}, to.Target, asked)
 	counter := shortcutCount.WithLabelValues(metrics.WithServer(ctx), h.zone(), metrics.WithView(ctx), outcome)

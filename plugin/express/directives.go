@@ -73,6 +73,7 @@ var directives = map[string]directive{
 		"labels multicluster namespace_labels namespaces noendpoints pods startup_timeout tls ttl zonal", behindRecords(0, math.MaxInt), nil},
 
 	pluginName:       {},
+	"admin":          {},
 	"azuresync":      {anyOption, azuresyncExceptions, nil},
 	"clusterrecords": {options: anyOption},
 	"seqforward":     {anyOption, seqforwardExceptions, nil},

@@ -131,6 +131,7 @@ func (l *listener) Serve(packets []lanes.Packet, replies *lanes.Replies) {
 		}
 		replies.Buffer = kept.appendTo(replies.Buffer, packet.Data, began)
 		replies.Commit(packet.From)
+		countUnchained(packet.From.Addr.Addr(), packet.Data, kept.template.Rcode())
 		querySizes[count] = len(packet.Data)
 		count++
 	}

@@ -13,6 +13,7 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/express/internal/lanes"
 	"github.com/fleetdns/fleetdns/plugin/express/internal/talkers"
 	"github.com/fleetdns/fleetdns/plugin/express/internal/wire"
+	"github.com/fleetdns/fleetdns/plugin/internal/oncall"
 )
 
 const (
@@ -44,16 +45,21 @@ func (o *overload) ForwardRefused(source netip.Addr, name string) {
 
 func (o *overload) workersFull(source netip.Addr, packet []byte) {
 	o.atWorkers.Inc()
+	oncall.CountShed(1)
+	countUnchained(source, packet, oncall.RcodeShed)
 	overloads.addOne(&overloads.unserved, source, func() string { return wire.Name(packet) })
 }
 
 func (o *overload) backlogFull(source netip.Addr, packet []byte) {
 	o.atQueue.Inc()
+	oncall.CountShed(1)
+	countUnchained(source, packet, oncall.RcodeShed)
 	overloads.addOne(&overloads.dropped, source, func() string { return wire.Name(packet) })
 }
 
 // queueFull puts the kernel's drops down to those whose packets did get through the same socket.
 func (*overload) queueFull(dropped int, sample []lanes.Packet) {
+	oncall.CountShed(dropped)
 	overloads.mu.Lock()
 	defer overloads.mu.Unlock()
 	overloads.dropped += dropped

@@ -55,9 +55,7 @@ func newBackends(c *caddy.Controller, blocks []lifecycle.Block) *backends {
 	// A listener has one hook, and the last block to set it wins.
 	for index, block := range blocks {
 		if has(block, "shed") && !has(block, pluginName) {
-			other := *c // GetConfig goes by a controller's index, so a copy reaches another block
-			other.ServerBlockIndex = index
-			hook(dnsserver.GetConfig(&other), all)
+			hook(lifecycle.ConfigOf(c, index), all)
 		}
 	}
 	return all
@@ -107,8 +105,8 @@ type sourceDescriber interface {
 	DescribeSource(netip.Addr) string
 }
 
-// describers are those of the running stanzas' blocks.
-var describers lifecycle.Registry[struct{}, sourceDescriber]
+// stanzas are those that are running.
+var stanzas lifecycle.Registry[struct{}, *stanza]
 
 // start looks at the block's other plugins, whose handlers exist by now.
 func (s *stanza) start() (stop func()) {
@@ -116,20 +114,16 @@ func (s *stanza) start() (stop func()) {
 		log.Infof("%s - %s.", s.at, e)
 	}
 	s.prometheus = viewPrometheus(s.config)
-
-	for _, h := range s.config.Handlers() {
-		if describer, found := h.(sourceDescriber); found {
-			return describers.Add(describer)
-		}
-	}
-	return func() {}
+	return stanzas.Add(s)
 }
 
 // describe returns what the cluster knows of a source, or "".
 func describe(source netip.Addr) string {
-	for _, describer := range describers.All() {
-		if text := describer.DescribeSource(source); text != "" {
-			return text
+	for _, s := range stanzas.All() {
+		if describer, found := s.config.Handler("kubernetes").(sourceDescriber); found {
+			if text := describer.DescribeSource(source); text != "" {
+				return text
+			}
 		}
 	}
 	return ""

@@ -75,6 +75,7 @@ func (b *backend) reuse(w dns.ResponseWriter, r *dns.Msg, source netip.Addr) (ke
 		began := now()
 		var kept keptReply
 		if reused, key = b.find(scratch, &kept, query, source, overTCP, began); reused {
+			countUnchained(source, query, kept.template.Rcode())
 			b.write(w, &kept, query, scratch.reply[:0], began)
 			return "", true
 		}

@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
+	"github.com/fleetdns/fleetdns/plugin/internal/oncall"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
 )
 
@@ -47,6 +48,8 @@ func sourceOf(ctx context.Context) netip.Addr {
 // reportRefusal returns the error for the errors plugin to log, or nil if express logs it, at a bounded rate.
 func reportRefusal(ctx context.Context, name string, limit int) error {
 	stockMetrics().rejected.Inc()
+	oncall.CountShed(1)
+	oncall.ExplainerOf(ctx).Sayf("seqforward has no room for another question of this client (max_concurrent).")
 	if asked := inquiry.From(ctx); asked != nil {
 		asked.Overload.ForwardRefused(asked.Source, name)
 		return nil

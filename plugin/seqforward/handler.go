@@ -12,6 +12,7 @@ import (
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
+	"github.com/fleetdns/fleetdns/plugin/internal/oncall"
 	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/store"
@@ -111,6 +112,9 @@ func (q *question) fromStore() result {
 
 // write gives the client its own form of a result.
 func (q *question) write(ctx context.Context, state *request.Request, got result) (int, error) {
+	if say := oncall.ExplainerOf(ctx); say != nil {
+		q.explain(say, got)
+	}
 	if got.from != nil {
 		metadata.SetValueFunc(ctx, "forward/upstream", got.from.addrFunc)
 	}
@@ -136,6 +140,7 @@ func (q *question) write(ctx context.Context, state *request.Request, got result
 	switch {
 	case got.isStale:
 		q.meters.stale.Inc()
+		oncall.CountStale()
 		exchange.MarkStale(reply, q.cfg.fallbackTTL)
 	case q.isStored && q.cfg.cache.on && !reply.Truncated:
 		age, lifetime := got.Age(q.began), q.cfg.lifetime(got.kept)

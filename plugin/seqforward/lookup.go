@@ -14,6 +14,7 @@ import (
 	"github.com/miekg/dns"
 	"github.com/opentracing/opentracing-go"
 
+	"github.com/fleetdns/fleetdns/plugin/internal/oncall"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/failover"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/store"
@@ -98,7 +99,7 @@ func (l *lookup) lead(ctx context.Context, state *request.Request) result {
 		}
 		got, over = l.step(time.Now())
 	}
-	l.report(ctx, state)
+	l.report(ctx, state, got)
 	isOver = over
 	return got
 }
@@ -255,12 +256,15 @@ func (l *lookup) remember(got result) {
 	}
 }
 
-// report tells dnstap and trace of the exchange so far.
-func (l *lookup) report(ctx context.Context, state *request.Request) {
+// report tells dnstap, trace and admin of the exchange so far.
+func (l *lookup) report(ctx context.Context, state *request.Request, got result) {
 	if len(l.taps) > 0 {
 		l.tap(ctx, *state, l.list, l.resolution.Asked())
 	}
 	if span := opentracing.SpanFromContext(ctx); span != nil {
 		traceConnects(span, l.list, l.resolution.Asked())
+	}
+	if say := oncall.ExplainerOf(ctx); say != nil {
+		l.explainTurns(say, got)
 	}
 }

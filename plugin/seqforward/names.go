@@ -10,7 +10,6 @@ import (
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/caddy/caddyfile"
-	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 	"github.com/miekg/dns"
 	"github.com/prometheus/client_golang/prometheus"
@@ -91,10 +90,8 @@ func clusterOf(c *caddy.Controller) *targets.Cluster {
 				if !stanza.Next() {
 					continue
 				}
-				other := *c
-				other.ServerBlockIndex = i
 				cluster.Blocks = append(cluster.Blocks, targets.ClusterBlock{
-					Zones: plugin.OriginsFromArgsOrServerBlock(stanza.RemainingArgs(), block.Keys), Config: dnsserver.GetConfig(&other),
+					Zones: plugin.OriginsFromArgsOrServerBlock(stanza.RemainingArgs(), block.Keys), Config: lifecycle.ConfigOf(c, i),
 				})
 			}
 		}

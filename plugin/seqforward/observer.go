@@ -1,6 +1,7 @@
 package seqforward
 
 import (
+	"cmp"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -34,6 +35,10 @@ type observer struct {
 	// They count from created, so that they can be atomic.
 	created             time.Time
 	resolvedAt, stuckAt atomic.Int64
+
+	// roundTrip is a moving average, in nanoseconds, and cause that of the last change of state.
+	roundTrip atomic.Int64
+	cause     atomic.Pointer[string]
 }
 
 func newObserver(zone string, target targets.Target) *observer {
@@ -67,6 +72,7 @@ func (o *observer) isStuck(now time.Time) bool {
 }
 
 func (o *observer) Changed(state failover.State, cause string) {
+	o.cause.Store(&cause)
 	if state == failover.Up {
 		log.Infof("Upstream %s for %s is back in use: %s", o.name, o.zone, cause)
 	} else {
@@ -79,6 +85,8 @@ func (o *observer) duration(code int) prometheus.Observer {
 }
 
 func (o *observer) Replied(code int, took time.Duration) {
+	// Of two replies at once one may be lost, which an average can bear.
+	o.roundTrip.Store((7*cmp.Or(o.roundTrip.Load(), int64(took)) + int64(took)) / 8)
 	if code < len(o.durations) {
 		o.durations[code]().Observe(took.Seconds())
 	} else {

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/fleetdns/fleetdns/test/internal/azure"
+	"github.com/fleetdns/fleetdns/test/internal/coredns"
 	"github.com/fleetdns/fleetdns/test/internal/e2e"
 	"github.com/fleetdns/fleetdns/test/internal/fleet"
 	"github.com/fleetdns/fleetdns/test/internal/site"
@@ -18,7 +19,7 @@ func TestAzuresyncHoldsNoClusterBackForAHarmlessProblem(t *testing.T) {
 	s.Azure.PutZone(starred.Zone, nil)
 	s.Azure.PutRecord(starred.Zone, address("*", "192.0.2.66"))
 	s.Fail(http.MethodPut, "/privateDnsZones/mc.", site.Denied)
-	s.Start()
+	s.StartOn(e2e.ServerBlock(s.Stanza(s.User.Kubeconfig), coredns.AdminStanza))
 
 	check := func() {
 		for reason, c := range map[string]fleet.Cluster{"Conflict": starred, "WorkloadUnreachable": unreachable, "AzureDenied": noIngress} {
@@ -29,6 +30,9 @@ func TestAzuresyncHoldsNoClusterBackForAHarmlessProblem(t *testing.T) {
 		s.DNS.AwaitMetric(e2e.Positive, "coredns_azuresync_conflicts", site.LabelsOf(starred)...)
 	}
 	check()
+	if failing := s.DNS.AwaitProblem("/starred lacks records").FailingClusters; len(failing) != 3 || failing[0].Name != "no-ingress" || failing[0].Reason != "AzureDenied" {
+		t.Errorf("admin lists the failing Clusters %v", failing)
+	}
 
 	versions := func() [2]string {
 		return [...]string{starred.Infra.Get().GetResourceVersion(), unreachable.Infra.Get().GetResourceVersion()}

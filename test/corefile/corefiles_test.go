@@ -63,7 +63,7 @@ func TestCorefilesThereAndBack(t *testing.T) {
 		t.Run(filepath.Base(path), func(t *testing.T) {
 			original := e2e.ReadFile(t, path)
 			converted := e2e.MustRun(t, "-convert", original).Stdout
-			if stockLine.MatchString(converted) || !strings.Contains(converted, "express") || strings.Contains(converted, "lameduck 20s") != strings.Contains(original, "health") {
+			if stockLine.MatchString(converted) || !strings.Contains(converted, "express") || strings.Count(converted, "admin\n") != 1 || strings.Contains(converted, "lameduck 20s") != strings.Contains(original, "health") {
 				t.Errorf("the wrong plugins are in place:\n%s", converted)
 			}
 			if again := e2e.MustRun(t, "-convert", converted).Stdout; again != converted {
@@ -118,7 +118,7 @@ func TestExamplesInTheDocs(t *testing.T) {
 	user := e2e.API.NewUser(t, kubeapi.MulticlusterRole...)
 	upstream := e2e.StartUpstream(t)
 
-	for _, doc := range []string{"README.md", "plugin/clusterrecords/README.md", "plugin/seqforward/README.md", "plugin/express/README.md"} {
+	for _, doc := range []string{"README.md", "plugin/clusterrecords/README.md", "plugin/seqforward/README.md", "plugin/express/README.md", "plugin/admin/README.md"} {
 		examples := e2e.CorefileExample.FindAllStringSubmatch(e2e.ReadFile(t, filepath.Join(e2e.Root, doc)), -1)
 		if len(examples) == 0 {
 			t.Errorf("%s has no example", doc)

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"testing"
 
+	adminapi "github.com/fleetdns/fleetdns/plugin/admin/api"
 	"github.com/fleetdns/fleetdns/test/internal/azure"
 	"github.com/fleetdns/fleetdns/test/internal/coredns"
 	"github.com/fleetdns/fleetdns/test/internal/e2e"
@@ -34,6 +35,13 @@ var trials = map[string]func(t *testing.T) (stanza string, check func(*coredns.P
 		return f.Stanza(api.NewUser(t, fleet.WriterRole...).Kubeconfig, "serve"), func(dns *coredns.Process) {
 			dns.Await("api.prod."+fleet.Base+" A", "10.0.0.1")
 			dns.AwaitMetric(func(n float64) bool { return n == 1 }, "coredns_azuresync_leader")
+		}
+	},
+	"admin": func(t *testing.T) (string, func(*coredns.Process)) {
+		return coredns.AdminStanza + "\nforward . " + upstream.Start(t, upstream.Answering("192.0.2.1")).Addr, func(dns *coredns.Process) {
+			if got := dns.Explain(adminapi.Question{Name: "example.org"}); !strings.Contains(got.Reasons[0], "The plugin forward") {
+				t.Errorf("the explanation is %+v", got)
+			}
 		}
 	},
 	"express": func(t *testing.T) (string, func(*coredns.Process)) {

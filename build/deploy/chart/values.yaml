@@ -30,6 +30,7 @@ kind: Deployment
 corefile: |
   .:53 {
       express
+      admin
       errors
       health {
           # kube-proxy sends a stopping pod questions until its readiness probe has failed, which takes up to 9 s.

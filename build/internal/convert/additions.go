@@ -16,15 +16,31 @@ import (
 // lameduck outlasts the 9 s for which kube-proxy may still send a stopping pod questions.
 const lameduck = 20 * time.Second
 
-func (r *rewrite) addExpress(b *conf.Block) {
+// addPlugin reports whether the block has gained the stanza. Only one that has a plugin of ours, and serves plain DNS, does.
+func (r *rewrite) addPlugin(b *conf.Block, name, purpose string) bool {
 	isPlainDNS := func(key conf.Word) bool { return !strings.Contains(strings.TrimPrefix(key.Text, "dns://"), "://") }
-	isBuiltIn := slices.Contains(dnsserver.Directives, "express")
-	if !isBuiltIn || len(r.ours(b, ourRecords, ourForward)) == 0 || len(b.Named("express")) > 0 || !slices.ContainsFunc(b.Keys, isPlainDNS) {
-		return
+	isBuiltIn := slices.Contains(dnsserver.Directives, name)
+	if !isBuiltIn || len(r.ours(b, ourRecords, ourForward)) == 0 || len(b.Named(name)) > 0 || !slices.ContainsFunc(b.Keys, isPlainDNS) {
+		return false
 	}
 	first := b.Stanzas[slices.IndexFunc(b.Stanzas, func(s conf.Stanza) bool { return s.Name() != "cache" })]
-	if r.editor.AddStanza(b, first, "express") {
-		r.notes.Add(b.Keys[0].Place, conf.Changed, "express is added, which reuses replies, and keeps one client from starving the others")
+	if !r.editor.AddStanza(b, first, name) {
+		return false
+	}
+	r.notes.Add(b.Keys[0].Place, conf.Changed, "%s is added, which %s", name, purpose)
+	return true
+}
+
+// addAdmin adds one stanza, which serves all blocks. explain asks the port of its block, so that is the cluster's if there is one.
+func (r *rewrite) addAdmin(blocks []*conf.Block) {
+	if slices.ContainsFunc(blocks, func(b *conf.Block) bool { return len(b.Named("admin")) > 0 }) {
+		return
+	}
+	withRecords := slices.DeleteFunc(slices.Clone(blocks), func(b *conf.Block) bool { return len(r.ours(b, ourRecords)) == 0 })
+	for _, b := range slices.Concat(withRecords, blocks) {
+		if r.addPlugin(b, "admin", "answers kubectl fleetdns on loopback") {
+			return
+		}
 	}
 }
 

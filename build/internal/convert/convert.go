@@ -112,7 +112,10 @@ func (o *Options) ToOurs(files ...*conf.File) (*conf.Editor, conf.Notes) {
 		}
 	}
 	for _, b := range r.blocks {
-		r.addExpress(b)
+		r.addPlugin(b, "express", "reuses replies, and keeps one client from starving the others")
+	}
+	for _, f := range files {
+		r.addAdmin(f.Blocks)
 	}
 	return r.editor, r.notes
 }

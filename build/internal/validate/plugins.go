@@ -20,7 +20,7 @@ import (
 // harmless are the plugins whose set-up contacts nothing, runs nothing and writes nothing,
 // but for the cases in unsafeWith and in withStandIns. A plugin that is in no list is not set up.
 var harmless = []string{
-	"azuresync", "clusterrecords", "express", "seqforward",
+	"admin", "azuresync", "clusterrecords", "express", "seqforward",
 
 	"acl", "any", "auto", "autopath", "bind", "bufsize", "cache", "cancel", "chaos", "debug", "dns64", "dnssec",
 	"dnstap", "dynupdate", "erratic", "errors", "file", "forward", "geoip", "grpc", "grpc_server", "header", "health",

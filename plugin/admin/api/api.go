@@ -5,6 +5,12 @@
 // and escaped as in a zone file.
 package api
 
+import (
+	"fmt"
+	"slices"
+	"time"
+)
+
 // DefaultAddress is where the stanza listens if it names no address.
 const DefaultAddress = "127.0.0.1:9155"
 
@@ -34,6 +40,16 @@ type Status struct {
 	// Search is the server's own search path. Under dnsPolicy Default that is its node's, with which the kubelet ends each pod's.
 	Search []string `json:"search,omitempty"`
 }
+
+// Problemf adds a problem, unless another stanza has had the same.
+func (s *Status) Problemf(format string, args ...any) {
+	if problem := fmt.Sprintf(format, args...); !slices.Contains(s.Problems, problem) {
+		s.Problems = append(s.Problems, problem)
+	}
+}
+
+// Millis returns a duration as the fields have it.
+func Millis(d time.Duration) float64 { return float64(d.Microseconds()) / 1000 }
 
 // Records is a clusterrecords stanza.
 type Records struct {

@@ -83,6 +83,15 @@ func (c *Client) list(ctx context.Context, resource Resource, oldest string, tim
 	}
 }
 
+// HasAny reports whether the list has an object now.
+func (c *Client) HasAny(ctx context.Context, resource Resource) (found bool, err error) {
+	_, err = c.list(ctx, resource, "", versionTimeout, func(runtime.Object) error {
+		found = true
+		return nil
+	})
+	return found, err
+}
+
 func (c *Client) page(ctx context.Context, resource Resource, request *rest.Request, timeout time.Duration, visit visitor) (page meta.ListMeta, err error) {
 	err = c.limiter.inFlight(ctx, func() error {
 		// This ends a slow list before the watchdog would, which spares the watches on its connection.

@@ -46,6 +46,13 @@ func Blocks(c *caddy.Controller) []Block {
 	return PerInstance(c, blocksKey{}, func() []Block { return readBlocks(c) })
 }
 
+// ConfigOf returns the configuration of any block of c's Corefile.
+func ConfigOf(c *caddy.Controller, blockIndex int) *dnsserver.Config {
+	other := *c // GetConfig goes by a controller's index, so a copy reaches another block
+	other.ServerBlockIndex = blockIndex
+	return dnsserver.GetConfig(&other)
+}
+
 // BlocksOf takes the path for the tokens that name no file.
 func BlocksOf(parsed []caddyfile.ServerBlock, path string) (blocks []Block) {
 	for _, block := range parsed {

@@ -31,14 +31,20 @@ func readBlocks(c *caddy.Controller) []Block {
 	if check, checking := Checking(c); checking {
 		return BlocksOf(check.Blocks(), "")
 	}
+	path, _, parsed := Corefile(c)
+	return BlocksOf(parsed, path)
+}
+
+// Corefile returns the one that c's instance is loading, or nothing if that is not running.
+func Corefile(c *caddy.Controller) (path string, text []byte, parsed []caddyfile.ServerBlock) {
 	instance := instanceOf(c)
 	if instance == nil {
-		return nil
+		return "", nil, nil
 	}
 	input := instance.Caddyfile()
 	// CoreDNS has just parsed this, so only an import that has changed meanwhile can fail.
-	parsed, _ := caddyfile.Parse(input.Path(), bytes.NewReader(input.Body()), nil)
-	return BlocksOf(parsed, input.Path())
+	parsed, _ = caddyfile.Parse(input.Path(), bytes.NewReader(input.Body()), nil)
+	return input.Path(), input.Body(), parsed
 }
 
 // onDiscard calls stop if the reload that is starting c's instance fails. Only the running

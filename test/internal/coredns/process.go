@@ -60,11 +60,11 @@ type Process struct {
 	output bytes.Buffer
 }
 
-// New prepares a Process. In its Corefile {dns}, {dns2}, {ready}, {health} and {metrics} stand for free ports.
+// New prepares a Process. In its Corefile {dns}, {dns2}, {ready}, {health}, {metrics} and {admin} stand for free ports.
 func New(t testing.TB) *Process {
 	t.Helper()
 	var pairs []string
-	for _, name := range []string{"{dns}", "{dns2}", "{ready}", "{health}", "{metrics}"} {
+	for _, name := range []string{"{dns}", "{dns2}", "{ready}", "{health}", "{metrics}", "{admin}"} {
 		pairs = append(pairs, name, FreePort(t))
 	}
 	p := &Process{t: t, Dir: t.TempDir(), ports: strings.NewReplacer(pairs...), exited: make(chan struct{})}

@@ -29,6 +29,7 @@ func OnLoopback(corefile, kubeconfig, upstream string) string {
 	replace(`^\s*(bind|endpoint|tls|kubeconfig) .*$`, "")
 	replace(`^([^\s#:]+)(:\d+)? \{$`, "$1:{dns} {\nbind 127.0.0.1")
 	replace(`^\s*(health|ready)\b[^{\n]*`, "$1 127.0.0.1:{$1} ")
+	replace(`^\s*admin\b.*`, "admin 127.0.0.1:{admin}")
 	replace(`^\s*prometheus\b.*`, "prometheus 127.0.0.1:{metrics}")
 	replace(`^(\s*(?:seq)?forward\s+\S+)[^{\n]*`, "$1 "+upstream+" ")
 	replace(`^(\s*snapshot) \S+`, "$1 snapshot")

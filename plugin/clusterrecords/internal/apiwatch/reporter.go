@@ -1,6 +1,7 @@
 package apiwatch
 
 import (
+	"fmt"
 	"sync/atomic"
 	"time"
 
@@ -27,6 +28,8 @@ type reporter struct {
 	rollbacks prometheus.Counter
 	// firstFailure is shared with the Source and its other reporters.
 	firstFailure *atomic.Pointer[error]
+	// trouble is a clause on the last failure, until the watch works again.
+	trouble atomic.Pointer[string]
 
 	logged   failure
 	loggedAt time.Time
@@ -53,6 +56,7 @@ func (r *reporter) isNews(current failure) bool {
 
 func (r *reporter) Failed(verb string, err error) {
 	r.firstFailure.CompareAndSwap(nil, &err)
+	r.trouble.Store(new(fmt.Sprintf("cannot %s %s: %v", verb, r.resource, err)))
 	current := failure{reason: string(apierrors.ReasonForError(err)), verb: verb}
 	if current.reason == "" {
 		// Lists and watches fail in turn while the server cannot be reached.
@@ -72,6 +76,7 @@ func (r *reporter) Failed(verb string, err error) {
 }
 
 func (r *reporter) Stalled(silence time.Duration) {
+	r.trouble.Store(new(fmt.Sprintf("the watch of %s has stalled", r.resource)))
 	if r.isNews(failure{reason: "stalled"}) {
 		log.Warningf("The watch of %s has stalled, with nothing received for %s: resuming it on a new connection",
 			r.resource, silence.Round(time.Second))
@@ -83,6 +88,7 @@ func (r *reporter) Watching(after time.Duration) {
 		log.Infof("Watching %s again after %s", r.resource, after.Round(time.Millisecond))
 	}
 	r.logged = failure{}
+	r.trouble.Store(nil)
 }
 
 func (r *reporter) RolledBack(rollback kubewatch.Rollback) {

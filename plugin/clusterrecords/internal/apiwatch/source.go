@@ -12,6 +12,7 @@ import (
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 	core "k8s.io/api/core/v1"
 	discovery "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/fields"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
@@ -44,7 +45,8 @@ type Source struct {
 // feed is a running reflector.
 type feed struct {
 	*kubewatch.Reflector
-	stop context.CancelFunc
+	reporter *reporter
+	stop     context.CancelFunc
 }
 
 // New returns a Source that fills x. It connects to nothing until Follow.
@@ -89,9 +91,10 @@ func (s *Source) startFeed(kind index.Kind) feed {
 	options := kubewatch.Options{Resource: resource, StartFromCache: true, StreamLists: true}
 
 	ctx, stop := context.WithCancel(kubeclient.Quiet(context.Background(), log))
-	reflector := kubewatch.New(s.client, options, &store{index: s.index, kind: kind, stopped: ctx.Done()}, newReporter(resource, &s.firstFailure))
+	reporter := newReporter(resource, &s.firstFailure)
+	reflector := kubewatch.New(s.client, options, &store{index: s.index, kind: kind, stopped: ctx.Done()}, reporter)
 	go reflector.Run(ctx)
-	return feed{reflector, stop}
+	return feed{reflector, reporter, stop}
 }
 
 // Stop ends all watches. The index keeps its data, for queries that are still under way.
@@ -117,6 +120,28 @@ func (s *Source) OutOfReach(kinds index.Kinds) (longest time.Duration) {
 		}
 	}
 	return longest
+}
+
+// Trouble returns a clause on why one of the kinds is without a working watch, or "".
+func (s *Source) Trouble(kinds index.Kinds) string {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+
+	for kind := range kinds.All() {
+		if feed, running := s.feeds[kind]; running {
+			if trouble := feed.reporter.trouble.Load(); trouble != nil {
+				return *trouble
+			}
+		}
+	}
+	return ""
+}
+
+// Exists asks the API server for an object, whatever its labels. It lists, since that is the right that the plugin has.
+func (s *Source) Exists(ctx context.Context, kind index.Kind, key index.Key) (bool, error) {
+	resource := resources[kind]
+	resource.Namespace, resource.Fields = key.Namespace, fields.OneTermEqualSelector("metadata.name", key.Name).String()
+	return s.client.HasAny(ctx, resource)
 }
 
 // MetOutage reports whether the first request to fail found the API server away, and was not refused by it.

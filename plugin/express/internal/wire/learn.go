@@ -62,9 +62,10 @@ func NewTemplate(reply []byte, rules Rules) (t Template, ok bool) {
 	return t, true
 }
 
+const rcodeBits = 0x0f
+
 // isAnswer leaves out failures.
 func isAnswer(h dns.Header) bool {
-	const rcodeBits = 0x000f
 	rcode := h.Bits & rcodeBits
 	return h.Qdcount == 1 && (rcode == dns.RcodeSuccess || rcode == dns.RcodeNameError)
 }

@@ -37,6 +37,9 @@ type Variation struct {
 // HasSerial reports whether Append uses a Variation's Serial.
 func (t *Template) HasSerial() bool { return t.serialAt != 0 }
 
+// Rcode is NOERROR or NXDOMAIN.
+func (t *Template) Rcode() int { return int(t.packet[3] & rcodeBits) }
+
 // Size returns about how many bytes the Template refers to.
 func (t *Template) Size() int {
 	const sliceHeader = 24

@@ -221,6 +221,12 @@ func (q *Query) KeyFor(scope string, qtype uint16) string {
 	return string(append(key, scope...))
 }
 
+// NameInKey returns the name of the question that has a key, in lower case.
+func NameInKey(key string) string {
+	name, _, _ := dns.UnpackDomainName([]byte(key), headerLen) // it has been packed here
+	return name
+}
+
 // lower leaves the length bytes of a name alone, since those are below 'A'.
 func lower(c byte) byte {
 	if 'A' <= c && c <= 'Z' {

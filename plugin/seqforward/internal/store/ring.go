@@ -133,4 +133,12 @@ func (r *ring) forget(hash uint64, wasEvicted bool) {
 	}
 }
 
+func (r *ring) keys() (keys []string) {
+	for _, offset := range r.index {
+		_, key, _ := r.recordAt(int(offset))
+		keys = append(keys, string(key))
+	}
+	return keys
+}
+
 func (r *ring) size() int { return r.wrapAt + r.next - r.oldest }

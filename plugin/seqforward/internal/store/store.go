@@ -106,6 +106,20 @@ func (s *Store) Remove(key string) {
 	s.once.remove(key)
 }
 
+// RemoveFunc drops the entries that match, and returns how many there were. It holds the lock for one entry at a time.
+func (s *Store) RemoveFunc(matches func(key string, e *Entry) bool) (removed int) {
+	s.mu.Lock()
+	keys := slices.AppendSeq(s.once.keys(), s.repeated.Keys())
+	s.mu.Unlock()
+	for _, key := range keys {
+		if e := s.Peek(key); e != nil && matches(key, e) {
+			s.Remove(key)
+			removed++
+		}
+	}
+	return removed
+}
+
 // Size returns the bytes in use.
 func (s *Store) Size() int {
 	s.mu.Lock()
