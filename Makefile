@@ -136,8 +136,8 @@ fuzz: ## Run each fuzz test for FUZZTIME (30s)
 	go test -run='^$$' -fuzz=FuzzKey -fuzztime=$(FUZZTIME) ./plugin/express/internal/wire
 	go test -run='^$$' -fuzz=FuzzTemplate -fuzztime=$(FUZZTIME) ./plugin/express/internal/wire
 
-# go vet itself would be a further pass over every dependency.
-lint: $(GOLANGCI_LINT) ## Run golangci-lint, which has all the checks of go vet
+lint: $(GOLANGCI_LINT) ## Run go vet and golangci-lint
+	go vet -tags=$(TAGS),cluster,container,realazure ./...
 	$(GOLANGCI_LINT) run --build-tags=$(TAGS),cluster,container,realazure ./...
 
 $(GOLANGCI_LINT):
