@@ -208,12 +208,15 @@ func (r *comparison) print() {
 	const most = 40
 	say("Asked %s (old) and %s (new) %d questions.", r.Old, r.New, r.Questions)
 	say("")
-	table("QUESTION\tOLD\tNEW", r.Differences[:min(most, len(r.Differences))], func(d difference) []string {
-		return []string{d.Question, d.Old.beside(d.New), d.New.beside(d.Old)}
-	})
-	table("COUNT\tNO REAL DIFFERENCE", slices.Sorted(maps.Keys(r.Counts)), func(o outcome) []string {
-		return []string{strconv.Itoa(r.Counts[o]), string(o)}
-	})
+	var differences, counts [][]string
+	for _, d := range r.Differences[:min(most, len(r.Differences))] {
+		differences = append(differences, []string{d.Question, d.Old.beside(d.New), d.New.beside(d.Old)})
+	}
+	for _, outcome := range slices.Sorted(maps.Keys(r.Counts)) {
+		counts = append(counts, []string{strconv.Itoa(r.Counts[outcome]), string(outcome)})
+	}
+	table("QUESTION\tOLD\tNEW", differences)
+	table("COUNT\tNO REAL DIFFERENCE", counts)
 	if len(r.Missing) > 0 {
 		say("Neither side has %s", abridge(r.Missing))
 	}

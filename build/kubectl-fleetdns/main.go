@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/netip"
 	"os"
 	"slices"
 	"strings"
@@ -15,9 +16,15 @@ import (
 	"github.com/spf13/pflag"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/klog/v2"
+
+	"github.com/fleetdns/fleetdns/plugin/admin/api"
 )
 
 const usage = `Usage:
+  kubectl fleetdns status                          Is anything wrong with a replica?
+  kubectl fleetdns explain NAME [TYPE]             What is the answer, and why?
+  kubectl fleetdns top                             Who asks, and for what?
+  kubectl fleetdns flush NAME                      Forget what the upstreams said of a name.
   kubectl fleetdns compare --old SIDE --new SIDE   Do two servers give the same answers?
 
 The exit status is 0 if all is well, 1 for a finding, and 2 if the command could not do its work.
@@ -29,7 +36,12 @@ kubectl's own flags work too, such as --kubeconfig, --context, -n, --as and --re
 
 // options are the flags of all commands.
 type options struct {
-	output string
+	output, selector string
+	admin            []string
+	adminPort        int
+
+	from string
+	zone bool
 
 	old, new, names, domain string
 	rate                    int
@@ -49,7 +61,13 @@ type command struct {
 	flags            []string
 }
 
+var replicaFlags = []string{"selector", "admin", "admin-port"}
+
 var commands = map[string]command{
+	"status":  {status, 0, 0, replicaFlags},
+	"explain": {explain, 1, 2, append(replicaFlags, "from", "cluster-domain")},
+	"top":     {top, 0, 0, replicaFlags},
+	"flush":   {flush, 1, 1, append(replicaFlags, "zone")},
 	"compare": {compare, 0, 0, []string{"old", "new", "names", "cluster-domain", "rate", "settle"}},
 }
 
@@ -57,12 +75,17 @@ func (o *options) flags() *pflag.FlagSet {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.SortFlags = false
 	flags.StringVarP(&o.output, "output", "o", "table", "the `FORMAT`: table or json")
+	flags.StringVarP(&o.selector, "selector", "l", "", "the pods' `LABELS`, in place of those of the usual installs")
+	flags.StringSliceVar(&o.admin, "admin", nil, "reach the servers at `ADDRESS,...` directly, in place of pods")
+	flags.IntVar(&o.adminPort, "admin-port", int(netip.MustParseAddrPort(api.DefaultAddress).Port()), "the `PORT` of the stanza admin")
+	flags.StringVar(&o.from, "from", "", "explain: look the name up as `NAMESPACE/POD` does")
+	flags.BoolVar(&o.zone, "zone", false, "flush: also drop all names below the name")
 	flags.StringVar(&o.old, "old", "", "compare: the present server, a `SIDE`: ADDRESS[:PORT], NAMESPACE/POD or a selector")
 	flags.StringVar(&o.new, "new", "", "compare: the `SIDE` that is to take its place")
 	flags.StringVar(&o.names, "names", "", "compare: a `FILE` of further questions, with NAME [TYPE] on each line")
 	flags.IntVar(&o.rate, "rate", 5000, "compare: the most questions a second to each side")
 	flags.DurationVar(&o.settle, "settle", 35*time.Second, "compare: how long to ask again where the sides differ")
-	flags.StringVar(&o.domain, "cluster-domain", "", "compare: the cluster's `DOMAIN`, if not the one that the server gives")
+	flags.StringVar(&o.domain, "cluster-domain", "", "compare, explain: the cluster's `DOMAIN`, if not the one that the server gives")
 	return flags
 }
 

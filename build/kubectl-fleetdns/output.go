@@ -32,15 +32,14 @@ func say(format string, args ...any) { fmt.Println(plain(fmt.Sprintf(format, arg
 // note prints one line that is no part of a report.
 func note(format string, args ...any) { fmt.Fprintln(os.Stderr, plain(fmt.Sprintf(format, args...))) }
 
-// table prints a row for each item and then an empty line, or nothing if there is no item. Tabs divide the heading.
-func table[T any](heading string, items []T, row func(T) []string) {
-	if len(items) == 0 {
+// table prints the rows and then an empty line, or nothing if there is no row. Tabs divide the heading.
+func table(heading string, rows [][]string) {
+	if len(rows) == 0 {
 		return
 	}
 	w := tabwriter.NewWriter(os.Stdout, 0, 0, 2, ' ', 0)
 	fmt.Fprintln(w, heading)
-	for _, item := range items {
-		cells := row(item)
+	for _, cells := range rows {
 		for i, cell := range cells {
 			cells[i] = plain(cell)
 		}
@@ -66,4 +65,24 @@ func abridge(items []string) string {
 		}
 	}
 	return strings.Join(items, ", ")
+}
+
+func counted(n int, one, many string) string {
+	if n == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprint(n, " ", many)
+}
+
+func percent(part, whole int) string { return fmt.Sprintf("%d%%", 100*part/max(whole, 1)) }
+
+func perSecond(count int, seconds float64) string {
+	return fmt.Sprintf("%.1f", float64(count)/max(seconds, 1))
+}
+
+func millis(ms float64) string {
+	if ms == 0 {
+		return "-"
+	}
+	return fmt.Sprintf("%.1f ms", ms)
 }

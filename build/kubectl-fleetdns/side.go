@@ -100,22 +100,25 @@ type session struct {
 	conn *dns.Conn
 }
 
-// ask returns a reply for each question.
+// ask returns a reply for each question. It gives up after three tries in a row that bring none.
 func (s *session) ask(questions []question) ([]*dns.Msg, error) {
 	replies, open := make([]*dns.Msg, len(questions)), map[uint16]question{}
 	for id, q := range questions {
 		open[uint16(id)] = q
 	}
-	for len(open) > 0 {
-		before, fresh := len(open), s.conn == nil
-		if err := s.exchange(open, replies); err != nil {
-			s.close()
-			if fresh && len(open) == before {
-				return nil, fmt.Errorf("%s does not answer %s: %w", s.name, questions[slices.Index(replies, nil)], err)
-			}
+	for fruitless := 0; ; {
+		before := len(open)
+		err := s.exchange(open, replies)
+		if err == nil {
+			return replies, nil
+		}
+		s.close()
+		if len(open) < before {
+			fruitless = 0
+		} else if fruitless++; fruitless == 3 {
+			return nil, fmt.Errorf("%s does not answer %s: %w", s.name, questions[slices.Index(replies, nil)], err)
 		}
 	}
-	return replies, nil
 }
 
 // exchange sends the open questions at once, since a tunnel's round trip is long. It closes each that gets its reply.

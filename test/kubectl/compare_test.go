@@ -190,7 +190,7 @@ func TestCompareNeverPassesASideThatAnswersNothing(t *testing.T) {
 	compare(other.Addr, good.Addr, "--cluster-domain=wrong.test").expect(1)
 	compare(good.Addr, strings.Replace(good.Addr, "127.0.0.1", "localhost", 1), "--cluster-domain=wrong.test").expect(2, "no name got an address")
 	compare(good.Addr, "127.0.0.1:"+coredns.FreePort(t)).expect(2, "does not answer .*refused")
-	compare(good.Addr, upstream.Start(t, upstream.Silent).Addr, "--request-timeout=1s").expect(2, "does not answer .*timeout")
+	compare(good.Addr, upstream.Start(t, upstream.Silent).Addr, "--request-timeout=2s").expect(2, "does not answer .*timeout")
 	fleetdns(t, e2e.API.NewUser(t, kubeapi.Permit("", []string{"list"}, "services")).Kubeconfig,
 		"compare", "--old", good.Addr, "--new", other.Addr).expect(2, "endpointslices.* is forbidden")
 }

@@ -74,6 +74,12 @@ func TestMistakesAreNamed(t *testing.T) {
 		"compare --old 127.0.0.1 --new a/b":                "--new: no kubeconfig",
 		"compare --old 127.0.0.1 --new 127.0.0.2 --rate 0": "--rate must be",
 		"compare --request-timeout soon":                   "timeout",
+		"explain":                                          "explain needs a NAME",
+		"explain a..b":                                     "not a DNS name",
+		"explain a B":                                      `"B" is not a type`,
+		"top --zone":                                       "top does not take --zone",
+		"flush *.example.org":                              "flush --zone example.org",
+		"status":                                           "--admin needs no cluster",
 	} {
 		fleetdns(t, "", strings.Fields(args)...).expect(2, want)
 	}
