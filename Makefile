@@ -56,12 +56,14 @@ image push dist: export GOFIPS140 := off
 image push dist: export GOEXPERIMENT :=
 ARCH = $(shell go env GOHOSTARCH)
 ARCHES = amd64 arm64
+# Each is a cold build of client-go.
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 COREDNS_VERSION = $(patsubst v%,%,$(shell awk '$$1 == "github.com/coredns/coredns" { print $$2 }' go.mod))
 FLEETDNS_VERSION = $(shell sed -n 's/^const version = "\(.*\)"/\1/p' build/coredns/*.go)
 # Without git the date is the start of 2000, since tar warns of 1970.
 COMMIT_TIME = $(shell git log -1 --no-show-signature --format=%ct 2>/dev/null || echo 946684800)
 RELEASE = go run ./build/release -version=$(COREDNS_VERSION)-fleetdns-$(FLEETDNS_VERSION) \
-	-commit=$(COMMIT) -created=$(COMMIT_TIME) -ldflags='$(LINK_FLAGS)' -arch='$(ARCH)' -arches='$(ARCHES)' -image='$(IMAGE)'
+	-commit=$(COMMIT) -created=$(COMMIT_TIME) -ldflags='$(LINK_FLAGS)' -arch='$(ARCH)' -arches='$(ARCHES)' -platforms='$(PLATFORMS)' -image='$(IMAGE)'
 
 image: generate ## Write the OCI archive dist/image.tar; IMAGE= names it, ARCH= replaces this machine's
 	@$(RELEASE) image
@@ -69,7 +71,7 @@ image: generate ## Write the OCI archive dist/image.tar; IMAGE= names it, ARCH= 
 push: generate ## Publish linux/amd64 and linux/arm64 as IMAGE=REGISTRY/coredns[:TAG]; ARCHES= names fewer
 	@$(RELEASE) push
 
-dist: generate ## Write an archive of the binary, and its checksum, to dist/
+dist: generate ## Write archives of both programs, with checksums, to dist/; PLATFORMS= names fewer for the command
 	@$(RELEASE) dist
 
 test: test-unit test-e2e test-release ## Run all tests that need no root; fetches etcd and kube-apiserver if need be

@@ -12,6 +12,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"runtime"
+	"strings"
 	"testing/fstest"
 	"time"
 
@@ -25,22 +27,39 @@ import (
 // defaultName has a host, so that a node which lacks the image does not pull a stranger's.
 const defaultName = "localhost/fleetdns/coredns"
 
-// saveBinary writes an archive of the binary and its licences, and a checksum in the form that sha256sum reads.
-func (r release) saveBinary(goos, arch string) error {
-	content, err := licences(goos, arch)
+// saveArchives packs the server for this system, and the command for each of the platforms.
+func (r release) saveArchives(arch string, platforms []string) error {
+	if err := r.saveArchive("coredns", runtime.GOOS, arch); err != nil {
+		return err
+	}
+	for _, platform := range platforms {
+		goos, arch, found := strings.Cut(platform, "/")
+		if !found {
+			return fmt.Errorf("the platform %q is not of the form darwin/arm64", platform)
+		}
+		if err := r.saveArchive("kubectl-fleetdns", goos, arch); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// saveArchive writes an archive of a program and its licences, and a checksum in the form that sha256sum reads.
+func (r release) saveArchive(program, goos, arch string) error {
+	content, err := licences(program, goos, arch)
 	if err != nil {
 		return err
 	}
-	program, err := r.compile(goos, arch)
+	binary, err := r.compile(program, goos, arch)
 	if err != nil {
 		return err
 	}
-	content["coredns"] = &fstest.MapFile{Mode: 0o755, Data: program}
+	content[program] = &fstest.MapFile{Mode: 0o755, Data: binary}
 	archive, err := gzippedTarOf(content, r.created)
 	if err != nil {
 		return err
 	}
-	path := filepath.Join(r.dir, fmt.Sprintf("coredns_%s_%s_%s.tar.gz", r.version, goos, arch))
+	path := filepath.Join(r.dir, fmt.Sprintf("%s_%s_%s_%s.tar.gz", program, r.version, goos, arch))
 	if err := writeFile(path, archive); err != nil {
 		return err
 	}

@@ -19,11 +19,11 @@ import (
 
 // image builds the image for an architecture. Its settings are those of CoreDNS's own.
 func (r release) image(arch string) (v1.Image, error) {
-	texts, err := licences("linux", arch)
+	texts, err := licences("coredns", "linux", arch)
 	if err != nil {
 		return nil, err
 	}
-	program, err := r.compile("linux", arch)
+	program, err := r.compile("coredns", "linux", arch)
 	if err != nil {
 		return nil, err
 	}

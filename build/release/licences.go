@@ -27,8 +27,8 @@ type linkedPackage struct {
 	module, moduleDir, dir string
 }
 
-// licences returns the licences of Go and of each other module that is linked into the binary for a platform.
-func licences(goos, arch string) (files, error) {
+// licences returns the licences of Go and of each other module that is linked into a program for a platform.
+func licences(program, goos, arch string) (files, error) {
 	toolchain, err := goCommand(goos, arch, "env", "GOVERSION", "GOROOT").Output()
 	if err != nil {
 		return nil, fmt.Errorf("asking for Go's version and folder: %w", err)
@@ -37,7 +37,7 @@ func licences(goos, arch string) (files, error) {
 	linked := []linkedPackage{{"go@" + strings.TrimPrefix(version, "go"), root, root}}
 
 	const format = "{{if and .Module (not .Module.Main)}}{{.Module.Path}}@{{.Module.Version}}\t{{.Module.Dir}}\t{{.Dir}}{{end}}"
-	listing, err := goCommand(goos, arch, "list", "-deps", "-f", format, mainPackage).Output()
+	listing, err := goCommand(goos, arch, "list", "-deps", "-f", format, "./build/"+program).Output()
 	if err != nil {
 		return nil, fmt.Errorf("listing the packages for %s/%s: %w", goos, arch, err)
 	}

@@ -1,4 +1,4 @@
-// Command release builds what is shipped: the container image, and the archive of the binary.
+// Command release builds what is shipped: the container image, and the archives of the two programs.
 // The Makefile runs it, and fixes the compiler and its flags, so that a commit always gives the same bytes.
 package main
 
@@ -27,8 +27,6 @@ type release struct {
 	dir     string
 }
 
-const mainPackage = "./build/coredns"
-
 var versionForm = regexp.MustCompile(`^\d+\.\d+\.\d+\S*-fleetdns-\d\S*$`)
 
 func main() {
@@ -41,6 +39,7 @@ func main() {
 	created := flag.Int64("created", 0, "the time of the commit, in Unix seconds")
 	arch := flag.String("arch", runtime.GOARCH, "the architecture, for image and dist")
 	arches := flag.String("arches", "amd64 arm64", "the architectures, for push")
+	platforms := flag.String("platforms", "", "each OS/ARCH for which dist packs kubectl-fleetdns")
 	image := flag.String("image", "", "the image's name, for image and push")
 	flag.Parse()
 	r.created = time.Unix(*created, 0).UTC()
@@ -54,7 +53,7 @@ func main() {
 	case flag.NArg() == 1 && flag.Arg(0) == "push":
 		err = r.push(*image, strings.Fields(*arches))
 	case flag.NArg() == 1 && flag.Arg(0) == "dist":
-		err = r.saveBinary(runtime.GOOS, *arch)
+		err = r.saveArchives(*arch, strings.Fields(*platforms))
 	default:
 		err = errors.New("usage: release [FLAGS] image|push|dist")
 	}
@@ -63,11 +62,11 @@ func main() {
 	}
 }
 
-// compile returns the binary for a platform. The file stays, so that the next target need not link it again.
-func (r release) compile(goos, arch string) ([]byte, error) {
-	path := filepath.Join(r.dir, goos+"_"+arch, "coredns")
-	log.Printf("Building for %s/%s, which takes some minutes the first time", goos, arch)
-	if err := goCommand(goos, arch, "build", "-ldflags="+r.ldflags, "-o", path, mainPackage).Run(); err != nil {
+// compile returns a program of build/ for a platform. The file stays, so that the next target need not link it again.
+func (r release) compile(program, goos, arch string) ([]byte, error) {
+	path := filepath.Join(r.dir, goos+"_"+arch, program)
+	log.Printf("Building %s for %s/%s, which takes some minutes the first time", program, goos, arch)
+	if err := goCommand(goos, arch, "build", "-ldflags="+r.ldflags, "-o", path, "./build/"+program).Run(); err != nil {
 		return nil, fmt.Errorf("building for %s/%s: %w", goos, arch, err)
 	}
 	return os.ReadFile(path)

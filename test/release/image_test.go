@@ -86,8 +86,8 @@ func TestSameCommitSameBytes(t *testing.T) {
 	run(t, other, habits, "sh", "-c", "umask 077 && make image dist")
 
 	archives, _ := filepath.Glob(filepath.Join(checkout, "dist", "*.tar*"))
-	if len(archives) != 3 {
-		t.Errorf("want the image, an archive and its checksum, got %s", archives)
+	if len(archives) != 5 {
+		t.Errorf("want the image, two archives and their checksums, got %s", archives)
 	}
 	for _, archive := range archives {
 		if e2e.ReadFile(t, archive) != e2e.ReadFile(t, filepath.Join(other, "dist", filepath.Base(archive))) {
@@ -117,7 +117,7 @@ func expectLikeStock(t *testing.T, image v1.Image, arch string) {
 		t.Errorf("/usr/bin/coredns leads to %q", link)
 	}
 	expectProgram(t, contents["coredns"], arch)
-	expectLicences(t, contents)
+	expectLicences(t, contents, "coredns")
 
 	var roots []string
 	for block, rest := pem.Decode(contents["etc/ssl/certs/ca-certificates.crt"]); block != nil; block, rest = pem.Decode(rest) {

@@ -76,27 +76,23 @@ func TestGoInstall(t *testing.T) {
 
 func TestDist(t *testing.T) {
 	run(t, checkout, nil, "make", "dist")
-	sums, _ := filepath.Glob(filepath.Join(checkout, "dist", "*.sha256"))
-	if len(sums) != 1 {
-		t.Fatalf("want one checksum, got %s", sums)
-	}
-	archive := strings.TrimSuffix(sums[0], ".sha256")
-	want := fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte(e2e.ReadFile(t, archive))), filepath.Base(archive))
-	if got := e2e.ReadFile(t, sums[0]); got != want {
-		t.Errorf("the checksum is %q, want %q", got, want)
-	}
-
-	unzipped, err := gzip.NewReader(strings.NewReader(e2e.ReadFile(t, archive)))
-	check(t, err)
-	_, files := filesOf(t, unzipped)
-	expectLicences(t, files)
-
 	dir := t.TempDir()
-	run(t, dir, nil, "tar", "-xzf", archive)
-	binary := filepath.Join(dir, "coredns")
-	expectToServe(t, binary)
-	if want := fmt.Sprintf("coredns_%s_%s_%s.tar.gz", versionOf(t, binary), runtime.GOOS, runtime.GOARCH); filepath.Base(archive) != want {
-		t.Errorf("the archive is %s, want %s", archive, want)
+	for _, program := range []string{"coredns", "kubectl-fleetdns"} {
+		archive := filepath.Join(checkout, "dist", fmt.Sprintf("%s_%s_%s_%s.tar.gz", program, defaultTag(t), runtime.GOOS, runtime.GOARCH))
+		want := fmt.Sprintf("%x  %s\n", sha256.Sum256([]byte(e2e.ReadFile(t, archive))), filepath.Base(archive))
+		if got := e2e.ReadFile(t, archive+".sha256"); got != want {
+			t.Errorf("the checksum is %q, want %q", got, want)
+		}
+		unzipped, err := gzip.NewReader(strings.NewReader(e2e.ReadFile(t, archive)))
+		check(t, err)
+		_, files := filesOf(t, unzipped)
+		expectLicences(t, files, program)
+		run(t, dir, nil, "tar", "-xzf", archive)
+	}
+
+	expectToServe(t, filepath.Join(dir, "coredns"))
+	if usage := run(t, dir, nil, "./kubectl-fleetdns", "--help"); !strings.Contains(usage, "kubectl fleetdns status") {
+		t.Errorf("the command's usage is\n%s", usage)
 	}
 	if changes := run(t, checkout, nil, "git", "status", "--porcelain"); changes != "" {
 		t.Errorf("make dist changed the checkout:\n%s", changes)

@@ -13,9 +13,9 @@ import (
 )
 
 // expectLicences compares the files of an image or archive with the list of modules that the linker put in its binary.
-func expectLicences(t *testing.T, files map[string][]byte) {
+func expectLicences(t *testing.T, files map[string][]byte, program string) {
 	t.Helper()
-	info, err := buildinfo.Read(bytes.NewReader(files["coredns"]))
+	info, err := buildinfo.Read(bytes.NewReader(files[program]))
 	check(t, err)
 	linked := []string{"go@" + strings.TrimPrefix(info.GoVersion, "go")}
 	for _, dep := range info.Deps {
@@ -39,6 +39,9 @@ func expectLicences(t *testing.T, files map[string][]byte) {
 		if !licensed[module] {
 			t.Errorf("the licence of %s is missing", module)
 		}
+	}
+	if program != "coredns" {
+		return
 	}
 
 	// The first has its licence at its top. The second also has one for code that it has borrowed.

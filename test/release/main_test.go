@@ -9,6 +9,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
 	"strings"
 	"testing"
 	"time"
@@ -56,6 +57,7 @@ func setUp(dir string) error {
 	}
 	err := errors.Join(
 		os.Setenv("GIT_CONFIG_GLOBAL", os.DevNull), os.Setenv("GIT_CONFIG_NOSYSTEM", "1"), os.Setenv("GIT_ALLOW_PROTOCOL", "file"),
+		os.Setenv("PLATFORMS", runtime.GOOS+"/"+runtime.GOARCH), // any other is a cold build
 		os.Setenv("DOCKER_CONFIG", dir), os.WriteFile(filepath.Join(dir, "config.json"), []byte("{}"), 0o600))
 	if err != nil {
 		return err
