@@ -33,18 +33,10 @@ var shortcutCount = prometheus.NewCounterVec(prometheus.CounterOpts{
 	Help: "Search steps whose target was looked up. Unless the outcome is answered, the client searched on.",
 }, []string{"server", "zone", "view", "outcome"})
 
-func init() { prometheus.MustRegister(collector{}, shortcutCount) }
+func init() { prometheus.MustRegister(prometheus.CollectorFunc(collectStanzas), shortcutCount) }
 
-// collector reads the running stanzas at each scrape, so no series outlives its stanza.
-type collector struct{}
-
-func (collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{objectsDesc, syncedDesc, unreachableDesc, reloadWaitDesc, brokenDesc, snapshotAgeDesc, snapshotFailingDesc} {
-		descs <- desc
-	}
-}
-
-func (collector) Collect(metrics chan<- prometheus.Metric) {
+// collectStanzas reads the running stanzas at each scrape, so no series outlives its stanza.
+func collectStanzas(metrics chan<- prometheus.Metric) {
 	// During a reload a stanza and its successor have the same labels. The successor reports.
 	reported := map[[3]string]bool{}
 	for _, s := range slices.Backward(stanzas.All()) {

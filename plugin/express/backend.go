@@ -35,13 +35,16 @@ type backend struct {
 	replies    *table.Table[keptReply]
 	reused     prometheus.Counter
 	overload   *overload
-	series     seriesSet
+	// series has those of the kept replies, by their seriesKey.
+	series sync.Map
 	// building has a channel under the key of each large reply that is being built. It is closed at the end.
 	building sync.Map
 	underWay sync.WaitGroup
 	port     int
 	// replaced is closed when the listener has the next Corefile's backend.
 	replaced chan struct{}
+	// release gives the listener up.
+	release func() (stopped bool)
 }
 
 // awaitQuestions waits for those that are under way, but no longer than shutdownGrace.
@@ -61,17 +64,12 @@ func (b *backend) awaitQuestions() {
 type backends struct {
 	ports map[int]*portSettings
 	// byAddr has the backends under their server's Addr, for the questions that CoreDNS reads.
+	// A server that has attached and has none is there with nil.
 	byAddr sync.Map
 
 	// These are guarded by handover.
-	attached map[string]bool
-	running  []runningBackend
-	stopped  bool
-}
-
-type runningBackend struct {
-	*backend
-	release func() (stopped bool)
+	running []*backend
+	stopped bool
 }
 
 // handover makes it one step to take a listener and to give it a backend, so that no listener is left with one that has stopped.
@@ -84,10 +82,9 @@ var corefiles lifecycle.Registry[struct{}, *backends]
 func (all *backends) attach(server *dnsserver.Server) {
 	handover.Lock()
 	defer handover.Unlock()
-	if all.stopped || all.attached[server.Addr] {
+	if _, attached := all.byAddr.LoadOrStore(server.Addr, nil); attached || all.stopped {
 		return
 	}
-	all.attached[server.Addr] = true
 
 	_, address, _ := strings.Cut(server.Addr, "://")
 	_, portText, _ := net.SplitHostPort(address) // CoreDNS has bound it
@@ -110,12 +107,11 @@ func (all *backends) attach(server *dnsserver.Server) {
 		server: server, port: port, replaced: make(chan struct{}), mayAddOpcodes: found.mayAddOpcodes,
 		maxWorkers: maxWorkersFor(debug.SetMemoryLimit(-1), found.forwardLimit),
 		replies:    table.New[keptReply](replyBudget), reused: reusedCount.WithLabelValues(server.Addr), overload: overloadOf(server.Addr),
-		series: seriesSet{byKey: map[seriesKey]*series{}},
 	}
 	all.byAddr.Store(server.Addr, b)
 	l, release := listeners.Share(server.Addr, newListener(server.Addr, address, b), (*listener).run)
 	l.use(b)
-	all.running = append(all.running, runningBackend{b, release})
+	b.release, all.running = release, append(all.running, b)
 }
 
 // of returns the backend of the server that has a question, or nil.

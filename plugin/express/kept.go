@@ -119,8 +119,8 @@ func (b *backend) keep(key string, p *passage, series *series, shuffled bool) {
 	}
 	basis := &p.basis
 	kept := keptReply{
-		condition: basis.Condition(), since: instantOf(basis.Since), until: instantOf(basis.Until), serial: basis.Serial, countHit: basis.Counter(),
-		series: series, replySize: int32(p.replySize), basisSize: int32(basis.Size()),
+		condition: basis.Condition, since: instantOf(basis.Since), until: instantOf(basis.Until), serial: basis.Serial, countHit: basis.CountHit,
+		series: series, replySize: int32(p.replySize), basisSize: int32(basis.Size),
 	}
 	rules := wire.Rules{Shuffled: shuffled, Cached: kept.since != 0, SteadyAnswers: basis.SteadyAnswers, SerialMoves: kept.serial != nil}
 	// Side by side, the key and the reply come from memory together.

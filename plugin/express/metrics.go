@@ -25,18 +25,10 @@ var (
 	keptBytesDesc   = serverDesc("kept_bytes", "The memory that the kept replies take.")
 )
 
-func init() { prometheus.MustRegister(listenerCollector{}) }
+func init() { prometheus.MustRegister(prometheus.CollectorFunc(collectListeners)) }
 
-// listenerCollector reads the running listeners at each scrape, so no series outlives its sockets.
-type listenerCollector struct{}
-
-func (listenerCollector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{kernelDropsDesc, isolatedDesc, keptDesc, keptBytesDesc} {
-		descs <- desc
-	}
-}
-
-func (listenerCollector) Collect(metrics chan<- prometheus.Metric) {
+// collectListeners reads the running listeners at each scrape, so no series outlives its sockets.
+func collectListeners(metrics chan<- prometheus.Metric) {
 	for _, l := range listeners.All() {
 		replies, bytes := l.current().replies.Usage()
 		metrics <- prometheus.MustNewConstMetric(keptDesc, prometheus.GaugeValue, float64(replies), l.label)

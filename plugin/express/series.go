@@ -1,8 +1,9 @@
 package express
 
 import (
+	"cmp"
 	"slices"
-	"sync"
+	"strconv"
 	"time"
 
 	"github.com/coredns/coredns/core/dnsserver"
@@ -33,13 +34,6 @@ func viewPrometheus(config *dnsserver.Config) *prometheusView {
 	return &prometheusView{stock: handlers[at].(*metrics.Metrics), pluginLabel: handlers[at+1].Name()}
 }
 
-func (v *prometheusView) zoneOf(name string) string {
-	if zone := plugin.Zones(v.stock.ZoneNames()).Matches(name); zone != "" {
-		return zone
-	}
-	return "."
-}
-
 // series are the stock plugins' metrics that the chain would move for a reply.
 // They are looked up once, since finding them by their labels costs more than the rest of a reused reply.
 type series struct {
@@ -61,33 +55,26 @@ func (s *series) count(querySize, replySize int, took time.Duration) {
 
 // seriesKey has few values, since only a few types and two rcodes are reused.
 type seriesKey struct {
-	stanza   *stanza
-	zone     string
-	qtype    uint16
-	rcode    int
-	proto    string
-	ipv6, do bool
-}
-
-// seriesSet has the series of a backend's kept replies.
-type seriesSet struct {
-	mu    sync.Mutex // guards byKey
-	byKey map[seriesKey]*series
+	stanza        *stanza
+	zone          string
+	qtype         uint16
+	rcode, family int
+	proto         string
+	do            bool
 }
 
 func (b *backend) seriesFor(block *stanza, p *passage) *series {
 	// The plugin takes the zone before rewrite has acted, and the type after.
-	key := seriesKey{stanza: block, qtype: p.seen.Qtype, rcode: p.reply.Rcode, proto: p.state.Proto(), ipv6: p.state.Family() == 2, do: p.state.Do()}
+	key := seriesKey{stanza: block, qtype: p.seen.Qtype, rcode: p.reply.Rcode, proto: p.state.Proto(), family: p.state.Family(), do: p.state.Do()}
 	if block.prometheus != nil {
-		key.zone = block.prometheus.zoneOf(p.asked.Name)
+		key.zone = cmp.Or(plugin.Zones(block.prometheus.stock.ZoneNames()).Matches(p.asked.Name), ".")
 	}
 
-	b.series.mu.Lock()
-	defer b.series.mu.Unlock()
-	if b.series.byKey[key] == nil {
-		b.series.byKey[key] = key.lookUp(b.server.Addr)
+	found, known := b.series.Load(key)
+	if !known {
+		found, _ = b.series.LoadOrStore(key, key.lookUp(b.server.Addr))
 	}
-	return b.series.byKey[key]
+	return found.(*series)
 }
 
 func (key seriesKey) lookUp(server string) *series {
@@ -98,12 +85,8 @@ func (key seriesKey) lookUp(server string) *series {
 		return s
 	}
 
-	family := "1"
-	if key.ipv6 {
-		family = "2"
-	}
 	s.counters = append(s.counters,
-		vars.RequestCount.WithLabelValues(server, key.zone, view, key.proto, family, dns.TypeToString[key.qtype]),
+		vars.RequestCount.WithLabelValues(server, key.zone, view, key.proto, strconv.Itoa(key.family), dns.TypeToString[key.qtype]),
 		vars.ResponseRcode.WithLabelValues(server, key.zone, view, rcode.ToString(key.rcode), key.stanza.prometheus.pluginLabel))
 	if key.do {
 		s.counters = append(s.counters, vars.RequestDo.WithLabelValues(server, key.zone, view))

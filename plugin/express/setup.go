@@ -35,7 +35,8 @@ func setup(c *caddy.Controller) error {
 
 	blocks := lifecycle.Blocks(c)
 	backends := lifecycle.PerInstance(c, backendsKey{}, func() *backends { return newBackends(c, blocks) })
-	s := &stanza{at: at, config: dnsserver.GetConfig(c), backends: backends, policy: reuseNothing("the Corefile has changed while it was being read")}
+	s := &stanza{at: at, config: dnsserver.GetConfig(c), backends: backends}
+	s.policy = reusePolicy{exceptions: []exception{{why: "the Corefile has changed while it was being read"}}, reusesNothing: true}
 	if c.ServerBlockIndex < len(blocks) {
 		s.policy = policyOf(blocks[c.ServerBlockIndex], backends.ports)
 	}
@@ -49,7 +50,7 @@ func setup(c *caddy.Controller) error {
 type backendsKey struct{}
 
 func newBackends(c *caddy.Controller, blocks []lifecycle.Block) *backends {
-	all := &backends{ports: inspectPorts(blocks), attached: map[string]bool{}}
+	all := &backends{ports: inspectPorts(blocks)}
 	// This stops before the plugins behind express do, which their last questions still need.
 	lifecycle.Run(c, all.start)
 	// A listener has one hook, and the last block to set it wins.

@@ -60,7 +60,7 @@ type question struct {
 	kept kept
 }
 
-// ranked returns nothing for the reply of an upstream that the name no longer goes to.
+// ranked adds the present rank of an entry's upstream. It returns nothing for the reply of an upstream that the name no longer goes to.
 func (q *question) ranked(e *store.Entry) kept {
 	if e != nil {
 		if rank, listed := q.list.rankOf[e.Origin]; listed && rank <= q.list.ranks[len(q.upstreams)-1] {
@@ -141,10 +141,11 @@ func (q *question) hasJustFailed() bool {
 	return trouble != nil && q.began.Sub(trouble.At) < failureHold
 }
 
-// staleOr is for a client that cannot have an exchange. Nothing then says if a fallback's reply may stand in.
+// staleOr is for a client that cannot have an exchange. It gets only the first rank's reply,
+// since it takes an exchange to tell whether a fallback's may stand in.
 func (q *question) staleOr(otherwise result) result {
 	if q.kept.Entry != nil && q.kept.rank == 0 {
-		return result{kept: q.kept, isStale: true}
+		return q.kept.stale()
 	}
 	return otherwise
 }

@@ -29,9 +29,11 @@ type forwarder struct {
 	server *dnsserver.Config
 	// predecessors are the same upstreams, by name, in the Corefile that a reload is replacing. start drops them.
 	predecessors map[string]*failover.Upstream
-	unregister   func()
 
-	names names
+	// names are the host names among the upstreams. Without any, lookUp and self are not set.
+	names  []*targets.Name
+	lookUp targets.LookUp
+	self   targets.Self
 	// changing is held to read or change what the sources stand for.
 	changing sync.Mutex
 
@@ -45,7 +47,9 @@ type forwarder struct {
 
 	// These are set at the start.
 	started time.Time
-	stopped <-chan struct{}
+	// running ends at the stop, which then waits for the background.
+	running    context.Context
+	background sync.WaitGroup
 	// scope is equal for the stanzas whose replies are interchangeable, as far as they list the same upstreams.
 	scope   string
 	meters  *cacheMeters
@@ -54,129 +58,116 @@ type forwarder struct {
 }
 
 func newForwarder(c *caddy.Controller, cfg *config) *forwarder {
-	f := &forwarder{cfg: cfg, server: dnsserver.GetConfig(c), store: sharedStore(), connect: transport.New, unregister: func() {}}
+	f := &forwarder{cfg: cfg, server: dnsserver.GetConfig(c), store: sharedStore(), connect: transport.New}
 	f.findNames(c)
-	f.predecessors = f.findPredecessors()
+	f.findPredecessors()
 	f.list.Store(new(upstreamList))
 	return f
 }
 
 func (f *forwarder) zone() string { return f.cfg.from[0] }
 
+// forwarders are those that are running.
+var forwarders lifecycle.Registry[struct{}, *forwarder]
+
 func (f *forwarder) start() (stop func()) {
-	ctx, cancel := context.WithCancel(context.Background())
-	f.started, f.stopped = time.Now(), ctx.Done()
-	f.taps, f.bufsize = tapsOf(f.server), bufsizeOf(f.server)
+	var cancel context.CancelFunc
+	f.running, cancel = context.WithCancel(context.Background())
+	f.started, f.taps, f.bufsize = time.Now(), tapsOf(f.server), bufsizeOf(f.server)
 	f.scope = lifecycle.ServerLabel(f.server) + " " + f.server.ViewName
 	if source := f.cfg.link.Source; source.IsValid() {
 		f.scope += " " + source.String()
 	}
 	f.meters = newCacheMeters(f.store, f.server, f.cfg.cache.on)
 	f.cfg.health.Probe = f.cfg.health.Probe.WithSizeLimit(f.bufsize)
-	f.setTargets(targets.List(f.cfg.sources))
+	f.listUpstreams()
 	f.predecessors = nil
 
-	var background sync.WaitGroup
-	if slices.ContainsFunc(f.cfg.sources, func(s targets.Source) bool { return s.File != nil }) {
-		background.Go(func() { f.followFiles(ctx, &background) })
+	for _, source := range f.cfg.sources {
+		if source.File != nil {
+			f.background.Go(func() { f.followFile(source.File) })
+		}
 	}
-	for _, name := range f.names.list {
-		background.Go(func() { f.followName(ctx, &background, name) })
-	}
+	unregister := forwarders.Add(f)
 	return func() {
+		unregister()
 		cancel()
-		background.Wait()
-		f.unregister()
-		closeAll(f.list.Load().upstreams)
+		f.background.Wait()
+		for _, o := range f.list.Load().observers {
+			o.close()
+		}
 	}
 }
 
-func (f *forwarder) survey() { failover.Survey(f.list.Load().upstreams) }
-
-func (f *forwarder) followFiles(ctx context.Context, background *sync.WaitGroup) {
-	for sleep(ctx, rereadInterval) {
-		changed := false
+func (f *forwarder) followFile(file *targets.ResolvConf) {
+	for f.sleep(rereadInterval) {
 		f.changing.Lock()
-		for _, source := range f.cfg.sources {
-			changed = source.File != nil && source.File.Refresh() || changed
-		}
+		changed := file.Refresh()
 		f.changing.Unlock()
 		if changed {
-			f.update(ctx, background)
+			f.update()
 		}
 	}
 }
 
 // update takes up a change to a file, or to the addresses of a name.
-func (f *forwarder) update(ctx context.Context, background *sync.WaitGroup) {
+func (f *forwarder) update() {
 	f.changing.Lock()
 	defer f.changing.Unlock()
-	dropped := f.setTargets(targets.List(f.cfg.sources))
+	dropped := f.listUpstreams()
 	log.Infof("The upstreams for %s are now %s", f.zone(), f.list.Load())
-	background.Go(func() {
+	f.background.Go(func() {
 		// Questions that began on the old list may still be using them.
-		sleep(ctx, failover.Deadline)
-		closeAll(dropped.upstreams)
-		for _, watcher := range dropped.observers {
-			forgetSeries(watcher)
+		f.sleep(failover.Deadline)
+		for _, o := range dropped {
+			o.close()
+			o.forgetSeries()
 		}
 	})
 }
 
-// sleep reports false if ctx ends first.
-func sleep(ctx context.Context, d time.Duration) bool {
+// sleep reports false if the stanza stops first.
+func (f *forwarder) sleep(d time.Duration) bool {
 	select {
-	case <-ctx.Done():
+	case <-f.running.Done():
 		return false
 	case <-time.After(d):
 		return true
 	}
 }
 
-func closeAll(upstreams []*failover.Upstream) {
-	for _, upstream := range upstreams {
-		upstream.Close()
-	}
-}
-
-// setTargets keeps the upstreams that stay, with their health, and returns those that do not.
-func (f *forwarder) setTargets(wanted []targets.Target) *upstreamList {
-	seriesMu.Lock()
-	defer seriesMu.Unlock()
-	old, list, dropped := f.list.Load(), new(upstreamList), new(upstreamList)
-	for _, target := range wanted {
-		var upstream *failover.Upstream
-		var watcher *observer
-		if i := old.position(target); i >= 0 {
-			upstream, watcher = old.upstreams[i], old.observers[i]
-		} else {
-			watcher = newObserver(f.zone(), target)
-			upstream = failover.NewUpstream(f.newLink(target, watcher), watcher, f.cfg.health, f.predecessors[watcher.name])
+// listUpstreams makes the list what the sources stand for. It keeps the upstreams that stay, and returns those that do not.
+func (f *forwarder) listUpstreams() (dropped []*observer) {
+	old, list := f.list.Load(), &upstreamList{rankOf: map[store.Origin]int{}}
+	for _, target := range targets.List(f.cfg.sources) {
+		o := old.find(target)
+		if o == nil {
+			o = f.openUpstream(target)
 		}
-		list.add(upstream, watcher, f.cfg.order)
+		list.add(o, f.cfg.order)
 	}
 	f.list.Store(list)
 	old.stamp.Store(1)
-	f.register()
-	for i, upstream := range old.upstreams {
-		if !slices.Contains(list.upstreams, upstream) {
-			dropped.add(upstream, old.observers[i], f.cfg.order)
-		}
-	}
-	return dropped
+	return slices.DeleteFunc(slices.Clone(old.observers), func(o *observer) bool { return slices.Contains(list.observers, o) })
 }
 
-func (f *forwarder) newLink(target targets.Target, watcher *observer) exchange.Link {
-	if !target.Resolved() {
-		return f.names.linkTo(target)
+func (f *forwarder) openUpstream(target targets.Target) *observer {
+	seriesMu.Lock()
+	defer seriesMu.Unlock()
+	o := newObserver(f.zone(), target)
+	var link exchange.Link
+	if target.Resolved() {
+		link = f.connect(f.cfg.linkTo(target, o.connection))
+	} else {
+		link = unresolvedLink{f.names[slices.IndexFunc(f.names, func(name *targets.Name) bool { return name.Unresolved == target })]}
 	}
-	link := f.cfg.linkTo(target)
-	link.Connection = watcher.connection
-	return f.connect(link)
+	o.upstream = failover.NewUpstream(link, o, f.cfg.health, f.predecessors[o.name])
+	o.unregister = openUpstreams.Add(o.upstream, f.usesOf(target)...)
+	return o
 }
 
-// forwarders are those that are running, under each use of each of their upstreams.
-var forwarders lifecycle.Registry[use, *forwarder]
+// openUpstreams are those of all running stanzas, under each description of their use.
+var openUpstreams lifecycle.Registry[use, *failover.Upstream]
 
 // use says what an upstream is used for. A field that is empty stands for any value.
 type use struct {
@@ -187,50 +178,24 @@ type use struct {
 }
 
 // usesOf describes f's use of an upstream, from the most exact description to the least.
-func (f *forwarder) usesOf(upstream string) []use {
+func (f *forwarder) usesOf(target targets.Target) []use {
 	return []use{
-		{upstream: upstream, zone: f.server.Zone, from: f.zone(), listener: lifecycle.ServerLabel(f.server)},
-		{upstream: upstream, zone: f.server.Zone, from: f.zone()},
-		{upstream: upstream},
+		{upstream: target.String(), zone: f.server.Zone, from: f.zone(), listener: lifecycle.ServerLabel(f.server)},
+		{upstream: target.String(), zone: f.server.Zone, from: f.zone()},
+		{upstream: target.String()},
 	}
 }
 
-// register lets a successor find f by the upstreams that it has now.
-func (f *forwarder) register() {
-	var uses []use
-	for _, upstream := range f.list.Load().observers {
-		uses = append(uses, f.usesOf(upstream.name)...)
-	}
-	unregisterOld := f.unregister
-	f.unregister = forwarders.Add(f, uses...)
-	unregisterOld()
-}
-
-// findPredecessors is for set-up, when all forwarders that run belong to the Corefile that is being replaced.
-// Only their upstreams' health is taken over, so a reload that fails leaves them untouched.
-func (f *forwarder) findPredecessors() map[string]*failover.Upstream {
-	predecessors := map[string]*failover.Upstream{}
+// findPredecessors is for set-up, when all upstreams that are open belong to the Corefile that is being replaced.
+// It takes those whose use is most like f's. Only their health is copied, so a reload that fails leaves them untouched.
+func (f *forwarder) findPredecessors() {
+	f.predecessors = map[string]*failover.Upstream{}
 	for _, target := range targets.List(f.cfg.sources) {
-		predecessors[target.String()] = f.predecessor(target)
-	}
-	return predecessors
-}
-
-// predecessor returns the running upstream whose use is most like f's use of the target, or nil.
-func (f *forwarder) predecessor(target targets.Target) (upstream *failover.Upstream) {
-	for _, key := range f.usesOf(target.String()) {
-		_, found := forwarders.FindFunc(key, func(old *forwarder) bool {
-			list := old.list.Load()
-			i := list.position(target)
-			if i < 0 {
-				return false // it has just left a resolv.conf
+		for _, key := range f.usesOf(target) {
+			if upstream, found := openUpstreams.Find(key); found {
+				f.predecessors[target.String()] = upstream
+				break
 			}
-			upstream = list.upstreams[i]
-			return true
-		})
-		if found {
-			return upstream
 		}
 	}
-	return nil
 }

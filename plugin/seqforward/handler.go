@@ -16,6 +16,7 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/store"
+	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/targets"
 )
 
 var (
@@ -37,9 +38,13 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	if len(r.Question) > 0 {
 		name := zones.Lower(r.Question[0].Name)
 		for _, f := range h.forwarders {
-			if f.cfg.takes(name) {
-				return f.serve(ctx, &request.Request{W: w, Req: r}, f.cfg.pinned.Contains(name))
+			if !f.cfg.takes(name) {
+				continue
 			}
+			if len(f.names) > 0 && targets.IsOwnLookup(ctx) {
+				return dns.RcodeServerFailure, errOwnLookup
+			}
+			return f.serve(ctx, &request.Request{W: w, Req: r}, f.cfg.pinned.Contains(name))
 		}
 	}
 	return plugin.NextOrFailure(pluginName, h.next, ctx, w, r)
@@ -105,7 +110,7 @@ func (q *question) fromStore() result {
 	}
 	q.meters.misses.Inc()
 	if q.kept = q.lastGood(found, q.began); q.hasJustFailed() {
-		return result{kept: q.kept, isStale: true}
+		return q.kept.stale()
 	}
 	return result{}
 }
@@ -134,7 +139,7 @@ func (q *question) write(ctx context.Context, state *request.Request, got result
 		}
 	}
 
-	if got.rank > 0 || got.isStale {
+	if got.rank > 0 && !got.isStale {
 		exchange.CapTTLs(reply, q.cfg.fallbackTTL)
 	}
 	switch {
@@ -158,8 +163,8 @@ func (q *question) write(ctx context.Context, state *request.Request, got result
 // basisOf tells express that a reply holds until it expires, it leaves the store, or the upstreams change.
 func (q *question) basisOf(e *store.Entry, age, lifetime uint32) inquiry.Basis {
 	return inquiry.Basis{
-		Stamps: [3]*atomic.Uint64{e.Stamp, &q.list.stamp},
-		Since:  e.At.Add(time.Duration(age) * time.Second), Until: e.At.Add(time.Duration(lifetime) * time.Second),
+		Condition: inquiry.Condition{Stamps: [3]*atomic.Uint64{e.Stamp, &q.list.stamp}},
+		Since:     e.At.Add(time.Duration(age) * time.Second), Until: e.At.Add(time.Duration(lifetime) * time.Second),
 		CountHit: q.meters.of(e.Kind).countReuse,
 	}
 }

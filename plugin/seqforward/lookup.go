@@ -38,6 +38,8 @@ type result struct {
 	from *observer
 }
 
+func (k kept) stale() result { return result{kept: k, isStale: true} }
+
 // lookup is a question that the store could not answer. It holds a place under max_concurrent until it ends,
 // which may be after its client has had a stale reply or has gone.
 type lookup struct {
@@ -81,7 +83,7 @@ func (l *lookup) lead(ctx context.Context, state *request.Request) result {
 			l.end()
 		} else {
 			// The copy lets the usual lookup stay on the stack.
-			go new(*l).goOn()
+			go new(*l).finishInBackground()
 		}
 	}()
 
@@ -94,7 +96,7 @@ func (l *lookup) lead(ctx context.Context, state *request.Request) result {
 	got, over := l.step(l.began)
 	for got.Entry == nil && !over {
 		if !l.resolution.Wait(l.situation.lookAgainAt(), ctx.Done()) {
-			got = l.inHand(ctx.Err())
+			got = l.bestSoFar(ctx.Err())
 			break
 		}
 		got, over = l.step(time.Now())
@@ -104,10 +106,10 @@ func (l *lookup) lead(ctx context.Context, state *request.Request) result {
 	return got
 }
 
-// goOn gives the store, and those who have joined, what the leader did not wait for.
-func (l *lookup) goOn() {
+// finishInBackground finishes the exchange after the leader's client has left, for the store and for those who have joined.
+func (l *lookup) finishInBackground() {
 	defer l.end()
-	for over := false; !over && l.resolution.Wait(l.situation.lookAgainAt(), l.stopped); {
+	for over := false; !over && l.resolution.Wait(l.situation.lookAgainAt(), l.running.Done()); {
 		_, over = l.step(time.Now())
 	}
 }
@@ -157,7 +159,7 @@ func (l *lookup) step(now time.Time) (got result, isOver bool) {
 	case wait:
 		return result{}, false
 	case giveKept:
-		got = result{kept: s.kept, isStale: true}
+		got = s.kept.stale()
 		if s.Over {
 			s.kept.NoteTrouble(now.Sub(l.began) >= slowFailure, now)
 		}
@@ -181,13 +183,13 @@ func (l *lookup) noteProgress() {
 	}
 }
 
-// inHand returns the best that there is for a client that cannot wait.
-func (l *lookup) inHand(cause error) result {
+// bestSoFar returns the best that there is for a client that cannot wait.
+func (l *lookup) bestSoFar(cause error) result {
 	s := *l.look(time.Now())
 	s.Over = true
 	decision, turn := s.choose()
 	if decision == giveKept {
-		return result{kept: s.kept, isStale: true}
+		return s.kept.stale()
 	}
 	got := l.resultOf(turn, cause)
 	got.reply = nil // the exchange goes on with it

@@ -32,28 +32,23 @@ var (
 )
 
 func init() {
-	prometheus.MustRegister(stateCollector{}, prometheus.NewGaugeFunc(
+	prometheus.MustRegister(prometheus.CollectorFunc(collectStates), prometheus.NewGaugeFunc(
 		prometheus.GaugeOpts(counter(pluginName, "store_bytes", "The memory that the kept replies take.")),
 		func() float64 { return float64(sharedStore().Size()) }))
 }
 
-// stateCollector reads the running stanzas at each scrape, so no series outlives its upstream.
-type stateCollector struct{}
-
-func (stateCollector) Describe(descs chan<- *prometheus.Desc) { descs <- stateDesc }
-
-func (stateCollector) Collect(metrics chan<- prometheus.Metric) {
+// collectStates reads the running stanzas at each scrape, so no series outlives its upstream.
+func collectStates(metrics chan<- prometheus.Metric) {
 	// During a reload a stanza and its successor have the same labels. The successor reports.
 	reported := map[[5]string]bool{}
 	for _, f := range slices.Backward(forwarders.All()) {
-		list := f.list.Load()
-		for i, upstream := range list.upstreams {
-			labels := [5]string{lifecycle.ServerLabel(f.server), f.server.Zone, f.server.ViewName, f.zone(), list.observers[i].name}
+		for _, o := range f.list.Load().observers {
+			labels := [5]string{lifecycle.ServerLabel(f.server), f.server.Zone, f.server.ViewName, f.zone(), o.name}
 			if reported[labels] {
 				continue
 			}
 			reported[labels] = true
-			current := upstream.State()
+			current := o.upstream.State()
 			for _, state := range failover.States {
 				value := 0.0
 				if state == current {
@@ -122,14 +117,14 @@ type kindMeters struct {
 	stored     store.MeterID
 }
 
-// unexported takes the counts that belong to no series.
-var unexported = prometheus.NewCounter(prometheus.CounterOpts{Name: "unexported"})
+// discarded takes the counts that belong to no series.
+var discarded = prometheus.NewCounter(prometheus.CounterOpts{Name: "discarded"})
 
 // newCacheMeters counts only stale answers unless the stanza is its block's cache.
 func newCacheMeters(kept *store.Store, server *dnsserver.Config, caches bool) *cacheMeters {
 	series, label := cacheMetrics(), lifecycle.ServerLabel(server)
-	m := &cacheMeters{requests: unexported, misses: unexported, stale: series.stale.WithLabelValues(label, server.Zone, server.ViewName)}
-	m.success.hits, m.denial.hits = unexported, unexported
+	m := &cacheMeters{requests: discarded, misses: discarded, stale: series.stale.WithLabelValues(label, server.Zone, server.ViewName)}
+	m.success.hits, m.denial.hits = discarded, discarded
 	if !caches || server.Handler("cache") != nil {
 		return m
 	}

@@ -1,10 +1,9 @@
 package seqforward
 
 import (
-	"context"
+	"cmp"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"time"
 
@@ -12,10 +11,8 @@ import (
 	"github.com/coredns/caddy/caddyfile"
 	"github.com/coredns/coredns/plugin"
 	"github.com/miekg/dns"
-	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/fleetdns/fleetdns/plugin/internal/lifecycle"
-	"github.com/fleetdns/fleetdns/plugin/internal/zones"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/exchange"
 	"github.com/fleetdns/fleetdns/plugin/seqforward/internal/targets"
 )
@@ -38,34 +35,26 @@ type nameKey struct {
 	resolvers, listener string
 }
 
-// names are the host names among a stanza's upstreams.
-type names struct {
-	list   []*targets.Name
-	lookUp targets.LookUp
-	self   targets.Self
-	// mayBegin is closed once all stanzas run, since a lookup can fall through to any of them.
-	mayBegin chan struct{}
-	// firstLookups gets a value when each name has an address, or has been looked up once.
-	firstLookups chan struct{}
-}
-
 // findNames is for set-up, when all names that run belong to the Corefile that is being replaced.
 func (f *forwarder) findNames(c *caddy.Controller) {
-	list := f.cfg.names()
-	if len(list) == 0 {
+	check, checking := lifecycle.Checking(c)
+	for _, source := range f.cfg.sources {
+		if source.Name != nil {
+			f.names = append(f.names, source.Name)
+		}
+	}
+	if len(f.names) == 0 {
 		return
 	}
 	cluster := clusterOf(c)
-	f.names = names{
-		list: list, lookUp: cluster.LookUp,
-		self:     targets.Self{Keys: c.ServerBlockKeys, Hosts: f.server.ListenHosts, Cluster: cluster},
-		mayBegin: make(chan struct{}), firstLookups: make(chan struct{}, len(list)),
-	}
+	f.lookUp, f.self = cluster.LookUp, targets.Self{Keys: c.ServerBlockKeys, Hosts: f.server.ListenHosts, Cluster: cluster}
 	if len(f.cfg.resolvers) > 0 {
-		f.names.lookUp = targets.Through(f.cfg.resolvers)
+		f.lookUp = targets.Through(f.cfg.resolvers)
 	}
-	for _, name := range list {
-		if predecessor, found := runningNames.Find(f.keyOf(name)); found {
+	for _, name := range f.names {
+		if checking {
+			check.NotLookedUp(name.FQDN())
+		} else if predecessor, found := runningNames.Find(f.keyOf(name)); found {
 			name.Inherit(predecessor)
 		}
 	}
@@ -99,16 +88,17 @@ func clusterOf(c *caddy.Controller) *targets.Cluster {
 	})
 }
 
-// awaitFirstLookups lets the lookups begin.
-func (n *names) awaitFirstLookups() {
-	if len(n.list) == 0 {
-		return
+// followNames begins the lookups, and waits until each name has an address or has been looked up once.
+// All stanzas must be running, since a lookup can fall through to any of them.
+func (f *forwarder) followNames() {
+	settled := make(chan struct{}, len(f.names))
+	for _, name := range f.names {
+		f.background.Go(func() { f.followName(name, sync.OnceFunc(func() { settled <- struct{}{} })) })
 	}
-	close(n.mayBegin)
 	limit := time.After(firstLookupLimit)
-	for range n.list {
+	for range f.names {
 		select {
-		case <-n.firstLookups:
+		case <-settled:
 		case <-limit:
 			return
 		}
@@ -116,29 +106,20 @@ func (n *names) awaitFirstLookups() {
 }
 
 // followName keeps a name's upstreams current. No client's question ever waits for a lookup, or causes one.
-func (f *forwarder) followName(ctx context.Context, background *sync.WaitGroup, name *targets.Name) {
-	select {
-	case <-f.names.mayBegin:
-	case <-ctx.Done():
-		return
-	}
+func (f *forwarder) followName(name *targets.Name, letStart func()) {
 	defer runningNames.Add(name, f.keyOf(name))()
-	letStart := sync.OnceFunc(func() { f.names.firstLookups <- struct{}{} })
 	if isInherited := name.Problem() == nil; isInherited {
 		letStart()
 	}
 	for {
-		changed, next := name.Refresh(ctx, f.names.lookUp, f.names.self)
+		changed, next := name.Refresh(f.running, f.lookUp, f.self)
 		if changed {
-			f.update(ctx, background)
+			f.update()
 		}
-		if list := f.list.Load(); ctx.Err() == nil {
-			if i := list.position(name.Unresolved); i >= 0 {
-				list.upstreams[i].MarkUnreachable(errUnresolved)
-			}
+		if o := f.list.Load().find(name.Unresolved); o != nil && f.running.Err() == nil {
+			o.upstream.MarkUnreachable(errUnresolved)
 		}
-		letStart()
-		if !sleep(ctx, next) {
+		if letStart(); !f.sleep(next) {
 			return
 		}
 	}
@@ -147,53 +128,11 @@ func (f *forwarder) followName(ctx context.Context, background *sync.WaitGroup, 
 // unresolvedLink is the link to a name without an address, so failover treats that as any unreachable upstream.
 type unresolvedLink struct{ name *targets.Name }
 
-func (n *names) linkTo(unresolved targets.Target) unresolvedLink {
-	return unresolvedLink{n.list[slices.IndexFunc(n.list, func(name *targets.Name) bool { return name.Unresolved == unresolved })]}
-}
-
 func (l unresolvedLink) Send(request exchange.Request) {
-	err := l.name.Problem()
-	if err == nil {
-		err = errUnresolved // this question began just before it got one
-	}
-	request.Receiver.Receive(exchange.Result{Err: err, Fault: exchange.Unreachable})
+	// There is no Problem if the name has got an address since this question began.
+	request.Receiver.Receive(exchange.Result{Err: cmp.Or(l.name.Problem(), errUnresolved), Fault: exchange.Unreachable})
 }
 
 func (unresolvedLink) Datagrams() bool { return false }
 
 func (unresolvedLink) Close() {}
-
-// lookupGuard stands before a server block's stanzas, if any of them has a host name.
-type lookupGuard struct{ *handler }
-
-// ServeDNS implements plugin.Handler.
-func (g lookupGuard) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg) (int, error) {
-	if targets.IsOwnLookup(ctx) {
-		name := zones.Lower(r.Question[0].Name)
-		taker := slices.IndexFunc(g.forwarders, func(f *forwarder) bool { return f.cfg.takes(name) })
-		if taker >= 0 && len(g.forwarders[taker].names.list) > 0 {
-			return dns.RcodeServerFailure, errOwnLookup
-		}
-	}
-	return g.handler.ServeDNS(ctx, w, r)
-}
-
-// seriesMu keeps one stanza from deleting the series of an upstream that another is just taking up.
-var seriesMu sync.Mutex
-
-// forgetSeries deletes the series of a name's former address, of which there would else be ever more.
-func forgetSeries(o *observer) {
-	seriesMu.Lock()
-	defer seriesMu.Unlock()
-	if _, inUse := forwarders.Find(use{upstream: o.name}); inUse || o.target.Hostname == "" {
-		return
-	}
-	own, stock := prometheus.Labels{"to": o.name}, prometheus.Labels{"proxy_name": stockProxyName, "to": o.addr}
-	for _, counters := range []*prometheus.CounterVec{failoverCount, resendCount, fallbackCount} {
-		counters.DeletePartialMatch(own)
-	}
-	series := stockMetrics()
-	for _, vec := range []*prometheus.MetricVec{series.duration.MetricVec, series.probeFailures.MetricVec, series.reused.MetricVec, series.opened.MetricVec} {
-		vec.DeletePartialMatch(stock)
-	}
-}

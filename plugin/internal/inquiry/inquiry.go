@@ -5,6 +5,8 @@ package inquiry
 import (
 	"context"
 	"net/netip"
+	"sync/atomic"
+	"time"
 
 	"github.com/miekg/dns"
 )
@@ -134,5 +136,83 @@ func (i *Inquiry) Continue(lookup *Inquiry) {
 func (i *Inquiry) OnHit(count func()) {
 	if i.isStated() {
 		i.draft.basis.OnHit(count)
+	}
+}
+
+// Condition is the part of a Basis that says whether it holds. The zero Condition always does.
+type Condition struct {
+	// Generation is the version of the data that was read.
+	Generation uint64
+	// Stamps belong to the entries that were read, absent ones too. Each holds the generation of the entry's
+	// last change, and is set before that change shows. Unused ones are nil.
+	Stamps [3]*atomic.Uint64
+	// also is what the other plugins and lookups require that the reply rests on. It is nil for most replies.
+	also func() bool
+}
+
+// Holds reports whether nothing has changed since it was read. It does not look at the time.
+func (c *Condition) Holds() bool {
+	for _, stamp := range c.Stamps {
+		if stamp != nil && stamp.Load() > c.Generation {
+			return false
+		}
+	}
+	return c.also == nil || c.also()
+}
+
+// Basis is the data that a reply was built from.
+type Basis struct {
+	Condition
+	// Serial returns the present serial of the reply's SOA record, which moves with any change in the zone.
+	Serial func() uint32
+	// Since and Until are set for a reply from a cache. Its TTLs are those of the moment Since,
+	// and lose one with each whole second after it. At Until the reply has expired.
+	Since, Until time.Time
+	// CountHit, if set, moves the metrics that the plugins would move if they gave the reply again.
+	CountHit func()
+	// SteadyAnswers is how many records at the start of the answer keep their TTL in spite of Since.
+	SteadyAnswers int
+	// Size is about how many bytes the Condition and CountHit refer to.
+	Size int
+}
+
+// closureSize is about what a function that Require or OnHit adds takes, with what it has captured.
+const closureSize = 96
+
+// Require adds to the Condition.
+func (b *Basis) Require(holds func() bool) {
+	before := b.also
+	if b.also, b.Size = holds, b.Size+closureSize; before != nil {
+		b.also = func() bool { return before() && holds() }
+	}
+}
+
+// OnHit adds to what CountHit moves.
+func (b *Basis) OnHit(count func()) {
+	before := b.CountHit
+	if b.CountHit, b.Size = count, b.Size+closureSize; before != nil {
+		b.CountHit = func() {
+			before()
+			count()
+		}
+	}
+}
+
+// EndBy brings Until forward, if need be.
+func (b *Basis) EndBy(end time.Time) {
+	if b.Until.IsZero() || end.Before(b.Until) {
+		b.Until = end
+	}
+}
+
+// RestOn makes b hold only while another does, and count what that counts.
+func (b *Basis) RestOn(other *Basis) {
+	b.Require(new(other.Condition).Holds)
+	b.Size += other.Size
+	if other.CountHit != nil {
+		b.OnHit(other.CountHit)
+	}
+	if !other.Until.IsZero() {
+		b.EndBy(other.Until)
 	}
 }
