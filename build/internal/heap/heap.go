@@ -9,6 +9,7 @@ import (
 	"runtime/metrics"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
+	"github.com/coredns/coredns/plugin/pkg/log"
 )
 
 const (
@@ -22,17 +23,30 @@ const (
 	mostPercent = 400
 )
 
-// Tune leaves alone what GOGC or GOMEMLIMIT sets. Its error says why there is no memory limit, though there may be a cgroup.
+// Tune leaves alone what GOGC sets. Its error says why the container's limit is unknown, though there may be a cgroup.
 func Tune() error {
 	widenStacks()
 	if os.Getenv("GOGC") == "" {
 		pace()
 	}
-	_, err := memlimit.Set(memlimit.WithRatio(limitShare))
-	if errors.Is(err, memlimit.ErrNoCgroup) || errors.Is(err, memlimit.ErrCgroupsNotSupported) {
+	return limitMemory()
+}
+
+// limitMemory lets GOMEMLIMIT lower the limit or turn it off, but not raise it. Talos sets it to 95% of the
+// container's, which leaves too little for what Go does not count, and most other bounds follow from it.
+func limitMemory() error {
+	asked := os.Getenv("GOMEMLIMIT")
+	limit, err := memlimit.ApplyRatio(memlimit.FromCgroup, limitShare)()
+	switch {
+	case asked == "off", errors.Is(err, memlimit.ErrNoLimit), errors.Is(err, memlimit.ErrNoCgroup), errors.Is(err, memlimit.ErrCgroupsNotSupported):
 		return nil
+	case err != nil || limit >= uint64(debug.SetMemoryLimit(-1)):
+		return err
+	case asked != "":
+		log.Infof("Using %d MiB in place of GOMEMLIMIT=%s, which leaves too little of the container's memory to the binary and the kernel", limit>>20, asked)
 	}
-	return err
+	debug.SetMemoryLimit(int64(limit))
+	return nil
 }
 
 // percentFor gives a heap of over 64 MiB half of its further growth as room too, which keeps the work for each byte bounded.
@@ -52,3 +66,33 @@ func pace() {
 	// An object without a pointer could share its block with one that lives on.
 	runtime.AddCleanup(new(*byte), func(struct{}) { pace() }, struct{}{})
 }
+
+// CoreDNS starts a goroutine for each packet, on a stack of 2 KiB, and the usual chain of plugins needs
+// up to 8 KiB. Growing it twice takes a sixth of an answer's CPU time. Go has no setting for that, but it
+// starts goroutines with the average stack in use at the last collection. These raise that average.
+const (
+	// sleepers outnumber the goroutines of a busy server that have not begun to use their stacks.
+	sleepers = 256
+	// sleeperDepth is what fits in 8 KiB, so that the average can never call for more.
+	sleeperDepth = 6 << 10
+)
+
+func widenStacks() {
+	for range sleepers {
+		go holdStackAverageUp()
+	}
+}
+
+// holdStackAverageUp is named for whoever finds it in a dump of the goroutines.
+func holdStackAverageUp() {
+	var depth [sleeperDepth]byte
+	sleep(&depth)
+}
+
+//go:noinline
+func sleep(depth *[sleeperDepth]byte) {
+	<-never
+	runtime.KeepAlive(depth)
+}
+
+var never chan struct{}

@@ -97,6 +97,18 @@ func (c *Container) Proc(name string) string {
 	return fmt.Sprintf("/proc/%d/%s", state.Pid, name)
 }
 
+// PeakMemory returns the most bytes that have been counted against the container's limit.
+func (c *Container) PeakMemory() uint64 {
+	c.t.Helper()
+	var event struct {
+		Data struct {
+			Memory struct{ Usage struct{ Max uint64 } }
+		}
+	}
+	must(c.t, json.Unmarshal(run(c.t, "runc", "--root", c.state, "events", "--stats", c.id), &event))
+	return event.Data.Memory.Usage.Max
+}
+
 // Status returns the first value of a field of the process's status in the kernel, such as Uid or CapEff.
 func (c *Container) Status(field string) string {
 	c.t.Helper()
