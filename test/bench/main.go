@@ -27,7 +27,7 @@ type row struct {
 
 var onlyDnsperf, dnsperfAndNSD = []string{"dnsperf"}, []string{"dnsperf", "nsd"}
 
-// rows run in this order. Freshness is the last to use the large cluster, since it changes the endpoints.
+// rows run in this order. Freshness and replicas are the last to use the large cluster, since they change the endpoints.
 var rows = []row{
 	{"forward", (*bench).forward, []string{"dnsperf", "nsd", "dnsmasq", "dnsdist"}, false},
 	{"cached", (*bench).cached, []string{"dnsperf", "nsd", "unbound", "dnsdist"}, false},
@@ -47,6 +47,7 @@ var rows = []row{
 	{"endpoint", (*bench).endpoint, onlyDnsperf, true},
 	{"memory", (*bench).memory, onlyDnsperf, true},
 	{"freshness", (*bench).freshness, onlyDnsperf, true},
+	{"replicas", (*bench).replicas, nil, true},
 	{"growth", (*bench).growth, nil, false},
 	{"azure", (*bench).azure, nil, false},
 	{"azure-fleet", (*bench).azureFleet, nil, false},

@@ -17,6 +17,7 @@ const maxScale = 10
 type options struct {
 	rows                       []row
 	rounds, slowRounds         int
+	replicaCount               int
 	duration                   time.Duration
 	scale                      float64
 	binary, before             string
@@ -32,7 +33,9 @@ func parseOptions(args []string) (o options, err error) {
 		names = append(names, r.name)
 	}
 	flags := flag.NewFlagSet("bench", flag.ExitOnError)
-	chosen := flags.String("rows", strings.Join(names, ","), "the rows to run")
+	usual := slices.DeleteFunc(slices.Clone(names), func(name string) bool { return name == "replicas" })
+	chosen := flags.String("rows", strings.Join(usual, ","), "the rows to run; replicas, which takes much time and memory, runs only if it is named")
+	flags.IntVar(&o.replicaCount, "replicas", 50, "how many of each build the row replicas starts, if a third of the free memory holds them")
 	seconds := flags.Float64("seconds", 2, "the length of each server's turn in a round")
 	flags.IntVar(&o.rounds, "rounds", 5, "rounds of the rows that put load on a server")
 	flags.IntVar(&o.slowRounds, "slow-rounds", 3, "rounds of memory and growth")
@@ -58,8 +61,8 @@ func parseOptions(args []string) (o options, err error) {
 	switch {
 	case flags.NArg() > 0:
 		return o, fmt.Errorf("%q is not a flag", flags.Arg(0))
-	case min(o.rounds, o.slowRounds) < 1:
-		return o, errors.New("-rounds and -slow-rounds must be at least 1")
+	case min(o.rounds, o.slowRounds, o.replicaCount) < 1:
+		return o, errors.New("-rounds, -slow-rounds and -replicas must be at least 1")
 	case o.duration < 100*time.Millisecond:
 		return o, errors.New("-seconds must be at least 0.1, since CPU time is counted in hundredths")
 	case !(o.scale >= 0.01 && o.scale <= maxScale):
