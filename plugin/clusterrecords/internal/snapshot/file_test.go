@@ -192,13 +192,19 @@ func TestOnlyWantedKindsAreRestored(t *testing.T) {
 
 func TestEveryCutAndEveryFlippedBitIsNoticed(t *testing.T) {
 	raw, text := read(t, sample)
+	isServed := func(raw []byte) bool {
+		return fileWith(t, raw).Restore(index.New(), sampleOrigin, index.AllKinds) == nil
+	}
+	if !isServed(raw) {
+		t.Fatal("the sample is not served")
+	}
 	for i := range raw {
-		if verify(bytes.NewReader(raw[:i])) == nil {
+		if isServed(raw[:i]) {
 			t.Errorf("a cut after %d bytes goes unnoticed", i)
 		}
 		flipped := slices.Clone(raw)
 		flipped[i] ^= 1 << (i % 8)
-		if verify(bytes.NewReader(flipped)) != nil {
+		if !isServed(flipped) {
 			continue
 		}
 		if _, got := read(t, fileWith(t, flipped)); got != text {

@@ -2,6 +2,7 @@ package snapshot
 
 import (
 	"bufio"
+	"cmp"
 	"compress/gzip"
 	"encoding/json"
 	"errors"
@@ -46,32 +47,21 @@ func (f File) Restore(x *index.Index, origin Origin, wanted index.Kinds) error {
 	defer file.Close()
 
 	// The checksum comes last, so it takes a pass of its own to know that the rest can be believed.
-	if err := verify(io.NewSectionReader(file, 0, maxContent)); err != nil {
-		return err
-	}
 	content, err := gzip.NewReader(io.NewSectionReader(file, 0, maxContent))
 	if err != nil {
+		return damaged(err)
+	}
+	size, err := io.Copy(io.Discard, io.LimitReader(content, maxContent+1))
+	if size > maxContent {
+		return errTooLarge
+	}
+	if err := cmp.Or(err, content.Reset(io.NewSectionReader(file, 0, maxContent))); err != nil {
 		return damaged(err)
 	}
 	return f.decode(content, x, origin, wanted)
 }
 
 func damaged(cause error) error { return fmt.Errorf("it is damaged: %w", cause) }
-
-func verify(file io.Reader) error {
-	content, err := gzip.NewReader(file)
-	if err != nil {
-		return damaged(err)
-	}
-	size, err := io.Copy(io.Discard, io.LimitReader(content, maxContent+1))
-	switch {
-	case err != nil:
-		return damaged(err)
-	case size > maxContent:
-		return errTooLarge
-	}
-	return nil
-}
 
 func (f File) decode(content io.Reader, x *index.Index, origin Origin, wanted index.Kinds) error {
 	lines := bufio.NewScanner(content)

@@ -66,8 +66,8 @@ func TestChangesAreWrittenAtABoundedRateAndAtTheEnd(t *testing.T) {
 			s.pass(time.Second)
 			writes[s.saved().AsOf] = true
 		}
-		if len(writes) != 7 {
-			t.Errorf("%d writes in 30 s of changes, want the first and one each 5 s", len(writes))
+		if len(writes) < 4 || len(writes) > 7 {
+			t.Errorf("%d writes in 30 s of changes, want the first and one each 5 to 8 s", len(writes))
 		}
 
 		s.addNamespace("last")
@@ -77,11 +77,37 @@ func TestChangesAreWrittenAtABoundedRateAndAtTheEnd(t *testing.T) {
 	})
 }
 
+func TestReplicasDoNotWriteInStep(t *testing.T) {
+	for name, wait := range map[string]time.Duration{"after a change": 2 * leastPause, "with no change": renewEvery + lookEvery} {
+		synctest.Test(t, func(t *testing.T) {
+			var replicas []*saving
+			for range 20 {
+				replicas = append(replicas, startSaving(t, newFile(t)))
+			}
+			replicas[0].pass(lookEvery)
+			for _, s := range replicas {
+				if wait < renewEvery {
+					s.addNamespace("new")
+				}
+			}
+			replicas[0].pass(wait)
+			dates := map[time.Time]bool{}
+			for _, s := range replicas {
+				dates[s.saved().AsOf] = true
+				s.stop()
+			}
+			if len(dates) == 1 {
+				t.Errorf("%s, all replicas wrote at once", name)
+			}
+		})
+	}
+}
+
 func TestTheFileAgesOnlyDuringAnOutage(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		s := startSaving(t, newFile(t))
-		s.pass(renewEvery)
-		if age := time.Since(s.saved().AsOf); age != renewEvery-lookEvery {
+		s.pass(renewEvery * 3 / 4)
+		if age := time.Since(s.saved().AsOf); age != renewEvery*3/4-lookEvery {
 			t.Errorf("data that has not changed was written again, %s ago", age)
 		}
 		s.pass(time.Hour)
@@ -122,7 +148,7 @@ func TestAFailingDiskCostsOneWarningAndKeepsTheOldFile(t *testing.T) {
 		if err := os.RemoveAll(obstacle); err != nil {
 			t.Fatal(err)
 		}
-		s.pass(leastPause)
+		s.pass(2 * leastPause)
 		if s.Failing() || !s.saved().HasNamespace("new") {
 			t.Error("writing has not resumed")
 		}

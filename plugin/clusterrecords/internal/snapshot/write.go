@@ -3,17 +3,20 @@ package snapshot
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"compress/gzip"
 	"context"
 	"encoding/json"
 	"errors"
 	"io"
+	"math/rand/v2"
 	"os"
 	"sync/atomic"
 	"time"
 	"weak"
 
 	clog "github.com/coredns/coredns/plugin/pkg/log"
+	"k8s.io/apimachinery/pkg/util/wait"
 
 	"github.com/fleetdns/fleetdns/plugin/clusterrecords/internal/index"
 )
@@ -47,36 +50,16 @@ func (f File) write(content Content) (written, error) {
 		return written{}, err
 	}
 
-	result, err := compress(file, content)
-	if err == nil {
-		err = file.Sync()
-	}
-	if closeErr := file.Close(); err == nil {
-		err = closeErr
-	}
-	if err == nil {
+	buffered := bufio.NewWriterSize(file, 64<<10)
+	zipped, _ := gzip.NewWriterLevel(buffered, gzip.BestSpeed) // the level is valid
+	result, err := encode(zipped, content)
+	if err = cmp.Or(err, zipped.Close(), buffered.Flush(), file.Sync(), file.Close()); err == nil {
 		err = os.Rename(temporary, f.Path)
 	}
 	if err != nil {
 		_ = os.Remove(temporary)
 	}
 	return result, err
-}
-
-func compress(file io.Writer, content Content) (written, error) {
-	buffered := bufio.NewWriterSize(file, 64<<10)
-	zipped, err := gzip.NewWriterLevel(buffered, gzip.BestSpeed)
-	if err != nil {
-		return written{}, err
-	}
-	result, err := encode(zipped, content)
-	if err != nil {
-		return result, err
-	}
-	if err := zipped.Close(); err != nil {
-		return result, err
-	}
-	return result, buffered.Flush()
 }
 
 // encode holds one line at a time.
@@ -127,7 +110,9 @@ const (
 	// So a small cluster's file is fresh, and a large cluster's costs little CPU and disk.
 	leastPause     = 5 * time.Second
 	bytesPerSecond = 512 << 10
-	// renewEvery is how far the date of data that does not change may fall behind.
+	// pauseJitter lengthens each pause at random. Replicas sync together and see the same changes, and may share a disk array.
+	pauseJitter = 0.5
+	// renewEvery is the furthest that the date of data that does not change may fall behind.
 	renewEvery = 5 * time.Minute
 )
 
@@ -140,6 +125,7 @@ type Saver struct {
 	// saved is the file's data. It is weak, so that what has changed since can be freed.
 	saved         weak.Pointer[index.Snapshot]
 	savedAsOf     time.Time
+	renewAfter    time.Duration
 	triedKinds    index.Kinds
 	pauseUntil    time.Time
 	leavingOutAny bool
@@ -153,17 +139,14 @@ func (s *Saver) Failing() bool { return s.failing.Load() }
 
 // Run writes the file whenever that is due, and once more when ctx ends.
 func (s *Saver) Run(ctx context.Context) {
-	for ticks := time.Tick(lookEvery); ; {
+	for ticks, isLast := time.Tick(lookEvery), false; !isLast; {
 		select {
 		case <-ticks:
-			if file, content, offered := s.offer(); offered && s.isDue(file, content) {
-				s.save(file, content)
-			}
 		case <-ctx.Done():
-			if file, content, offered := s.offer(); offered {
-				s.save(file, content)
-			}
-			return
+			isLast = true
+		}
+		if file, content, offered := s.offer(); offered && (isLast || s.isDue(file, content)) {
+			s.save(file, content)
 		}
 	}
 }
@@ -173,7 +156,7 @@ func (s *Saver) isDue(file File, content Content) bool {
 	isPausing := time.Now().Before(s.pauseUntil)
 	hasChanged := content.Data != s.saved.Value()
 	// During an outage AsOf stands still, and so the file ages.
-	needsNewDate := content.AsOf.Sub(s.savedAsOf) >= min(renewEvery, file.MaxAge/10)
+	needsNewDate := content.AsOf.Sub(s.savedAsOf) >= min(s.renewAfter, file.MaxAge/10)
 	if s.Failing() {
 		return !isPausing
 	}
@@ -183,7 +166,7 @@ func (s *Saver) isDue(file File, content Content) bool {
 func (s *Saver) save(file File, content Content) {
 	result, err := file.write(content)
 	s.triedKinds = content.Data.SyncedKinds()
-	s.pauseUntil = time.Now().Add(max(leastPause, time.Duration(result.size)*time.Second/bytesPerSecond))
+	s.pauseUntil = time.Now().Add(wait.Jitter(max(leastPause, time.Duration(result.size)*time.Second/bytesPerSecond), pauseJitter))
 
 	wasFailing := s.failing.Swap(err != nil)
 	if err != nil {
@@ -200,4 +183,5 @@ func (s *Saver) save(file File, content Content) {
 			len(result.leftOut), maxLine>>20, file.Path, result.leftOut[0])
 	}
 	s.saved, s.savedAsOf, s.leavingOutAny = weak.Make(content.Data), content.AsOf, len(result.leftOut) > 0
+	s.renewAfter = renewEvery - rand.N(renewEvery/4)
 }
