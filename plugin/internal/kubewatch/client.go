@@ -4,10 +4,13 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"net/http"
 	"path"
+	"sync"
 	"time"
 
+	"golang.org/x/sync/semaphore"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -18,8 +21,13 @@ import (
 )
 
 const (
+	// anyVersion asks for whatever the API server's cache has.
+	anyVersion = "0"
 	// pageSize bounds what the API server reads from etcd at once.
 	pageSize = 250
+	// defaultQPS is ten times client-go's, at which paging through 10,000 Services and their
+	// slices would take longer than the default startup_timeout.
+	defaultQPS = 50
 	// defaultListTimeout is a little over the API server's own limit for a request.
 	defaultListTimeout = 70 * time.Second
 	// versionTimeout is short, since a request for the version hangs while etcd is down, and takes up a slot.
@@ -39,21 +47,31 @@ type Resource struct {
 // String returns the resource as RBAC messages and kubectl spell it.
 func (r Resource) String() string { return r.GroupResource().String() }
 
+// Limits bound the load on the API server. Zero means the default.
+type Limits struct {
+	QPS         float32
+	Burst       int
+	MaxInflight int
+}
+
 // Client is a connection to an API server, with limits that its Reflectors share.
 type Client struct {
-	rest    *rest.RESTClient
-	limiter *limiter
+	rest  *rest.RESTClient
+	slots *semaphore.Weighted
+
+	mu        sync.Mutex // guards the fields below, which are versionAfter's last result
+	checkedAt time.Time
+	checked   func() uint64
 }
 
 // NewClient contacts nothing. The config's NegotiatedSerializer must know the resources' types.
 func NewClient(config *rest.Config, httpClient *http.Client, limits Limits) (*Client, error) {
-	limiter := newLimiter(limits)
 	config = rest.CopyConfig(config)
-	config.RateLimiter = limiter.rate
+	config.RateLimiter = flowcontrol.NewTokenBucketRateLimiter(cmp.Or(limits.QPS, defaultQPS), cmp.Or(limits.Burst, rest.DefaultBurst))
 	wrapped := *httpClient
 	wrapped.Transport = retryAfterReader{cmp.Or(httpClient.Transport, http.DefaultTransport)}
 	restClient, err := rest.UnversionedRESTClientForConfigAndClient(config, &wrapped)
-	return &Client{rest: restClient, limiter: limiter}, err
+	return &Client{rest: restClient, slots: semaphore.NewWeighted(cmp.Or(int64(limits.MaxInflight), math.MaxInt64))}, err
 }
 
 func (c *Client) request(r Resource, options meta.ListOptions) *rest.Request {
@@ -73,13 +91,18 @@ func (c *Client) request(r Resource, options meta.ListOptions) *rest.Request {
 
 // list visits each object, page by page, and returns the version of the whole. oldest is empty for the current state.
 func (c *Client) list(ctx context.Context, resource Resource, oldest string, timeout time.Duration, visit visitor) (version string, err error) {
-	options := meta.ListOptions{Limit: pageSize, ResourceVersion: oldest}
+	request := c.request(resource, meta.ListOptions{Limit: pageSize})
+	if oldest != "" {
+		// client-go would ask ten times for a version that the cache will never have.
+		options := meta.ListOptions{Limit: pageSize, ResourceVersion: oldest, ResourceVersionMatch: meta.ResourceVersionMatchNotOlderThan}
+		request = c.request(resource, options).MaxRetries(0)
+	}
 	for {
-		page, err := c.page(ctx, resource, c.request(resource, options), cmp.Or(timeout, defaultListTimeout), visit)
+		page, err := c.page(ctx, resource, request, cmp.Or(timeout, defaultListTimeout), visit)
 		if err != nil || page.Continue == "" {
 			return page.ResourceVersion, err
 		}
-		options = meta.ListOptions{Limit: pageSize, Continue: page.Continue}
+		request = c.request(resource, meta.ListOptions{Limit: pageSize, Continue: page.Continue})
 	}
 }
 
@@ -93,22 +116,23 @@ func (c *Client) HasAny(ctx context.Context, resource Resource) (found bool, err
 }
 
 func (c *Client) page(ctx context.Context, resource Resource, request *rest.Request, timeout time.Duration, visit visitor) (page meta.ListMeta, err error) {
-	err = c.limiter.inFlight(ctx, func() error {
-		// This ends a slow list before the watchdog would, which spares the watches on its connection.
-		ctx, cancel := context.WithTimeoutCause(ctx, timeout, errNoResponse)
-		defer cancel()
-		watchdog := newWatchdog(ctx, timeout+time.Second)
-		defer watchdog.release()
-		defer observeLatency(ctx, request, time.Now())
+	if err := c.slots.Acquire(ctx, 1); err != nil {
+		return page, err
+	}
+	defer c.slots.Release(1)
+	// This ends a slow list before the watchdog would, which spares the watches on its connection.
+	ctx, cancel := context.WithTimeoutCause(ctx, timeout, errNoResponse)
+	defer cancel()
+	watchdog := newWatchdog(ctx, timeout+time.Second)
+	defer watchdog.release()
+	defer observeLatency(ctx, request, time.Now())
 
-		body, err := request.Timeout(timeout).Stream(watchdog.ctx)
-		if err == nil {
-			defer body.Close()
-			page, err = decodeList(watchedBody{body, watchdog}, &resource, visit)
-		}
-		return watchdog.explain(err)
-	})
-	return page, err
+	body, err := request.Timeout(timeout).Stream(watchdog.ctx)
+	if err == nil {
+		defer body.Close()
+		page, err = decodeList(watchedBody{body, watchdog}, &resource, visit)
+	}
+	return page, watchdog.explain(err)
 }
 
 // currentVersion returns the resource's version in etcd, or 0. It is a consistent read, so an API server whose
@@ -124,6 +148,17 @@ func (c *Client) currentVersion(ctx context.Context, resource Resource) uint64 {
 	return parseVersion(page.ResourceVersion)
 }
 
+// versionAfter returns a currentVersion that is asked for after a moment. Kinds are nearly
+// always in one etcd, so another kind's will do, and a quiet cluster is asked once for all of them.
+func (c *Client) versionAfter(ctx context.Context, resource Resource, moment time.Time) (began time.Time, version func() uint64) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.checkedAt.After(moment) {
+		c.checkedAt, c.checked = time.Now(), sync.OnceValue(func() uint64 { return c.currentVersion(ctx, resource) })
+	}
+	return c.checkedAt, c.checked
+}
+
 var errWatchDropped = errors.New("the connection closed or timed out")
 
 // watch opens a watch. client-go does not limit those, and where the API server
@@ -133,16 +168,19 @@ func (c *Client) watch(watchdog *watchdog, resource Resource, options meta.ListO
 	ctx := watchdog.ctx
 	options.Watch = true
 	request := c.request(resource, options).MaxRetries(0)
-	err = c.limiter.inFlight(ctx, func() error {
-		start := time.Now()
-		if err := c.limiter.rate.Wait(ctx); err != nil {
-			return err
-		}
-		metrics.RateLimiterLatency.Observe(ctx, http.MethodGet, *request.URL(), time.Since(start))
-		defer observeLatency(ctx, request, start)
-		w, err = request.Watch(ctx)
-		return err
-	})
+	// It holds its slot only until it is established, or fewer slots than kinds would leave some kinds unwatched for good.
+	if err := c.slots.Acquire(ctx, 1); err != nil {
+		return nil, err
+	}
+	defer c.slots.Release(1)
+	start := time.Now()
+	if err := c.rest.GetRateLimiter().Wait(ctx); err != nil {
+		return nil, err
+	}
+	metrics.RateLimiterLatency.Observe(ctx, http.MethodGet, *request.URL(), time.Since(start))
+	defer observeLatency(ctx, request, start)
+
+	w, err = request.Watch(ctx)
 	if _, streaming := w.(*watch.StreamWatcher); err == nil && !streaming {
 		// client-go turns these failures into a watch that is already over.
 		w, err = nil, errWatchDropped
@@ -153,43 +191,4 @@ func (c *Client) watch(watchdog *watchdog, resource Resource, options meta.ListO
 // observeLatency fills client-go's histogram, which leaves out requests whose response is read as a stream.
 func observeLatency(ctx context.Context, request *rest.Request, start time.Time) {
 	metrics.RequestLatency.Observe(ctx, http.MethodGet, *request.URL(), time.Since(start))
-}
-
-// Limits bound the load on the API server. Zero means the default.
-type Limits struct {
-	QPS         float32
-	Burst       int
-	MaxInflight int
-}
-
-// defaultQPS is ten times client-go's, at which paging through 10,000 Services and their
-// slices would take longer than the default startup_timeout.
-const defaultQPS = 50
-
-// limiter applies the limits to all of a Client's requests together.
-type limiter struct {
-	rate  flowcontrol.RateLimiter
-	slots chan struct{} // nil if there is no limit
-}
-
-func newLimiter(limits Limits) *limiter {
-	l := &limiter{rate: flowcontrol.NewTokenBucketRateLimiter(cmp.Or(limits.QPS, defaultQPS), cmp.Or(limits.Burst, rest.DefaultBurst))}
-	if limits.MaxInflight > 0 {
-		l.slots = make(chan struct{}, limits.MaxInflight)
-	}
-	return l
-}
-
-// inFlight runs request in one of the slots. A watch holds its slot only until it is
-// established, or fewer slots than kinds would leave some kinds unwatched for good.
-func (l *limiter) inFlight(ctx context.Context, request func() error) error {
-	if l.slots != nil {
-		select {
-		case l.slots <- struct{}{}:
-			defer func() { <-l.slots }()
-		case <-ctx.Done():
-			return ctx.Err()
-		}
-	}
-	return request()
 }

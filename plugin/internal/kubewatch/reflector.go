@@ -6,9 +6,9 @@
 package kubewatch
 
 import (
-	"cmp"
 	"context"
 	"errors"
+	"math/rand/v2"
 	"sync/atomic"
 	"time"
 
@@ -26,8 +26,8 @@ type Options struct {
 	// Locate, if set, finds the resource anew before each list, since an upgrade may change a CRD's versions.
 	Locate func(context.Context) (schema.GroupVersionResource, error)
 
-	// StartFromCache takes the first list from the API server's cache, which works while etcd
-	// is down, but may lack recent objects. Later lists are never older than what has been seen.
+	// StartFromCache takes lists from the API server's cache, which spares etcd and works while that is down.
+	// The first may lack recent objects. Later ones are never older than what has been seen.
 	StartFromCache bool
 	// StreamLists asks for each list as the start of a watch, where the API server can do that.
 	StreamLists bool
@@ -61,153 +61,151 @@ type Observer interface {
 // renewalTakes is how long the gap between a watch's timeout and the next watch may be without counting as an outage.
 const renewalTakes = time.Second
 
-// Reflector follows one list.
-type Reflector struct {
-	run    func(context.Context)
-	outage atomic.Pointer[outage]
+// Reflector follows one list. Only DownFor may be called while it runs.
+type Reflector[T any] struct {
+	options  Options
+	client   *Client
+	store    Store[T]
+	observer Observer
+
+	outage     atomic.Pointer[outage]
+	backoff    backoff
+	retryAfter retryAfter
+	// version is where the next watch starts, and the oldest that the next list may be. If it is empty, that must be of the current state.
+	version  string
+	history  history
+	listedAt time.Time
+	listTook time.Duration
+	// broken is set from a failure until a watch has proved to work, since an API server refuses
+	// one by opening it and sending an error. After a stall, even one that stays open proves nothing.
+	broken, stalled bool
 }
 
 // outage is a time without a whole list and a working watch.
 type outage struct {
 	since time.Time
-	grace time.Duration
+	// isRenewal is set between a watch's timeout and the next watch.
+	isRenewal bool
 }
 
 // New returns a Reflector that fills the store. It contacts nothing until it runs.
-func New[T any](client *Client, options Options, store Store[T], observer Observer) *Reflector {
-	r := new(Reflector)
-	r.run = (&follower[T]{Options: options, client: client, store: store, observer: observer, outage: &r.outage}).run
+func New[T any](client *Client, options Options, store Store[T], observer Observer) *Reflector[T] {
+	r := &Reflector[T]{options: options, client: client, store: store, observer: observer, version: anyVersion}
 	r.outage.Store(&outage{since: time.Now()})
 	return r
 }
 
-// Run follows the list until ctx ends.
-func (r *Reflector) Run(ctx context.Context) { r.run(ctx) }
-
 // DownFor returns how long changes have not been arriving, which is 0 while they are.
-func (r *Reflector) DownFor() time.Duration {
-	if o := r.outage.Load(); o != nil && time.Since(o.since) >= o.grace {
+func (r *Reflector[T]) DownFor() time.Duration {
+	if o := r.outage.Load(); o != nil && (!o.isRenewal || time.Since(o.since) >= renewalTakes) {
 		return time.Since(o.since)
 	}
 	return 0
 }
 
-// follower is a Reflector at work. One goroutine uses it.
-type follower[T any] struct {
-	Options
-	client     *Client
-	store      Store[T]
-	observer   Observer
-	outage     *atomic.Pointer[outage]
-	retryAfter retryAfter
-
-	// version is where the next watch starts. It is empty before the first list, and if the next must be of the current state.
-	version  string
-	history  history
-	listedAt time.Time
-	// broken is set from a failure until a watch has proved to work, since an API server refuses
-	// one by opening it and sending an error. After a stall, even one that stays open proves nothing.
-	broken, stalled bool
-	unreachable     bool
-}
-
-func (f *follower[T]) run(ctx context.Context) {
-	ctx = context.WithValue(ctx, retryAfterKey{}, &f.retryAfter)
-	var retry backoff
-	for delay := time.Duration(0); f.pause(ctx, delay) == nil; {
+// Run follows the list until ctx ends.
+func (r *Reflector[T]) Run(ctx context.Context) {
+	ctx = context.WithValue(ctx, retryAfterKey{}, &r.retryAfter)
+	r.backoff.awayAt = time.Now()
+	for delay := time.Duration(0); r.pause(ctx, delay) == nil; {
 		started := time.Now()
-		f.unreachable = false
-		err := f.list(ctx)
+		err := r.list(ctx)
 		if err == nil {
-			err = f.keepWatching(ctx)
+			err = r.keepWatching(ctx)
 		}
-		last := attempt{took: time.Since(started), err: err, unreachable: f.unreachable}
-		if !f.listedAt.Before(started) {
-			last.listed, last.watched = true, time.Since(f.listedAt)
-		}
-		if delay = wait.Jitter(retry.after(last), retryJitter); errors.Is(err, errMustList) {
+		if delay = wait.Jitter(r.backoff.after(started, r.listedAt, err), retryJitter); errors.Is(err, errMustList) {
 			delay = 0
+		}
+		if !r.listedAt.Before(started) {
+			// What makes one replica list again makes all. The longer their lists took, the further apart the next begin.
+			delay += rand.N(min(r.listTook, slowRetry) + 1)
 		}
 	}
 }
 
 // pause waits for the delay, or for longer if the API server has asked for that. It fails only when ctx ends.
-func (f *follower[T]) pause(ctx context.Context, delay time.Duration) error {
+func (r *Reflector[T]) pause(ctx context.Context, delay time.Duration) error {
 	select {
 	case <-ctx.Done():
-	case <-time.After(max(delay, f.retryAfter.left())):
+	case <-time.After(max(delay, r.retryAfter.left())):
 	}
 	return ctx.Err()
 }
 
 // list fills the store. If the list is streamed, it returns only when that watch has ended.
-func (f *follower[T]) list(ctx context.Context) error {
-	if f.Locate != nil {
-		located, err := f.Locate(ctx)
+func (r *Reflector[T]) list(ctx context.Context) error {
+	if r.options.Locate != nil {
+		located, err := r.options.Locate(ctx)
 		if err != nil {
-			return f.fail(ctx, "list", err)
+			return r.fail(ctx, "list", err)
 		}
-		f.Resource.GroupVersionResource = located
+		r.options.Resource.GroupVersionResource = located
 	}
-	oldest := ""
-	if f.StartFromCache && f.listedAt.IsZero() {
-		oldest = "0" // however old the cache is
+	if !r.options.StartFromCache {
+		r.version = ""
 	}
 
-	if f.StreamLists {
-		before := f.listedAt
-		switch err := f.watch(ctx, cmp.Or(oldest, f.version), map[types.NamespacedName]T{}); {
-		case f.listedAt != before && (err == nil || canResume(err)):
+	if r.options.StreamLists {
+		before := r.listedAt
+		switch err := r.watch(ctx, map[types.NamespacedName]T{}); {
+		case r.listedAt != before && (err == nil || canResume(err)):
 			return nil
-		case f.listedAt != before:
+		case r.listedAt != before:
 			return err
 		case apierrors.IsTooManyRequests(err):
-			return f.fail(ctx, "watch", err)
+			return r.fail(ctx, "watch", err)
 		}
 		// A plain list shows whether anything is wrong.
-		if err := f.pause(ctx, 0); err != nil {
+		if err := r.pause(ctx, 0); err != nil {
 			return err
 		}
 	}
 
 	var parsed []T
-	version, err := f.client.list(ctx, f.Resource, oldest, f.ListTimeout, func(object runtime.Object) error {
-		parsed = append(parsed, f.store.Parse(object.(meta.Object)))
+	began := time.Now()
+	version, err := r.client.list(ctx, r.options.Resource, r.version, r.options.ListTimeout, func(object runtime.Object) error {
+		parsed = append(parsed, r.store.Parse(object.(meta.Object)))
 		return nil
 	})
-	if err != nil {
-		return f.fail(ctx, "list", err)
+	if apierrors.IsTimeout(err) && r.version != anyVersion {
+		r.version = "" // the cache has not got that far, and after a restore of etcd it may never
 	}
-	f.replace(parsed, version)
+	if err != nil {
+		return r.fail(ctx, "list", err)
+	}
+	r.replace(parsed, version, began)
 	return nil
 }
 
-func (f *follower[T]) replace(parsed []T, version string) {
-	f.store.Replace(parsed)
-	f.version, f.listedAt, f.broken, f.stalled = version, time.Now(), false, false
-	f.history.restartAt(parseVersion(version), f.observer)
+func (r *Reflector[T]) replace(parsed []T, version string, began time.Time) {
+	r.store.Replace(parsed)
+	r.version, r.listedAt, r.listTook = version, time.Now(), time.Since(began)
+	r.broken, r.stalled = false, false
+	r.restartHistory(parseVersion(version))
 }
 
-func (f *follower[T]) fail(ctx context.Context, verb string, err error) error {
+func (r *Reflector[T]) fail(ctx context.Context, verb string, err error) error {
+	if isUnreachable(err) {
+		r.backoff.awayAt = time.Now()
+	}
 	if ctx.Err() == nil {
-		f.unreachable = f.unreachable || isUnreachable(err)
-		f.down(time.Now())
-		f.observer.Failed(verb, err)
+		r.down(time.Now())
+		r.observer.Failed(verb, err)
 	}
 	return err
 }
 
-func (f *follower[T]) down(since time.Time) {
-	if earlier := f.outage.Load(); earlier != nil {
+func (r *Reflector[T]) down(since time.Time) {
+	if earlier := r.outage.Load(); earlier != nil {
 		since = earlier.since
 	}
-	f.outage.Store(&outage{since: since})
-	f.broken = true
+	r.outage.Store(&outage{since: since})
+	r.broken = true
 }
 
-func (f *follower[T]) up() {
-	if ended := f.outage.Swap(nil); ended != nil {
-		f.observer.Watching(time.Since(ended.since))
+func (r *Reflector[T]) up() {
+	if ended := r.outage.Swap(nil); ended != nil {
+		r.observer.Watching(time.Since(ended.since))
 	}
-	f.broken, f.stalled = false, false
+	r.broken, r.stalled = false, false
 }

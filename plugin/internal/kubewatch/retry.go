@@ -8,6 +8,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
@@ -27,39 +28,27 @@ const (
 	retryJitter = 0.5
 )
 
-// attempt is what happened from the start of one list to the need for the next.
-type attempt struct {
-	took time.Duration
-	err  error
-	// listed is set if the server gave a whole list, and unreachable if some request did not get to it.
-	listed, unreachable bool
-	// watched is the part of took that came after the list.
-	watched time.Duration
-}
-
-// backoff spaces a Reflector's attempts.
+// backoff spaces a Reflector's lists.
 type backoff struct {
 	// quick and slow grow apart, so that an outage does not lengthen the wait for the list after it.
 	quick, slow time.Duration
-	// refusedFor is how long the server has been there without serving a lasting watch.
-	refusedFor time.Duration
+	// awayAt is when the server was last out of reach, or may have begun to restart.
+	awayAt time.Time
 }
 
-func (b *backoff) after(a attempt) time.Duration {
-	if a.took > stableAfter || a.watched > stableWatch {
-		*b = backoff{}
+// after returns the wait that follows an attempt, which is a list and the watches that went on from it.
+func (b *backoff) after(started, listedAt time.Time, err error) time.Duration {
+	listed := !listedAt.Before(started)
+	if time.Since(started) > stableAfter || listed && time.Since(listedAt) > stableWatch {
+		*b = backoff{awayAt: time.Now()}
 		return firstRetry
 	}
-	b.refusedFor += a.took
-	if a.unreachable {
-		b.refusedFor = 0
-	}
+	isWarmingUp := !listed && time.Since(b.awayAt) < warmUp && (apierrors.IsForbidden(err) || apierrors.IsUnauthorized(err))
 	delay, limit := &b.slow, slowRetry
-	if a.unreachable || !a.listed && b.refusedFor < warmUp && (apierrors.IsForbidden(a.err) || apierrors.IsUnauthorized(a.err)) {
+	if !b.awayAt.Before(started) || isWarmingUp {
 		delay, limit = &b.quick, quickRetry
 	}
 	*delay = min(2*max(*delay, firstRetry), limit)
-	b.refusedFor += *delay
 	return *delay
 }
 
@@ -86,8 +75,10 @@ type retryAfter struct{ untilUnixNano atomic.Int64 }
 
 type retryAfterKey struct{}
 
+// set adds to the wait, since the server turns away a crowd at once, and tells all the same.
 func (r *retryAfter) set(seconds int) {
-	r.untilUnixNano.Store(time.Now().Add(time.Duration(min(seconds, int(maxRetryAfter.Seconds()))) * time.Second).UnixNano())
+	asked := time.Duration(min(seconds, int(maxRetryAfter.Seconds()))) * time.Second
+	r.untilUnixNano.Store(time.Now().Add(min(wait.Jitter(asked, retryJitter), maxRetryAfter)).UnixNano())
 }
 
 func (r *retryAfter) left() time.Duration { return time.Until(time.Unix(0, r.untilUnixNano.Load())) }

@@ -14,9 +14,18 @@ import (
 	"github.com/fleetdns/fleetdns/test/apitest"
 )
 
-func TestBackoff(t *testing.T) {
+func TestBackoff(t *testing.T) { synctest.Test(t, testBackoff) }
+
+func testBackoff(t *testing.T) {
+	type attempt struct {
+		// watched is the part of took that came after the list.
+		took, watched       time.Duration
+		err                 error
+		listed, unreachable bool
+	}
 	forbidden := apierrors.NewForbidden(schema.GroupResource{}, "", errors.New("no role"))
 	var b backoff
+	var listedAt time.Time
 	for _, step := range []struct {
 		what    string
 		attempt attempt
@@ -36,7 +45,16 @@ func TestBackoff(t *testing.T) {
 	} {
 		var got time.Duration
 		for range step.times {
-			got = b.after(step.attempt)
+			a, started := step.attempt, time.Now()
+			time.Sleep(a.took)
+			if a.listed {
+				listedAt = time.Now().Add(-a.watched)
+			}
+			if a.unreachable {
+				b.awayAt = time.Now()
+			}
+			got = b.after(started, listedAt, a.err)
+			time.Sleep(got)
 		}
 		if got != step.want {
 			t.Errorf("%s: waits %s, want %s", step.what, got, step.want)
@@ -81,26 +99,26 @@ func TestRetryAfterIsObeyed(t *testing.T) {
 					t.Error("the version was asked for meanwhile")
 				}
 				r.Next()
-				if waited := time.Since(since); waited != c.want {
-					t.Errorf("the next request came after %s, want %s", waited, c.want)
+				if waited := time.Since(since); waited < c.want || waited > min(c.want*3/2, maxRetryAfter) {
+					t.Errorf("the next request came after %s, want %s and up to half more", waited, c.want)
 				}
 			})
 		})
 	}
 }
 
-func TestLimiterBoundsRequestsInFlight(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		l, start := newLimiter(Limits{MaxInflight: 2}), time.Now()
+func TestClientBoundsRequestsInFlight(t *testing.T) {
+	apitest.Run(t, func(t *testing.T) {
+		script := apitest.NewScript(t)
+		client, start := newClient(t, script.Server, Limits{MaxInflight: 2}), time.Now()
 		var requests sync.WaitGroup
 		for range 6 {
-			requests.Go(func() {
-				_ = l.inFlight(t.Context(), func() error { time.Sleep(time.Second); return nil })
-			})
+			// The script never responds to these.
+			requests.Go(func() { client.currentVersion(t.Context(), services) })
 		}
 		requests.Wait()
-		if took := time.Since(start); took != 3*time.Second {
-			t.Errorf("six requests of a second, two at a time, took %s of virtual time", took)
+		if took := time.Since(start); took != 3*versionTimeout {
+			t.Errorf("six requests of %s, two at a time, took %s of virtual time", versionTimeout, took)
 		}
 	})
 }

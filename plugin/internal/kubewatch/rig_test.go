@@ -28,7 +28,7 @@ var services = Resource{GroupVersionResource: core.SchemeGroupVersion.WithResour
 type rig struct {
 	*apitest.Script
 	t         *testing.T
-	reflector *Reflector
+	reflector *Reflector[string]
 
 	mu        sync.Mutex // guards the fields below
 	names     map[string]bool
@@ -38,17 +38,29 @@ type rig struct {
 }
 
 func newRig(t *testing.T, options Options) *rig {
-	r := &rig{Script: apitest.NewScript(t), t: t}
+	script := apitest.NewScript(t)
+	options.Resource = services
+	r := follow(t, newClient(t, script.Server, Limits{}), options)
+	r.Script = script
+	return r
+}
+
+func newClient(t *testing.T, server *apitest.Server, limits Limits) *Client {
 	scheme := runtime.NewScheme()
 	if err := core.AddToScheme(scheme); err != nil {
 		t.Fatal(err)
 	}
-	r.Config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
-	client, err := NewClient(r.Config, &http.Client{Transport: r.Config.Transport}, Limits{})
+	server.Config.NegotiatedSerializer = serializer.NewCodecFactory(scheme).WithoutConversion()
+	client, err := NewClient(server.Config, &http.Client{Transport: server.Config.Transport}, limits)
 	if err != nil {
 		t.Fatal(err)
 	}
-	options.Resource = services
+	return client
+}
+
+// follow returns a rig that has no Script.
+func follow(t *testing.T, client *Client, options Options) *rig {
+	r := &rig{t: t}
 	r.reflector = New(client, options, r, r)
 	apitest.Go(t, func(ctx context.Context) { r.reflector.Run(kubeclient.Quiet(ctx, clog.NewWithPlugin("test"))) })
 	return r

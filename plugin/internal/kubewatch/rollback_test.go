@@ -1,6 +1,7 @@
 package kubewatch
 
 import (
+	"net/http"
 	"testing"
 	"time"
 
@@ -74,7 +75,10 @@ func TestRestoreThatAListFindsIsReported(t *testing.T) {
 		r, watch := newSyncedRig(t)
 		watch.Event("ERROR", apitest.HistoryGone)
 		r.Version.Store(50)
-		r.Next(apitest.PagedList).Page(50, "", apitest.Service("old", 40))
+		tooNew := r.Next(apitest.PagedList, "resourceVersion=100&")
+		tooNew.Response.Header().Set("Retry-After", "1")
+		tooNew.Refuse(http.StatusGatewayTimeout)
+		r.Next(apitest.PagedList, "!resourceVersion").Page(50, "", apitest.Service("old", 40))
 		r.endOnTime(r.openWatch(50))
 		r.endOnTime(r.openWatch(50))
 		r.openWatch(50)
@@ -113,7 +117,7 @@ func TestStuckCacheDelaysChangesForALimitedTime(t *testing.T) {
 		r.Version.Store(200)
 		stuck := time.Now()
 		r.awaitRelist(watch).Page(200, "", apitest.Service("b", 150))
-		if took := time.Since(stuck); took < maxLag || took > maxLag+time.Minute {
+		if took := time.Since(stuck); took < minLag || took > maxLag+time.Minute {
 			t.Errorf("the list came after %s", took)
 		}
 		r.openWatch(200)
@@ -126,12 +130,13 @@ func TestChecksAreFewAndRaiseNoFalseAlarm(t *testing.T) {
 	const watches = 40
 	for name, c := range map[string]struct {
 		etcd int64
-		busy bool
+		// event, if set, is the type of one in each watch.
+		event string
 	}{
 		"quiet":                 {etcd: 100},
 		"quiet, behind etcd":    {etcd: 5000},
 		"quiet, with etcd down": {etcd: 0},
-		"busy":                  {etcd: 5000, busy: true},
+		"with bookmarks":        {etcd: 5000, event: "BOOKMARK"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			apitest.Run(t, func(t *testing.T) {
@@ -139,24 +144,39 @@ func TestChecksAreFewAndRaiseNoFalseAlarm(t *testing.T) {
 				r.Version.Store(c.etcd)
 				began, version := time.Now(), 100
 				for range watches {
-					if c.busy {
+					if c.event != "" {
 						version++
-						watch.Event("MODIFIED", apitest.Service("a", version))
+						watch.Event(c.event, apitest.Service("a", version))
 					}
 					r.endOnTime(watch)
 					watch = r.openWatch(version)
 					r.expect("a")
 				}
 
-				want := int32(time.Since(began) / checkInterval)
-				if c.busy {
-					want = 0
+				// The first comes early.
+				least := int32(time.Since(began) / checkInterval)
+				most := least + 1
+				if c.event != "" {
+					least, most = 0, 0
 				}
-				if got := r.Checks.Load(); got != want {
-					t.Errorf("the version was asked for %d times in %s, want %d", got, time.Since(began), want)
+				if got := r.Checks.Load(); got < least || got > most {
+					t.Errorf("the version was asked for %d times in %s, want %d to %d", got, time.Since(began), least, most)
 				}
 				r.expectReports(0)
 			})
 		})
 	}
+}
+
+func TestBusyKindIsNeverChecked(t *testing.T) {
+	apitest.Run(t, func(t *testing.T) {
+		r, watch := newSyncedRig(t)
+		for version := 101; version < 200; version++ {
+			time.Sleep(stallGrace - time.Second)
+			watch.Event("MODIFIED", apitest.Service("a", version))
+		}
+		if checks := r.Checks.Load(); checks > 0 {
+			t.Errorf("the version was asked for %d times", checks)
+		}
+	})
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"time"
 
@@ -19,9 +20,9 @@ const (
 	// respondTimeout is how long a watch may take to open, and a streamed list to go on.
 	// It is over the 15 s for which a busy server may queue a request.
 	respondTimeout = 20 * time.Second
-	// watchTimeout is the least time for which a watch is asked to last. A quiet watch and a
-	// stalled one look the same, until the API server ends the first on time.
-	watchTimeout = 15 * time.Second
+	// A quiet watch and a stalled one look the same, until the API server ends the first on time. So each is
+	// asked to end soon. Replicas begin to watch together, and the wider range for a first watch parts them.
+	minFirstWatch, minRenewedWatch, maxWatch = 5 * time.Second, 15 * time.Second, 20 * time.Second
 	// watchTimeoutAfterStall is shorter, since it is not yet known whether watches work again.
 	watchTimeoutAfterStall = 3 * time.Second
 	// stallGrace is how long a watch may be silent after its timeout.
@@ -47,10 +48,10 @@ var (
 func canResume(err error) bool { return isUnreachable(err) || apierrors.IsTooManyRequests(err) }
 
 // keepWatching opens one watch after another, until a new list is needed.
-func (f *follower[T]) keepWatching(ctx context.Context) error {
+func (r *Reflector[T]) keepWatching(ctx context.Context) error {
 	var delay time.Duration
-	for empty := 0; f.pause(ctx, wait.Jitter(delay, retryJitter)) == nil; {
-		err := f.watch(ctx, f.version, nil)
+	for empty := 0; r.pause(ctx, wait.Jitter(delay, retryJitter)) == nil; {
+		err := r.watch(ctx, nil)
 		if empty++; !errors.Is(err, errEmptyWatch) {
 			empty = 0
 		}
@@ -68,24 +69,20 @@ func (f *follower[T]) keepWatching(ctx context.Context) error {
 
 // watch applies the events of one watch, and returns nil if that has lasted until its timeout.
 // Unless listed is nil, the watch starts with a list, which is gathered there. Errors before its end are not reported.
-func (f *follower[T]) watch(ctx context.Context, version string, listed map[types.NamespacedName]T) error {
-	// The jitter keeps kinds and replicas from renewing together.
-	timeout := wait.Jitter(watchTimeout, 1.0/3).Truncate(time.Second)
-	if f.stalled {
-		timeout = watchTimeoutAfterStall
-	}
+func (r *Reflector[T]) watch(ctx context.Context, listed map[types.NamespacedName]T) error {
+	timeout := r.nextTimeout()
 	// Just before it ends a watch the server sends a bookmark, so the next can start from there however quiet the kind is.
-	options := meta.ListOptions{ResourceVersion: version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(timeout.Seconds()))}
+	options := meta.ListOptions{ResourceVersion: r.version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(timeout.Seconds()))}
 	if listed != nil {
 		options.SendInitialEvents, options.ResourceVersionMatch = new(true), meta.ResourceVersionMatchNotOlderThan
 		options.TimeoutSeconds = new(int64(listingTimeout.Seconds()))
 	}
 	watchdog := newWatchdog(ctx, respondTimeout)
 	defer watchdog.release()
-	source, err := f.client.watch(watchdog, f.Resource, options)
+	source, err := r.client.watch(watchdog, r.options.Resource, options)
 	if err != nil {
 		if listed == nil {
-			return f.fail(ctx, "watch", err)
+			return r.fail(ctx, "watch", err)
 		}
 		return err
 	}
@@ -93,11 +90,22 @@ func (f *follower[T]) watch(ctx context.Context, version string, listed map[type
 
 	s := stream{events: source.ResultChan(), watchdog: watchdog, lastEvent: time.Now()}
 	if listed != nil {
-		if err := f.receiveList(&s, listed); err != nil {
+		if err := r.receiveList(&s, listed); err != nil {
 			return err
 		}
 	}
-	return f.receiveChanges(ctx, &s, timeout, listed != nil)
+	return r.receiveChanges(ctx, &s, timeout, listed != nil)
+}
+
+func (r *Reflector[T]) nextTimeout() time.Duration {
+	if r.stalled {
+		return watchTimeoutAfterStall
+	}
+	least := minFirstWatch
+	if o := r.outage.Load(); o != nil && o.isRenewal {
+		least = minRenewedWatch
+	}
+	return (least + rand.N(maxWatch-least)).Truncate(time.Second)
 }
 
 // stream is an open watch.
@@ -107,15 +115,15 @@ type stream struct {
 	lastEvent time.Time
 }
 
-func (f *follower[T]) receiveList(s *stream, listed map[types.NamespacedName]T) error {
-	for {
+func (r *Reflector[T]) receiveList(s *stream, listed map[types.NamespacedName]T) error {
+	for began := time.Now(); ; {
 		var event watch.Event
 		select {
 		case <-time.After(respondTimeout):
-			return f.giveUp(s)
+			return r.giveUp(s)
 		case event = <-s.events:
 		}
-		object, err := f.objectOf(event)
+		object, err := r.objectOf(event)
 		if err != nil {
 			return err
 		}
@@ -124,22 +132,22 @@ func (f *follower[T]) receiveList(s *stream, listed map[types.NamespacedName]T) 
 		case event.Type == watch.Deleted:
 			delete(listed, key)
 		case event.Type != watch.Bookmark:
-			listed[key] = f.store.Parse(object)
+			listed[key] = r.store.Parse(object)
 		case object.GetAnnotations()[meta.InitialEventsAnnotationKey] == "true":
-			f.replace(slices.Collect(maps.Values(listed)), object.GetResourceVersion())
+			r.replace(slices.Collect(maps.Values(listed)), object.GetResourceVersion(), began)
 			return nil
 		}
 	}
 }
 
 // receiveChanges ends the watch itself if the server has not been told of the timeout.
-func (f *follower[T]) receiveChanges(ctx context.Context, s *stream, timeout time.Duration, endsIt bool) error {
+func (r *Reflector[T]) receiveChanges(ctx context.Context, s *stream, timeout time.Duration, endsIt bool) error {
 	opened, dueAt, proven := s.lastEvent, time.Now().Add(timeout), time.After(provenAfter)
-	if f.broken {
+	if r.broken {
 		// A restore interrupts watches, and the sooner the check follows, the fewer new writes there are to hide it.
-		f.history.checkAt = opened
+		r.history.confirmedAt, r.history.checkAt = opened, opened
 	} else {
-		f.up()
+		r.up()
 	}
 	for hasEvent := false; ; {
 		// Events that are still arriving after the timeout are a backlog, not a stall.
@@ -149,47 +157,47 @@ func (f *follower[T]) receiveChanges(ctx context.Context, s *stream, timeout tim
 		}
 		select {
 		case <-proven:
-			if !f.stalled {
-				f.up()
+			if !r.stalled {
+				r.up()
 			}
-		case <-time.After(max(time.Until(f.history.checkAt), f.retryAfter.left())):
-			f.history.startCheck(ctx, f.client, f.Resource)
-		case result := <-f.history.checked:
-			if f.history.needsList(result, f.observer) {
-				f.version = ""
-				f.down(time.Now())
+		case <-time.After(max(time.Until(r.history.checkAt), r.retryAfter.left())):
+			r.startCheck(ctx)
+		case result := <-r.history.checked:
+			if r.needsList(result) {
+				r.version = ""
+				r.down(time.Now())
 				return errMustList
 			}
 		case <-time.After(silence):
 			if !endsIt {
-				return f.giveUp(s)
+				return r.giveUp(s)
 			}
-			return f.renew()
+			return r.renew()
 		case event := <-s.events:
-			object, err := f.objectOf(event)
+			object, err := r.objectOf(event)
 			if err == nil {
-				err = f.apply(ctx, event.Type, object)
+				err = r.apply(ctx, event.Type, object)
 			}
 			switch interrupted := errors.Is(err, errInterrupted); {
 			case err == nil:
 				s.lastEvent, hasEvent = time.Now(), true
-				f.up()
+				r.up()
 				continue
 			case interrupted && time.Until(dueAt) <= timeout/4: // the server's clock started a little before ours
-				return f.renew()
+				return r.renew()
 			case interrupted && !hasEvent && time.Since(opened) < provenAfter:
 				err = errEmptyWatch
 			case !interrupted && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err):
-				return f.fail(ctx, "watch", err)
+				return r.fail(ctx, "watch", err)
 			}
-			f.down(time.Now())
+			r.down(time.Now())
 			return err
 		}
 	}
 }
 
 // objectOf fails for an error, and for the zero event of a watch that has ended.
-func (f *follower[T]) objectOf(event watch.Event) (meta.Object, error) {
+func (r *Reflector[T]) objectOf(event watch.Event) (meta.Object, error) {
 	if object, isObject := event.Object.(meta.Object); isObject && event.Type != watch.Error {
 		return object, nil
 	}
@@ -199,35 +207,35 @@ func (f *follower[T]) objectOf(event watch.Event) (meta.Object, error) {
 		return nil, errInterrupted
 	}
 	if seconds, asked := apierrors.SuggestsClientDelay(err); asked {
-		f.retryAfter.set(seconds)
+		r.retryAfter.set(seconds)
 	}
 	return nil, err
 }
 
-func (f *follower[T]) apply(ctx context.Context, change watch.EventType, object meta.Object) error {
-	if err := f.history.advance(ctx, f.client, f.Resource, parseVersion(object.GetResourceVersion())); err != nil {
-		f.version = ""
+func (r *Reflector[T]) apply(ctx context.Context, change watch.EventType, object meta.Object) error {
+	if err := r.advanceHistory(ctx, change, parseVersion(object.GetResourceVersion())); err != nil {
+		r.version = ""
 		return err
 	}
 	if change == watch.Deleted {
-		f.store.Delete(object)
+		r.store.Delete(object)
 	} else if change != watch.Bookmark {
-		f.store.Put(object)
+		r.store.Put(object)
 	}
-	f.version = object.GetResourceVersion()
+	r.version = object.GetResourceVersion()
 	return nil
 }
 
-func (f *follower[T]) renew() error {
-	f.up()
-	f.outage.Store(&outage{since: time.Now(), grace: renewalTakes})
+func (r *Reflector[T]) renew() error {
+	r.up()
+	r.outage.Store(&outage{since: time.Now(), isRenewal: true})
 	return nil
 }
 
-func (f *follower[T]) giveUp(s *stream) error {
+func (r *Reflector[T]) giveUp(s *stream) error {
 	s.watchdog.abandon()
-	f.down(s.lastEvent)
-	f.stalled = true
-	f.observer.Stalled(time.Since(s.lastEvent))
+	r.down(s.lastEvent)
+	r.stalled = true
+	r.observer.Stalled(time.Since(s.lastEvent))
 	return errInterrupted
 }

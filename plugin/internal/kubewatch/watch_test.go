@@ -184,7 +184,7 @@ func TestConnectionThatNeverOpensIsGivenUp(t *testing.T) {
 	})
 }
 
-func TestOnlyTheFirstListMayComeFromACache(t *testing.T) {
+func TestOnlyTheFirstListMayBeOlderThanTheStore(t *testing.T) {
 	const fromCache = "resourceVersion=0&"
 	apitest.Run(t, func(t *testing.T) {
 		r := newRig(t, Options{StartFromCache: true, StreamLists: true})
@@ -197,10 +197,15 @@ func TestOnlyTheFirstListMayComeFromACache(t *testing.T) {
 
 		r.NextWatch(7).Event("ERROR", apitest.HistoryGone)
 		r.Next(apitest.StreamedList, "resourceVersion=7&resourceVersionMatch=NotOlderThan").Refuse(http.StatusUnprocessableEntity)
-		r.Next(apitest.PagedList, "!resourceVersion")
+		r.Next(apitest.PagedList, "resourceVersion=7&resourceVersionMatch=NotOlderThan")
 		r.expect("a b (stale)")
 	})
-	apitest.Run(t, func(t *testing.T) { newRig(t, Options{}).Next(apitest.PagedList, "!resourceVersion") })
+	apitest.Run(t, func(t *testing.T) {
+		r := newRig(t, Options{})
+		r.Next(apitest.PagedList, "!resourceVersion").Page(7, "")
+		r.NextWatch(7).Event("ERROR", apitest.HistoryGone)
+		r.Next(apitest.PagedList, "!resourceVersion")
+	})
 }
 
 func TestWatchThatOpensAndIsRefusedDoesNotEndAnOutage(t *testing.T) {

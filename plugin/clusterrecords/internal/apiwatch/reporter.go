@@ -31,14 +31,9 @@ type reporter struct {
 	// trouble is a clause on the last failure, until the watch works again.
 	trouble atomic.Pointer[string]
 
-	logged   failure
+	// logged is the kind of failure that was last logged. Another kind is worth a new line at once.
+	logged   string
 	loggedAt time.Time
-}
-
-// failure is what makes one error worth a new log line after another.
-type failure struct {
-	verb   string
-	reason string
 }
 
 func newReporter(resource kubewatch.Resource, firstFailure *atomic.Pointer[error]) *reporter {
@@ -46,7 +41,7 @@ func newReporter(resource kubewatch.Resource, firstFailure *atomic.Pointer[error
 }
 
 // isNews reports whether a failure is to be logged, and takes it that it will be.
-func (r *reporter) isNews(current failure) bool {
+func (r *reporter) isNews(current string) bool {
 	if current == r.logged && time.Since(r.loggedAt) < repeatFailureAfter {
 		return false
 	}
@@ -57,10 +52,9 @@ func (r *reporter) isNews(current failure) bool {
 func (r *reporter) Failed(verb string, err error) {
 	r.firstFailure.CompareAndSwap(nil, &err)
 	r.trouble.Store(new(fmt.Sprintf("cannot %s %s: %v", verb, r.resource, err)))
-	current := failure{reason: string(apierrors.ReasonForError(err)), verb: verb}
-	if current.reason == "" {
-		// Lists and watches fail in turn while the server cannot be reached.
-		current = failure{reason: "unreachable"}
+	current := "unreachable" // lists and watches fail in turn meanwhile
+	if reason := apierrors.ReasonForError(err); reason != "" {
+		current = verb + string(reason)
 	}
 	if !r.isNews(current) {
 		return
@@ -77,17 +71,17 @@ func (r *reporter) Failed(verb string, err error) {
 
 func (r *reporter) Stalled(silence time.Duration) {
 	r.trouble.Store(new(fmt.Sprintf("the watch of %s has stalled", r.resource)))
-	if r.isNews(failure{reason: "stalled"}) {
+	if r.isNews("stalled") {
 		log.Warningf("The watch of %s has stalled, with nothing received for %s: resuming it on a new connection",
 			r.resource, silence.Round(time.Second))
 	}
 }
 
 func (r *reporter) Watching(after time.Duration) {
-	if r.logged != (failure{}) {
+	if r.logged != "" {
 		log.Infof("Watching %s again after %s", r.resource, after.Round(time.Millisecond))
 	}
-	r.logged = failure{}
+	r.logged = ""
 	r.trouble.Store(nil)
 }
 

@@ -44,7 +44,7 @@ type Source struct {
 
 // feed is a running reflector.
 type feed struct {
-	*kubewatch.Reflector
+	*kubewatch.Reflector[index.Object]
 	reporter *reporter
 	stop     context.CancelFunc
 }
