@@ -163,10 +163,11 @@ var errWatchDropped = errors.New("the connection closed or timed out")
 
 // watch opens a watch. client-go does not limit those, and where the API server
 // streams its lists they are nearly the only requests made, so that is done here.
-func (c *Client) watch(watchdog *watchdog, resource Resource, options meta.ListOptions) (w watch.Interface, err error) {
+func (c *Client) watch(watchdog *watchdog, resource Resource, options meta.ListOptions, timeout time.Duration) (w watch.Interface, err error) {
 	defer watchdog.timer.Stop()
 	ctx := watchdog.ctx
-	options.Watch = true
+	// Just before it ends a watch the server sends a bookmark, so the next can start from there however quiet the kind is.
+	options.Watch, options.AllowWatchBookmarks, options.TimeoutSeconds = true, true, new(int64(timeout.Seconds()))
 	request := c.request(resource, options).MaxRetries(0)
 	// It holds its slot only until it is established, or fewer slots than kinds would leave some kinds unwatched for good.
 	if err := c.slots.Acquire(ctx, 1); err != nil {

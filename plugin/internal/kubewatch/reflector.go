@@ -16,7 +16,6 @@ import (
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
@@ -132,7 +131,7 @@ func (r *Reflector[T]) pause(ctx context.Context, delay time.Duration) error {
 	return ctx.Err()
 }
 
-// list fills the store. If the list is streamed, it returns only when that watch has ended.
+// list fills the store.
 func (r *Reflector[T]) list(ctx context.Context) error {
 	if r.options.Locate != nil {
 		located, err := r.options.Locate(ctx)
@@ -146,12 +145,9 @@ func (r *Reflector[T]) list(ctx context.Context) error {
 	}
 
 	if r.options.StreamLists {
-		before := r.listedAt
-		switch err := r.watch(ctx, map[types.NamespacedName]T{}); {
-		case r.listedAt != before && (err == nil || canResume(err)):
+		switch err := r.streamList(ctx); {
+		case err == nil:
 			return nil
-		case r.listedAt != before:
-			return err
 		case apierrors.IsTooManyRequests(err):
 			return r.fail(ctx, "watch", err)
 		}

@@ -51,6 +51,7 @@ func TestRestoreIsNoticedAtOnceAfterABrokenWatch(t *testing.T) {
 	apitest.Run(t, func(t *testing.T) {
 		r := newRig(t, Options{StartFromCache: true, StreamLists: true})
 		r.Next(apitest.StreamedList).EndOfList(100)
+		r.openWatch(100)
 		r.Break(apitest.Refusing)
 		// The outage ends just after a regular check, so the next one cannot find the restore first.
 		time.Sleep(3*checkInterval + time.Second)
@@ -65,6 +66,7 @@ func TestRestoreIsNoticedAtOnceAfterABrokenWatch(t *testing.T) {
 		}
 		list.Event("ADDED", apitest.Service("old", 40))
 		list.EndOfList(51)
+		r.openWatch(51)
 		r.expect("old")
 		r.expectReports(0, Rollback{From: 100, To: 50})
 	})

@@ -29,10 +29,6 @@ const (
 	stallGrace = 5 * time.Second
 	// provenAfter is how long a quiet watch must last to end an outage. A refusal comes at once.
 	provenAfter = time.Second
-
-	// listingTimeout is for a watch that starts with a list, which may be of any size.
-	listingTimeout = 10 * time.Minute
-
 	// maxEmptyWatches is how many watches in a row may end within provenAfter, with no event.
 	// More suggest an event that cannot be decoded, and only a list gets past that.
 	maxEmptyWatches = 3
@@ -51,7 +47,7 @@ func canResume(err error) bool { return isUnreachable(err) || apierrors.IsTooMan
 func (r *Reflector[T]) keepWatching(ctx context.Context) error {
 	var delay time.Duration
 	for empty := 0; r.pause(ctx, wait.Jitter(delay, retryJitter)) == nil; {
-		err := r.watch(ctx, nil)
+		err := r.watch(ctx)
 		if empty++; !errors.Is(err, errEmptyWatch) {
 			empty = 0
 		}
@@ -67,36 +63,6 @@ func (r *Reflector[T]) keepWatching(ctx context.Context) error {
 	return ctx.Err()
 }
 
-// watch applies the events of one watch, and returns nil if that has lasted until its timeout.
-// Unless listed is nil, the watch starts with a list, which is gathered there. Errors before its end are not reported.
-func (r *Reflector[T]) watch(ctx context.Context, listed map[types.NamespacedName]T) error {
-	timeout := r.nextTimeout()
-	// Just before it ends a watch the server sends a bookmark, so the next can start from there however quiet the kind is.
-	options := meta.ListOptions{ResourceVersion: r.version, AllowWatchBookmarks: true, TimeoutSeconds: new(int64(timeout.Seconds()))}
-	if listed != nil {
-		options.SendInitialEvents, options.ResourceVersionMatch = new(true), meta.ResourceVersionMatchNotOlderThan
-		options.TimeoutSeconds = new(int64(listingTimeout.Seconds()))
-	}
-	watchdog := newWatchdog(ctx, respondTimeout)
-	defer watchdog.release()
-	source, err := r.client.watch(watchdog, r.options.Resource, options)
-	if err != nil {
-		if listed == nil {
-			return r.fail(ctx, "watch", err)
-		}
-		return err
-	}
-	defer source.Stop()
-
-	s := stream{events: source.ResultChan(), watchdog: watchdog, lastEvent: time.Now()}
-	if listed != nil {
-		if err := r.receiveList(&s, listed); err != nil {
-			return err
-		}
-	}
-	return r.receiveChanges(ctx, &s, timeout, listed != nil)
-}
-
 func (r *Reflector[T]) nextTimeout() time.Duration {
 	if r.stalled {
 		return watchTimeoutAfterStall
@@ -108,41 +74,18 @@ func (r *Reflector[T]) nextTimeout() time.Duration {
 	return (least + rand.N(maxWatch-least)).Truncate(time.Second)
 }
 
-// stream is an open watch.
-type stream struct {
-	events    <-chan watch.Event
-	watchdog  *watchdog
-	lastEvent time.Time
-}
-
-func (r *Reflector[T]) receiveList(s *stream, listed map[types.NamespacedName]T) error {
-	for began := time.Now(); ; {
-		var event watch.Event
-		select {
-		case <-time.After(respondTimeout):
-			return r.giveUp(s)
-		case event = <-s.events:
-		}
-		object, err := r.objectOf(event)
-		if err != nil {
-			return err
-		}
-		s.lastEvent = time.Now()
-		switch key := (types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}); {
-		case event.Type == watch.Deleted:
-			delete(listed, key)
-		case event.Type != watch.Bookmark:
-			listed[key] = r.store.Parse(object)
-		case object.GetAnnotations()[meta.InitialEventsAnnotationKey] == "true":
-			r.replace(slices.Collect(maps.Values(listed)), object.GetResourceVersion(), began)
-			return nil
-		}
+// watch applies the events of one watch, and returns nil if that has lasted until its timeout.
+func (r *Reflector[T]) watch(ctx context.Context) error {
+	timeout, watchdog := r.nextTimeout(), newWatchdog(ctx, respondTimeout)
+	defer watchdog.release()
+	source, err := r.client.watch(watchdog, r.options.Resource, meta.ListOptions{ResourceVersion: r.version}, timeout)
+	if err != nil {
+		return r.fail(ctx, "watch", err)
 	}
-}
+	defer source.Stop()
 
-// receiveChanges ends the watch itself if the server has not been told of the timeout.
-func (r *Reflector[T]) receiveChanges(ctx context.Context, s *stream, timeout time.Duration, endsIt bool) error {
-	opened, dueAt, proven := s.lastEvent, time.Now().Add(timeout), time.After(provenAfter)
+	opened, proven := time.Now(), time.After(provenAfter)
+	lastEvent, dueAt := opened, opened.Add(timeout)
 	if r.broken {
 		// A restore interrupts watches, and the sooner the check follows, the fewer new writes there are to hide it.
 		r.history.confirmedAt, r.history.checkAt = opened, opened
@@ -150,11 +93,6 @@ func (r *Reflector[T]) receiveChanges(ctx context.Context, s *stream, timeout ti
 		r.up()
 	}
 	for hasEvent := false; ; {
-		// Events that are still arriving after the timeout are a backlog, not a stall.
-		silence := max(time.Until(dueAt), time.Until(s.lastEvent)) + stallGrace
-		if endsIt {
-			silence = time.Until(dueAt)
-		}
 		select {
 		case <-proven:
 			if !r.stalled {
@@ -168,23 +106,23 @@ func (r *Reflector[T]) receiveChanges(ctx context.Context, s *stream, timeout ti
 				r.down(time.Now())
 				return errMustList
 			}
-		case <-time.After(silence):
-			if !endsIt {
-				return r.giveUp(s)
-			}
-			return r.renew()
-		case event := <-s.events:
+		// Events that are still arriving after the timeout are a backlog, not a stall.
+		case <-time.After(max(time.Until(dueAt), time.Until(lastEvent)) + stallGrace):
+			return r.giveUp(watchdog, lastEvent)
+		case event := <-source.ResultChan():
 			object, err := r.objectOf(event)
 			if err == nil {
 				err = r.apply(ctx, event.Type, object)
 			}
 			switch interrupted := errors.Is(err, errInterrupted); {
 			case err == nil:
-				s.lastEvent, hasEvent = time.Now(), true
+				lastEvent, hasEvent = time.Now(), true
 				r.up()
 				continue
 			case interrupted && time.Until(dueAt) <= timeout/4: // the server's clock started a little before ours
-				return r.renew()
+				r.up()
+				r.outage.Store(&outage{since: time.Now(), isRenewal: true})
+				return nil
 			case interrupted && !hasEvent && time.Since(opened) < provenAfter:
 				err = errEmptyWatch
 			case !interrupted && !apierrors.IsResourceExpired(err) && !apierrors.IsGone(err):
@@ -192,6 +130,42 @@ func (r *Reflector[T]) receiveChanges(ctx context.Context, s *stream, timeout ti
 			}
 			r.down(time.Now())
 			return err
+		}
+	}
+}
+
+// streamList takes a list from the start of a watch, which it then ends, since that has been given a long time.
+func (r *Reflector[T]) streamList(ctx context.Context) error {
+	const timeout = 10 * time.Minute // a list may be of any size
+	began, watchdog := time.Now(), newWatchdog(ctx, respondTimeout)
+	defer watchdog.release()
+	options := meta.ListOptions{ResourceVersion: r.version, ResourceVersionMatch: meta.ResourceVersionMatchNotOlderThan, SendInitialEvents: new(true)}
+	source, err := r.client.watch(watchdog, r.options.Resource, options, timeout)
+	if err != nil {
+		return err
+	}
+	defer source.Stop()
+
+	listed := map[types.NamespacedName]T{}
+	for {
+		var event watch.Event
+		select {
+		case <-time.After(respondTimeout):
+			return r.giveUp(watchdog, time.Now().Add(-respondTimeout))
+		case event = <-source.ResultChan():
+		}
+		object, err := r.objectOf(event)
+		if err != nil {
+			return err
+		}
+		switch key := (types.NamespacedName{Namespace: object.GetNamespace(), Name: object.GetName()}); {
+		case event.Type == watch.Deleted:
+			delete(listed, key)
+		case event.Type != watch.Bookmark:
+			listed[key] = r.store.Parse(object)
+		case object.GetAnnotations()[meta.InitialEventsAnnotationKey] == "true":
+			r.replace(slices.Collect(maps.Values(listed)), object.GetResourceVersion(), began)
+			return nil
 		}
 	}
 }
@@ -226,16 +200,10 @@ func (r *Reflector[T]) apply(ctx context.Context, change watch.EventType, object
 	return nil
 }
 
-func (r *Reflector[T]) renew() error {
-	r.up()
-	r.outage.Store(&outage{since: time.Now(), isRenewal: true})
-	return nil
-}
-
-func (r *Reflector[T]) giveUp(s *stream) error {
-	s.watchdog.abandon()
-	r.down(s.lastEvent)
+func (r *Reflector[T]) giveUp(watchdog *watchdog, lastEvent time.Time) error {
+	watchdog.abandon()
+	r.down(lastEvent)
 	r.stalled = true
-	r.observer.Stalled(time.Since(s.lastEvent))
+	r.observer.Stalled(time.Since(lastEvent))
 	return errInterrupted
 }

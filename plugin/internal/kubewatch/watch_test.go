@@ -135,7 +135,7 @@ func TestRenewalIsNoOutageUnlessItHangs(t *testing.T) {
 	})
 }
 
-func TestStreamedListOutlastsATimeoutAndIsThenRenewed(t *testing.T) {
+func TestStreamedListOutlastsATimeout(t *testing.T) {
 	apitest.Run(t, func(t *testing.T) {
 		r := newRig(t, Options{StreamLists: true})
 		list := r.Next(apitest.StreamedList)

@@ -41,6 +41,13 @@ func newScript(t *testing.T, limits kubewatch.Limits) *script {
 
 func service(name string) string { return apitest.Service(name, 8) }
 
+func (s *script) openWatch(version int) apitest.Call {
+	s.t.Helper()
+	watch := s.NextWatch(version)
+	watch.Send("")
+	return watch
+}
+
 func (s *script) state() string {
 	snapshot := s.source.index.Snapshot()
 	if !snapshot.Synced(index.KindsOf(index.Services)) {
@@ -75,6 +82,7 @@ func TestStreamedListThenPagedRelist(t *testing.T) {
 		watch.Event("DELETED", service("b"))
 		s.expect("unsynced")
 		watch.EndOfList(8)
+		watch = s.openWatch(8)
 		s.expect("a")
 
 		watch.Event("ADDED", service("b"))
@@ -110,6 +118,7 @@ func TestFailedListIsNotPublished(t *testing.T) {
 		retry := s.Next(apitest.StreamedList)
 		s.expect("unsynced")
 		retry.EndOfList(9)
+		s.openWatch(9)
 		s.expect("")
 	})
 }
@@ -120,6 +129,7 @@ func TestKindsComeAndGoAlone(t *testing.T) {
 		services := s.Next(apitest.StreamedList)
 		services.Event("ADDED", service("a"))
 		services.EndOfList(8)
+		services = s.openWatch(8)
 		s.expect("a")
 
 		// The open watch does not hold the one slot.
