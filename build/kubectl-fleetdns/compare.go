@@ -218,7 +218,7 @@ func (r *comparison) print() {
 	table("QUESTION\tOLD\tNEW", differences)
 	table("COUNT\tNO REAL DIFFERENCE", counts)
 	if len(r.Missing) > 0 {
-		say("Neither side has %s", abridge(r.Missing))
+		say("Neither side has %s", abridge(r.Missing, paragraph))
 	}
 	if len(r.Differences) > most {
 		say("The table has the first %d differences, and -o json has all.", most)

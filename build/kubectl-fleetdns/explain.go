@@ -92,7 +92,7 @@ func bypasses(pod *core.Pod, name string) (notes []string) {
 	case !asksClusterDNS(pod):
 		notes = append(notes, "The pod has hostNetwork, so it asks its node's resolvers and not the cluster's DNS. For that it needs dnsPolicy ClusterFirstWithHostNet.")
 	case spec.DNSPolicy == core.DNSNone && spec.DNSConfig != nil:
-		notes = append(notes, fmt.Sprintf("The pod has dnsPolicy None and asks %s. These answers hold only if that leads to the cluster's DNS.", abridge(spec.DNSConfig.Nameservers)))
+		notes = append(notes, fmt.Sprintf("The pod has dnsPolicy None and asks %s. These answers hold only if that leads to the cluster's DNS.", abridge(spec.DNSConfig.Nameservers, paragraph)))
 	}
 	for _, alias := range pod.Spec.HostAliases {
 		if slices.Contains(alias.Hostnames, strings.ToLower(name)) {
@@ -176,7 +176,7 @@ func (r explanations) print() {
 		}
 	}
 	for _, lines := range lookups {
-		say("At %s:", abridge(alike[key(lines)]))
+		say("At %s:", abridge(alike[key(lines)], paragraph))
 		for _, line := range lines {
 			say("  %s", line)
 		}

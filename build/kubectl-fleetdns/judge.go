@@ -69,9 +69,9 @@ func (a answer) beside(other answer) string {
 	case len(own) == 0:
 		return fmt.Sprintf("only the %d in common", shared)
 	case shared > 0:
-		return fmt.Sprintf("%s, and %d in common", abridge(own), shared)
+		return fmt.Sprintf("%s, and %d in common", abridge(own, column), shared)
 	}
-	return abridge(own)
+	return abridge(own, column)
 }
 
 // outcome is how two answers relate. The documented ones are in docs/cluster-records.md.

@@ -57,10 +57,13 @@ func printJSON(r report) error {
 	return err
 }
 
-// abridge joins as many items as suit a column, and counts the rest.
-func abridge(items []string) string {
+// The widths of a list in a table, and of one that has its line to itself.
+const column, paragraph = 70, 400
+
+// abridge joins as many items as fit in a width, and counts the rest.
+func abridge(items []string, width int) string {
 	for i := 1; i < len(items); i++ {
-		if len(strings.Join(items[:i+1], ", ")) > 70 {
+		if len(strings.Join(items[:i+1], ", ")) > width {
 			return fmt.Sprintf("%s and %d more", strings.Join(items[:i], ", "), len(items)-i)
 		}
 	}

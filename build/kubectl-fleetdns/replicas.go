@@ -115,7 +115,7 @@ func (f findings) print(heading string) {
 		say("%s", heading)
 	}
 	for _, sentence := range slices.Sorted(maps.Keys(f)) {
-		say("  %s: %s", abridge(f[sentence]), sentence)
+		say("  %s: %s", abridge(f[sentence], paragraph), sentence)
 	}
 }
 

@@ -182,7 +182,9 @@ func (r traffic) printGroups(heading string, groups []api.Row) {
 func shares(row api.Row) string {
 	var texts []string
 	for _, t := range row.Names {
-		texts = append(texts, strings.TrimSuffix(t.Name, strings.TrimPrefix(row.Name, "*"))+" "+percent(t.Questions, row.Questions))
+		if t.Questions*100 >= row.Questions {
+			texts = append(texts, strings.TrimSuffix(t.Name, strings.TrimPrefix(row.Name, "*"))+" "+percent(t.Questions, row.Questions))
+		}
 	}
-	return strings.Join(texts, ", ")
+	return cmp.Or(strings.Join(texts, ", "), "many names")
 }
