@@ -72,7 +72,7 @@ func checkout(elem ...string) string { return node.Path("checkout", filepath.Joi
 func layOutCheckout(t *testing.T) {
 	t.Helper()
 	must(t, os.MkdirAll(checkout(), 0o755))
-	for _, name := range []string{"build", "coredns"} {
+	for _, name := range []string{"build", "coredns", "kubectl-fleetdns"} {
 		must(t, os.RemoveAll(checkout(name)))
 		must(t, os.Symlink(filepath.Join(node.Project, name), checkout(name)))
 	}
