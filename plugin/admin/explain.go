@@ -36,14 +36,16 @@ func (in *instance) explain(ctx context.Context, q api.Question) (e api.Explanat
 	if err != nil {
 		return e, fmt.Errorf("the client %q is not an IP address", q.Client)
 	}
-	server := in.server.Load()
+	server := in.server()
 	if server == nil {
-		return e, errors.New("the server block that has admin is still starting, or serves no plain DNS")
+		return e, errors.New("the server is still starting, or serves no plain DNS")
 	}
 
-	why, w, began := new(reasons), &replyCatcher{client: client}, time.Now()
+	host, port, _ := net.SplitHostPort(strings.TrimPrefix(server.Addr, "dns://"))
+	local, _ := netip.ParseAddrPort(net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port)) // CoreDNS has bound it
+	why, w, began := new(reasons), &replyCatcher{local: local, client: client}, time.Now()
 	ctx = context.WithValue(context.WithValue(ctx, dnsserver.Key{}, server), dnsserver.LoopKey{}, 0)
-	server.ServeDNS(context.WithValue(ctx, reasonsKey{}, why), w, new(dns.Msg).SetQuestion(name, qtype).SetEdns0(dns.DefaultMsgSize, false))
+	server.ServeDNS(context.WithValue(ctx, passageKey{}, why), w, new(dns.Msg).SetQuestion(name, qtype).SetEdns0(dns.DefaultMsgSize, false))
 
 	e = api.Explanation{Millis: api.Millis(time.Since(began)), Records: []string{}, Reasons: why.all()}
 	if len(e.Reasons) == 0 {
@@ -54,8 +56,8 @@ func (in *instance) explain(ctx context.Context, q api.Question) (e api.Explanat
 		for _, rr := range w.reply.Answer {
 			e.Records = append(e.Records, rr.String())
 		}
-		if w.reply.Truncated {
-			e.Reasons = append(e.Reasons, "The records do not all fit in UDP, so a client asks again over TCP.")
+		if w.reply.Compress = true; w.reply.Truncated || w.reply.Len() > dns.MinMsgSize {
+			e.Reasons = append(e.Reasons, "The reply has over 512 bytes, so a client may get only a part over UDP, and must then ask over TCP.")
 		}
 	}
 	return e, nil
@@ -78,8 +80,6 @@ type reasons struct {
 	mu        sync.Mutex // guards sentences
 	sentences []string
 }
-
-type reasonsKey struct{}
 
 func (r *reasons) add(sentence string) {
 	r.mu.Lock()
@@ -114,8 +114,8 @@ func (h *handler) serveAndExplain(ctx context.Context, w dns.ResponseWriter, r *
 	ctx = opentracing.ContextWithSpan(ctx, spanWatcher{onStart: func(next string) {
 		mu.Lock()
 		defer mu.Unlock()
-		if !slices.Contains(dnsserver.Directives, next) {
-			return // a plugin's own span, such as forward's for an upstream
+		if !comesLater(next) {
+			return // a plugin's own span, such as forward's for an upstream, or a lookup's way to its own handler
 		}
 		if current == "rewrite" && r.Question[0] != question {
 			question = r.Question[0]
@@ -162,12 +162,13 @@ func (s watchedSpan) Tracer() opentracing.Tracer { return s.tracer }
 // replyCatcher is a client over UDP, as nearly all are. Only transfers and signed questions use the methods that it lacks.
 type replyCatcher struct {
 	dns.ResponseWriter
+	local  netip.AddrPort
 	client netip.Addr
 	reply  *dns.Msg
 }
 
 // LocalAddr implements dns.ResponseWriter.
-func (*replyCatcher) LocalAddr() net.Addr { return &net.UDPAddr{IP: net.IPv4(127, 0, 0, 1), Port: 53} }
+func (c *replyCatcher) LocalAddr() net.Addr { return net.UDPAddrFromAddrPort(c.local) }
 
 // RemoteAddr implements dns.ResponseWriter.
 func (c *replyCatcher) RemoteAddr() net.Addr { return &net.UDPAddr{IP: c.client.AsSlice()} }

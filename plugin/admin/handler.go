@@ -8,7 +8,6 @@ import (
 	"github.com/coredns/coredns/plugin"
 	"github.com/miekg/dns"
 
-	"github.com/fleetdns/fleetdns/plugin/internal/cname"
 	"github.com/fleetdns/fleetdns/plugin/internal/oncall"
 )
 
@@ -30,17 +29,17 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	if h.next == nil {
 		return dns.RcodeRefused, nil // as CoreDNS does for a block without plugins
 	}
-	if reasons, isExplained := ctx.Value(reasonsKey{}).(*reasons); isExplained {
-		return h.serveAndExplain(ctx, w, r, reasons)
-	}
-	if cname.IsLookup(ctx) {
+	switch outer := ctx.Value(passageKey{}).(type) {
+	case *reasons:
+		return h.serveAndExplain(ctx, w, r, outer)
+	case *passage: // this is a plugin's lookup for a question that is being counted
 		return h.next.ServeDNS(ctx, w, r)
 	}
 
-	name, began, recorder := r.Question[0].Name, time.Since(epoch), &rcodeRecorder{ResponseWriter: w}
+	name, began, p := r.Question[0].Name, time.Since(epoch), &passage{Context: ctx, ResponseWriter: w, rcode: oncall.NoReply}
 	// NextOrFailure would cost each question one more wrapper of the writer.
-	status, err := h.next.ServeDNS(ctx, recorder, r)
-	q := oncall.Question{Rcode: recorder.rcode, Took: time.Since(epoch) - began}
+	status, err := h.next.ServeDNS(p, p, r)
+	q := oncall.Question{Rcode: p.rcode, Took: time.Since(epoch) - began}
 	if !plugin.ClientWrite(status) {
 		q.Rcode = status
 	}
@@ -51,13 +50,25 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	return status, err
 }
 
-type rcodeRecorder struct {
+// passage is the context and the writer of a client's question, in one allocation.
+type passage struct {
+	context.Context
 	dns.ResponseWriter
 	rcode int
 }
 
+type passageKey struct{}
+
+// Value implements context.Context.
+func (p *passage) Value(key any) any {
+	if _, isOwn := key.(passageKey); isOwn {
+		return p
+	}
+	return p.Context.Value(key)
+}
+
 // WriteMsg implements dns.ResponseWriter.
-func (r *rcodeRecorder) WriteMsg(reply *dns.Msg) error {
-	r.rcode = reply.Rcode
-	return r.ResponseWriter.WriteMsg(reply)
+func (p *passage) WriteMsg(reply *dns.Msg) error {
+	p.rcode = reply.Rcode
+	return p.ResponseWriter.WriteMsg(reply)
 }

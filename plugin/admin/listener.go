@@ -67,7 +67,7 @@ func (l listener) routes() http.Handler {
 
 // instance returns the newest that serves. During a reload that is the old one, until the new one can no longer fail.
 func (l listener) instance() *instance {
-	if serving, found := instances.FindFunc(l.address, func(in *instance) bool { return in.server.Load() != nil }); found {
+	if serving, found := instances.FindFunc(l.address, func(in *instance) bool { return in.server() != nil }); found {
 		return serving
 	}
 	if starting, found := instances.Find(l.address); found {

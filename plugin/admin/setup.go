@@ -4,15 +4,17 @@ package admin
 
 import (
 	"context"
+	"maps"
 	"net/netip"
 	"slices"
 	"strings"
-	"sync/atomic"
+	"sync"
 
 	"github.com/coredns/caddy"
 	"github.com/coredns/coredns/core/dnsserver"
 	"github.com/coredns/coredns/plugin"
 	clog "github.com/coredns/coredns/plugin/pkg/log"
+	"github.com/coredns/coredns/plugin/pkg/transport"
 	"github.com/miekg/dns"
 
 	"github.com/fleetdns/fleetdns/plugin/admin/api"
@@ -36,8 +38,10 @@ type instance struct {
 	at      corefile.Place
 	blocks  []*dnsserver.Config
 	loaded  loadedCorefile
-	// server takes the questions of the stanza's own block. It is nil until that serves.
-	server atomic.Pointer[dnsserver.Server]
+	// ports are those of plain DNS, in the order in which explain prefers them.
+	ports []string
+	// servers has one for each port, once that serves.
+	servers sync.Map
 }
 
 type instanceKey struct{}
@@ -78,37 +82,74 @@ func newInstance(c *caddy.Controller, address netip.AddrPort, at corefile.Place)
 	if _, checking := lifecycle.Checking(c); checking {
 		return in
 	}
-	for index, block := range lifecycle.Blocks(c) {
+	blocks := lifecycle.Blocks(c)
+	for index, block := range blocks {
 		config, keys := lifecycle.ConfigOf(c, index), strings.Join(block.Keys, " ")
-		config.AddPlugin(func(next plugin.Handler) plugin.Handler { return &handler{block: keys, next: next} })
+		// A block that has no plugin to answer must go on failing as CoreDNS has it fail.
+		if slices.ContainsFunc(slices.Collect(maps.Keys(block.Directives)), comesLater) {
+			config.AddPlugin(func(next plugin.Handler) plugin.Handler { return &handler{block: keys, next: next} })
+		}
 		in.blocks = append(in.blocks, config)
 	}
-	in.awaitServer(dnsserver.GetConfig(c))
+	for _, directive := range []string{"clusterrecords", "kubernetes", pluginName, ""} {
+		for _, block := range blocks {
+			if _, found := block.Directives[directive]; found || directive == "" {
+				in.ports = append(in.ports, plainPorts(block)...)
+			}
+		}
+	}
+	in.awaitServers(blocks)
 	in.loaded.follow(c)
 	lifecycle.Run(c, in.start)
 	return in
 }
 
-// awaitServer uses the one call in which CoreDNS gives a plugin the server. Of the blocks on
-// a listener only the last that has set this hook gets the call, so it joins theirs if there are any.
-func (in *instance) awaitServer(own *dnsserver.Config) {
-	label := lifecycle.ServerLabel(own)
-	hooked := slices.DeleteFunc(slices.Clone(in.blocks), func(config *dnsserver.Config) bool { return config.UDPDecorateWriterFunc == nil })
-	if !slices.ContainsFunc(hooked, func(config *dnsserver.Config) bool { return lifecycle.ServerLabel(config) == label }) {
-		hooked = append(hooked, own)
+// comesLater reports whether a name is that of a directive behind admin.
+func comesLater(name string) bool {
+	return slices.Index(dnsserver.Directives, name) > slices.Index(dnsserver.Directives, pluginName)
+}
+
+func plainPorts(block lifecycle.Block) (ports []string) {
+	for _, text := range block.Keys {
+		if key := lifecycle.ParseKey(text); key.Transport == transport.DNS {
+			ports = append(ports, key.Port)
+		}
 	}
-	for _, config := range hooked {
+	return ports
+}
+
+// awaitServers uses the one call in which CoreDNS gives a plugin a server. Of the blocks on a listener only the
+// last that has set this hook gets the call. So on a port where express or shed has set it, only theirs are added to.
+func (in *instance) awaitServers(blocks []lifecycle.Block) {
+	taken := map[string]bool{}
+	for index, config := range in.blocks {
+		for _, port := range plainPorts(blocks[index]) {
+			taken[port] = taken[port] || config.UDPDecorateWriterFunc != nil
+		}
+	}
+	for index, config := range in.blocks {
 		theirs := config.UDPDecorateWriterFunc
+		if theirs == nil && slices.ContainsFunc(plainPorts(blocks[index]), func(port string) bool { return taken[port] }) {
+			continue
+		}
 		config.UDPDecorateWriterFunc = func(server *dnsserver.Server) dns.DecorateWriter {
-			if server.Addr == label {
-				in.server.Store(server)
-			}
+			in.servers.LoadOrStore(server.Addr[strings.LastIndex(server.Addr, ":")+1:], server)
 			if theirs == nil {
 				return nil
 			}
 			return theirs(server)
 		}
 	}
+}
+
+// server returns the one that explain asks, or nil.
+func (in *instance) server() *dnsserver.Server {
+	for _, port := range in.ports {
+		if server, found := in.servers.Load(port); found {
+			return server.(*dnsserver.Server)
+		}
+	}
+	return nil
 }
 
 // The listener and the counts outlive a reload.

@@ -89,6 +89,10 @@ func (s *stanza) explain(ctx context.Context, r *dns.Msg, view answer.View, name
 		return
 	}
 	say(view.Explain(r, *name, func(kind index.Kind, key index.Key) string { return s.whyAbsent(ctx, kind, key) }))
+	entry := view.Local.Service(index.Key{Namespace: name.Namespace, Name: name.Service})
+	if selector := s.cfg.selectors.For(index.Slices); !selector.Empty() && entry != nil && !entry.ExternalName && len(entry.Slices) == 0 {
+		say.Sayf("It may have endpoints all the same: the selector %q in the Corefile also hides EndpointSlices.", selector)
+	}
 	if !node.Exists() && s.fallsThrough(name) {
 		say("The name falls through to the next plugin.")
 	}

@@ -27,5 +27,5 @@ func (forAdmin) Report(s *api.Status) {
 
 // countUnchained is for a question that never gets as far as admin's handler.
 func countUnchained(source netip.Addr, query []byte, rcode int) {
-	oncall.Count(oncall.Question{Client: source, Rcode: rcode, Reused: rcode != oncall.RcodeShed}, func() string { return wire.Name(query) })
+	oncall.Count(oncall.Question{Client: source, Rcode: rcode, Reused: rcode != oncall.NoReply}, func() string { return wire.Name(query) })
 }

@@ -46,14 +46,14 @@ func (o *overload) ForwardRefused(source netip.Addr, name string) {
 func (o *overload) workersFull(source netip.Addr, packet []byte) {
 	o.atWorkers.Inc()
 	oncall.CountShed(1)
-	countUnchained(source, packet, oncall.RcodeShed)
+	countUnchained(source, packet, oncall.NoReply)
 	overloads.addOne(&overloads.unserved, source, func() string { return wire.Name(packet) })
 }
 
 func (o *overload) backlogFull(source netip.Addr, packet []byte) {
 	o.atQueue.Inc()
 	oncall.CountShed(1)
-	countUnchained(source, packet, oncall.RcodeShed)
+	countUnchained(source, packet, oncall.NoReply)
 	overloads.addOne(&overloads.dropped, source, func() string { return wire.Name(packet) })
 }
 

@@ -63,7 +63,7 @@ func (l *upstreamList) describe(position int) string {
 
 // Flush implements oncall.Plugin. A reply that leads to the name by a CNAME has its records too.
 func (forAdmin) Flush(covers func(name string) bool) int {
-	return sharedStore().RemoveFunc(func(key string, e *store.Entry) bool {
+	return sharedStore().Flush(func(key string, e *store.Entry) bool {
 		if isCovered := covers(exchange.NameInKey(key)); isCovered || !e.IsAlias {
 			return isCovered
 		}

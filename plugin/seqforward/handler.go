@@ -119,6 +119,8 @@ func (q *question) fromStore() result {
 func (q *question) write(ctx context.Context, state *request.Request, got result) (int, error) {
 	if say := oncall.ExplainerOf(ctx); say != nil {
 		q.explain(say, got)
+	} else if got.isStale {
+		oncall.CountStale()
 	}
 	if got.from != nil {
 		metadata.SetValueFunc(ctx, "forward/upstream", got.from.addrFunc)
@@ -145,7 +147,6 @@ func (q *question) write(ctx context.Context, state *request.Request, got result
 	switch {
 	case got.isStale:
 		q.meters.stale.Inc()
-		oncall.CountStale()
 		exchange.MarkStale(reply, q.cfg.fallbackTTL)
 	case q.isStored && q.cfg.cache.on && !reply.Truncated:
 		age, lifetime := got.Age(q.began), q.cfg.lifetime(got.kept)

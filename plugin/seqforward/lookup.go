@@ -243,7 +243,7 @@ func (l *lookup) remember(got result) {
 	s := &l.situation
 	switch isFailure := got.Entry == nil || got.Kind == exchange.Failure; {
 	case !l.isStored, isFailure && s.hasKept():
-	case got.Entry == nil || got.TTL == 0 || isFailure && !l.cfg.cache.on:
+	case got.Entry == nil || got.TTL == 0 || l.store.WasFlushedSince(l.began) || isFailure && !l.cfg.cache.on:
 		if !isFailure || s.kept.Entry != nil {
 			l.store.Remove(l.key) // or an old address could come back in an outage
 		}

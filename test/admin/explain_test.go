@@ -3,6 +3,7 @@
 package admin
 
 import (
+	"errors"
 	"strings"
 	"testing"
 
@@ -21,6 +22,9 @@ func expectReasons(t *testing.T, server *coredns.Process, question string, want 
 	words := append(strings.Fields(question), "", "")
 	got := server.Explain(api.Question{Name: words[0], Type: words[1], Client: words[2]})
 	whole := got.Rcode + " " + strings.Join(got.Reasons, " ")
+	if strings.Contains(whole, "plugin admin") {
+		t.Errorf("%s is put down to admin: %s", question, whole)
+	}
 	rest := whole
 	for _, text := range want {
 		var found bool
@@ -51,10 +55,11 @@ func TestEachDenialHasItsOwnReason(t *testing.T) {
 			"wbe.shop.svc.cluster.local":               {"NXDOMAIN", "shop/wbe does not exist."},
 			"web.shpo.svc.cluster.local":               {"NXDOMAIN", "namespace shpo does not exist, but", "namespace shop"},
 			"a.example.org.shop.svc.cluster.local":     {"NXDOMAIN", "a step in a pod's search for a.example.org."},
+			"_udp.web.shop.svc.cluster.local":          {"NXDOMAIN", "80/tcp is called http"},
 			"web.shop.cluster.local":                   {"NXDOMAIN", "SERVICE.NAMESPACE.svc.cluster.local"},
 			"empty.shop.svc.cluster.local":             {"NXDOMAIN", "is headless, and has no ready endpoint"},
 			"db-2.db.shop.svc.cluster.local":           {"NXDOMAIN", "no ready endpoint called db-2"},
-			"_http._tcp.plain.shop.svc.cluster.local":  {"NXDOMAIN", "no port called http", "8080/tcp has no name"},
+			"_http._tcp.plain.shop.svc.cluster.local":  {"NXDOMAIN", "no port of that name", "8080/tcp has no name"},
 			"_sql._tcp.db.shop.svc.cluster.local SRV":  {"NXDOMAIN", "5432/tcp is called postgres"},
 			"_http._tcp.away.shop.svc.cluster.local":   {"NXDOMAIN", "no names for ports"},
 			"10-244-1-10.shop.pod.cluster.local":       {"NXDOMAIN", "Pod names are off"},
@@ -63,11 +68,12 @@ func TestEachDenialHasItsOwnReason(t *testing.T) {
 			"\x1b[2J.shop.svc.cluster.local":           {"NXDOMAIN", `shop/\027[2j does not exist`},
 			"a.pin._zone.web.shop.svc.cluster.local A": {"NXDOMAIN", "no names of that form"},
 		},
-		"namespaces default":   {"web.shop.svc.cluster.local": {"NXDOMAIN", "namespaces in the Corefile leaves out the namespace shop"}},
-		"labels dns=yes":       {"web.shop.svc.cluster.local": {"NXDOMAIN", `does not exist, or the selector "dns=yes"`}},
-		"noendpoints":          {"db.shop.svc.cluster.local": {"NXDOMAIN", "noendpoints"}},
-		"ignore empty_service": {"web.shop.svc.cluster.local": {"NXDOMAIN", "no ready endpoint, so the option ignore empty_service"}},
-		"pods verified":        {"10-244-1-10.shop.pod.cluster.local": {"NXDOMAIN", "of a pod in the namespace shop"}},
+		"namespaces default":                 {"web.shop.svc.cluster.local": {"NXDOMAIN", "namespaces in the Corefile leaves out the namespace shop"}},
+		"labels dns=yes":                     {"web.shop.svc.cluster.local": {"NXDOMAIN", `does not exist, or the selector "dns=yes"`}},
+		"labels !kubernetes.io/service-name": {"db.shop.svc.cluster.local": {"NXDOMAIN", "also hides EndpointSlices"}},
+		"noendpoints":                        {"db.shop.svc.cluster.local": {"NXDOMAIN", "noendpoints"}},
+		"ignore empty_service":               {"web.shop.svc.cluster.local": {"NXDOMAIN", "no ready endpoint, so the option ignore empty_service"}},
+		"pods verified":                      {"10-244-1-10.shop.pod.cluster.local": {"NXDOMAIN", "of a pod in the namespace shop"}},
 		"search_shortcut": {
 			"web.shop.svc.cluster.local.default.svc.cluster.local": {"NOERROR", "search_shortcut", "shop/web has the cluster IP"},
 		},
@@ -75,7 +81,7 @@ func TestEachDenialHasItsOwnReason(t *testing.T) {
 		t.Run(options, func(t *testing.T) {
 			server := coredns.New(t)
 			server.WriteFile("odd.yaml", oddServices)
-			server.Start(e2e.Binary, block(sampleCluster(options, "manifests odd.yaml"), e2e.SeqForward(e2e.StartUpstream(t))))
+			server.Start(e2e.Binary, block("express", "bufsize 1232", sampleCluster(options, "manifests odd.yaml"), e2e.SeqForward(e2e.StartUpstream(t))))
 			for question, want := range cases {
 				expectReasons(t, server, question, want...)
 			}
@@ -147,6 +153,25 @@ func TestStockPluginsAreNamed(t *testing.T) {
 	expectReasons(t, server, "example.net", "REFUSED", "No server block")
 }
 
+func TestExplainAsksTheClustersPortAndLeavesExpressOn(t *testing.T) {
+	t.Parallel()
+	server := e2e.Start(t, "stub.test:{dns2} {\nbind 127.0.0.1\n"+coredns.AdminStanza+"\nwhoami\n}\n"+
+		"other.test:{health} .:{dns} {\nbind 127.0.0.1\nprometheus 127.0.0.1:{metrics}\nexpress\n"+sampleCluster()+"\n}\n"+
+		"idle.test:{dns} {\nbind 127.0.0.1\nbufsize 1232\n}\n")
+	coredns.Eventually(t, func() error {
+		server.Expect(web, webAddr)
+		if packets, _ := server.Metric("coredns_express_packets_total", server.Addr); packets == 0 {
+			return errors.New("express reads no packets")
+		}
+		return nil
+	})
+	server.Expect("a.idle.test A", "SERVFAIL")
+
+	server.Reload("stub.test:{dns2} {\nbind 127.0.0.1\n" + coredns.AdminStanza + "\nwhoami\n}\n" + e2e.ServerBlock(sampleCluster()))
+	server.Expect(web, webAddr)
+	expectReasons(t, server, web, "NOERROR", "cluster IP")
+}
+
 func TestUpstreamsAndStaleAnswersAreExplained(t *testing.T) {
 	t.Parallel()
 	first, second := e2e.StartPair(t)
@@ -168,5 +193,6 @@ func TestUpstreamsAndStaleAnswersAreExplained(t *testing.T) {
 	expectReasons(t, server, "a.test", "NOERROR", first.Addr+" gave no usable reply", "is stale: the upstream "+first.Addr+" replied NOERROR")
 	expectReasons(t, server, "c.test", "SERVFAIL", "has no answer", "no reply from")
 	server.AwaitProblem("The upstream " + first.Addr + " for all other names is down (")
-	server.AwaitProblem("1 answers for outside names were stale")
+	server.Expect("a.test A", e2e.FirstSays)
+	server.AwaitProblem(", 1 answers for outside names were stale")
 }

@@ -109,9 +109,24 @@ func TestATakenPortCostsNoAnswer(t *testing.T) {
 	}
 }
 
+func TestTheHashCoversImports(t *testing.T) {
+	t.Parallel()
+	server, corefile := coredns.New(t), block("import custom", sampleCluster())
+	server.WriteFile("custom", "nsid a")
+	before := server.Start(e2e.Binary, corefile).Status().Corefile
+	server.WriteFile("custom", "nsid b")
+	server.AwaitProblem("not running yet")
+	server.Reload(corefile)
+	if after := server.Status(); after.Corefile == before || len(after.Problems) > 0 {
+		t.Errorf("the hash was %s, and the status is %+v", before, after)
+	}
+}
+
 func TestTheListenerAndTheCountsOutliveReloads(t *testing.T) {
 	t.Parallel()
-	server := e2e.Start(t, block(sampleCluster()))
+	server := coredns.New(t)
+	server.Env = []string{"SECRET=hunter2"}
+	server.Start(e2e.Binary, block(sampleCluster()))
 	server.Expect(web, webAddr)
 	before := server.Status()
 	conn, err := net.Dial("tcp", server.AdminAddr())
@@ -135,6 +150,10 @@ func TestTheListenerAndTheCountsOutliveReloads(t *testing.T) {
 	server.AwaitProblem("an edit that is not running yet")
 	server.FailToReload(block(sampleCluster("ttl soon")))
 	server.AwaitProblem("a reload has failed")
+	server.WriteFile("Corefile", block(sampleCluster("ttl 9")))
+	server.AwaitProblem("an edit that is not running yet")
+	server.WriteFile("Corefile", block("{$SECRET}"))
+	server.AwaitProblem("Unknown directive '...'")
 	server.WriteFile("Corefile", block("forwrad . 127.0.0.1"))
 	if got := server.AwaitProblem("Unknown directive 'forwrad'").Corefile; got != after.Corefile {
 		t.Errorf("the hash is %s, want that of the running Corefile, %s", got, after.Corefile)

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -66,6 +67,48 @@ func TestTopCountsEachQuestionOnce(t *testing.T) {
 	expectRow(t, top.Denials, "{*.default.svc.cluster.local. 30} [{gone.default.svc.cluster.local. 30}]")
 	expectRow(t, top.Failures, "{*.broken.test. 1} [{a.broken.test. 1}] [{127.0.0.1 1}]")
 	expectRow(t, top.Slow, "{*.slow.test. 1}")
+}
+
+func TestTopCountsADropAndNoLookup(t *testing.T) {
+	t.Parallel()
+	server := e2e.Start(t, block("dns64", "acl dropped.test {\ndrop\n}", sampleCluster()))
+	server.Ask("kubernetes.default.svc.cluster.local AAAA")
+	conn, err := server.Dial()
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer conn.Close()
+	_ = (&dns.Conn{Conn: conn}).WriteMsg(coredns.Query("dropped.test A"))
+	coredns.Eventually(t, func() error {
+		if counts := server.Top().Counts; counts.Questions != 2 || counts.Failed != 1 {
+			return fmt.Errorf("the counts are %+v", counts)
+		}
+		return nil
+	})
+}
+
+func TestFlushOutlastsAnExchangeUnderWay(t *testing.T) {
+	t.Parallel()
+	arrived, flushed := make(chan struct{}), make(chan struct{})
+	arrive := sync.OnceFunc(func() { close(arrived) })
+	outside := upstream.Start(t, func(query *dns.Msg) *dns.Msg {
+		if !upstream.IsProbe(query) {
+			arrive()
+			<-flushed
+		}
+		return upstream.Answering("192.0.2.1")(query)
+	})
+	server := e2e.Start(t, block(e2e.SeqForward(outside.Addr, "cache")))
+	var asking sync.WaitGroup
+	asking.Go(func() { _, _ = server.Try(coredns.Query("a.test A")) })
+	<-arrived
+	if got := server.Flush(api.Flush{Name: "a.test"}); got.Replies != 0 || len(got.Notes) != 1 {
+		t.Errorf("the flush gave %+v, want a note that nothing was kept", got)
+	}
+	close(flushed)
+	asking.Wait()
+	outside.Set(upstream.Answering("192.0.2.2"))
+	server.Expect("a.test A", "192.0.2.2")
 }
 
 func TestSheddingShows(t *testing.T) {

@@ -25,7 +25,7 @@ const (
 // Status is how one replica stands.
 type Status struct {
 	Version string `json:"version"`
-	// Corefile is the start of the SHA-256 of the one that is running.
+	// Corefile is the start of the SHA-256 of the one that is running, with its imports.
 	Corefile string `json:"corefile"`
 	// Problems has a sentence for each thing that is wrong, including those that the fields below show.
 	Problems []string `json:"problems"`
@@ -150,7 +150,7 @@ type Explanation struct {
 	// Records are the answer section, a line of a zone file each.
 	Records []string `json:"records"`
 	Millis  float64  `json:"millis"`
-	// Reasons has a sentence for each step, such as a rewrite, an alias and its target. The last decided the answer.
+	// Reasons has a sentence for each step, such as a rewrite, an alias and its target.
 	Reasons []string `json:"reasons"`
 }
 
@@ -165,6 +165,6 @@ type Flush struct {
 type Flushed struct {
 	// Replies is how many were dropped from the store. The reused replies that rested on them are gone too.
 	Replies int `json:"replies"`
-	// Notes has a sentence for each cache that cannot be flushed.
+	// Notes says what else may keep the old answer.
 	Notes []string `json:"notes,omitempty"`
 }

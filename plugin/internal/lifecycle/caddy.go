@@ -42,10 +42,14 @@ func Corefile(c *caddy.Controller) (path string, text []byte, parsed []caddyfile
 		return "", nil, nil
 	}
 	input := instance.Caddyfile()
-	// CoreDNS has just parsed this, so only an import that has changed meanwhile can fail.
-	parsed, _ = caddyfile.Parse(input.Path(), bytes.NewReader(input.Body()), nil)
-	return input.Path(), input.Body(), parsed
+	return input.Path(), input.Body(), PerInstance(c, parsedKey{}, func() []caddyfile.ServerBlock {
+		// CoreDNS has just parsed this, so only an import that has changed meanwhile can fail.
+		parsed, _ := caddyfile.Parse(input.Path(), bytes.NewReader(input.Body()), nil)
+		return parsed
+	})
 }
+
+type parsedKey struct{}
 
 // onDiscard calls stop if the reload that is starting c's instance fails. Only the running
 // instance hears of that, and it may not use this plugin at all, so the hook is added to it from here.

@@ -22,8 +22,8 @@ const (
 
 	// Slow is how long a question takes that a person would notice.
 	Slow = 100 * time.Millisecond
-	// RcodeShed stands for the rcode of a question that was dropped.
-	RcodeShed = -1
+	// NoReply stands for the rcode of a question that was shed or dropped.
+	NoReply = -1
 )
 
 // Question is how a client's question went.

@@ -105,7 +105,8 @@ func (v View) namesakes(name *Name) string {
 // whatLacks is for a name that does not exist, at or below a Service that does.
 func (v View) whatLacks(entry *index.Entry, name *Name) string {
 	table := v.table(name.Zone)
-	needsEndpoints := entry.Headless || name.Shape == ShapeEndpoint || v.IgnoreEmptyService
+	isEndpoint := name.Shape == ShapeEndpoint && !strings.HasPrefix(name.Endpoint, "_")
+	needsEndpoints := entry.Headless || isEndpoint || v.IgnoreEmptyService
 	switch {
 	case entry.ExternalName && entry.Alias == "":
 		return "has an externalName that is no DNS name"
@@ -119,7 +120,7 @@ func (v View) whatLacks(entry *index.Entry, name *Name) string {
 		return "is headless, and has no ready endpoint"
 	case needsEndpoints && entry.Ready == 0 && v.IgnoreEmptyService:
 		return "has no ready endpoint, so the option ignore empty_service in the Corefile hides it"
-	case name.Shape == ShapeEndpoint:
+	case isEndpoint:
 		return fmt.Sprintf("has no ready endpoint called %s; a pod has a name of its own only if it sets hostname, and this Service as its subdomain", name.Endpoint)
 	}
 	ports := entry.Ports
@@ -129,7 +130,7 @@ func (v View) whatLacks(entry *index.Entry, name *Name) string {
 			ports = append(ports, slice.Ports...)
 		}
 	}
-	return fmt.Sprintf("has no port called %s with the protocol %s; %s", name.Port, name.Protocol, describePorts(ports))
+	return fmt.Sprintf("has no port of that name and protocol; %s", describePorts(ports))
 }
 
 func describePorts(ports []index.Port) string {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	"github.com/maypok86/otter/v2"
 	"github.com/prometheus/client_golang/prometheus"
@@ -23,6 +24,8 @@ type Store struct {
 	once ring
 	// meters are by MeterID. They are read without the lock, since a read of repeated can evict too.
 	meters atomic.Pointer[[]Meter]
+
+	flushedAt atomic.Pointer[time.Time]
 }
 
 // Meter is the metrics of one kind of entry.
@@ -106,8 +109,9 @@ func (s *Store) Remove(key string) {
 	s.once.remove(key)
 }
 
-// RemoveFunc drops the entries that match, and returns how many there were. It holds the lock for one entry at a time.
-func (s *Store) RemoveFunc(matches func(key string, e *Entry) bool) (removed int) {
+// Flush drops the entries that match, and returns how many there were. It holds the lock for one entry at a time.
+func (s *Store) Flush(matches func(key string, e *Entry) bool) (removed int) {
+	s.flushedAt.Store(new(time.Now()))
 	s.mu.Lock()
 	keys := slices.AppendSeq(s.once.keys(), s.repeated.Keys())
 	s.mu.Unlock()
@@ -118,6 +122,12 @@ func (s *Store) RemoveFunc(matches func(key string, e *Entry) bool) (removed int
 		}
 	}
 	return removed
+}
+
+// WasFlushedSince reports whether an exchange that began then may bring back what a flush has dropped.
+func (s *Store) WasFlushedSince(began time.Time) bool {
+	at := s.flushedAt.Load()
+	return at != nil && at.After(began)
 }
 
 // Size returns the bytes in use.
