@@ -23,7 +23,7 @@ import (
 )
 
 // dnsSelectors find the pods of kubeadm's Deployment, of the chart, and of OpenShift's DaemonSet.
-var dnsSelectors = []string{"k8s-app=kube-dns", "app.kubernetes.io/name=fleetdns", "dns.operator.openshift.io/daemonset-dns"}
+var dnsSelectors = []string{"k8s-app=kube-dns", "app.kubernetes.io/name=fleetdns", "fleetdns.io/dns", "dns.operator.openshift.io/daemonset-dns"}
 
 // replica is one server's admin.
 type replica struct {

@@ -14,25 +14,31 @@ import (
 type page string
 
 const (
-	kubeadmPage page = "install-kubeadm.md"
-	helmPage    page = "install-helm.md"
+	kubeadmPage       page = "install-kubeadm.md"
+	helmPage          page = "install-helm.md"
+	distributionsPage page = "distributions.md"
 )
 
-var (
-	heading    = regexp.MustCompile(`(?m)^#+ `)
-	shellBlock = regexp.MustCompile("(?ms)^```sh\n(.*?)^```$")
-)
+var heading = regexp.MustCompile(`(?m)^#+ `)
 
-// blocks returns the shell blocks between a heading and the next. The count guards against a block that no test runs.
-func (p page) blocks(t *testing.T, title string, count int) (blocks []string) {
+// fenced returns the blocks in a language between a heading and the next.
+func (p page) fenced(t *testing.T, title, language string) (blocks []string) {
 	t.Helper()
+	block := regexp.MustCompile("(?ms)^```" + language + "\n(.*?)^```$")
 	for _, section := range heading.Split(readFile(t, filepath.Join(node.Project, "docs", string(p))), -1) {
 		if strings.HasPrefix(section, title+"\n") {
-			for _, match := range shellBlock.FindAllStringSubmatch(section, -1) {
+			for _, match := range block.FindAllStringSubmatch(section, -1) {
 				blocks = append(blocks, match[1])
 			}
 		}
 	}
+	return blocks
+}
+
+// blocks returns the shell blocks under a heading. The count guards against a block that no test runs.
+func (p page) blocks(t *testing.T, title string, count int) []string {
+	t.Helper()
+	blocks := p.fenced(t, title, "sh")
 	if len(blocks) != count {
 		t.Fatalf("%s has %d shell blocks under %q, want %d", p, len(blocks), title, count)
 	}

@@ -1,8 +1,6 @@
 package deploy
 
 import (
-	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
@@ -20,10 +18,7 @@ import (
 func TestChartInstalls(t *testing.T) {
 	t.Parallel()
 	namespace := e2e.NewNamespace(t, map[string]string{"pod-security.kubernetes.io/warn": "restricted"}).Name
-	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
-	if err := os.WriteFile(kubeconfig, e2e.API.AdminKubeconfig(), 0o600); err != nil {
-		t.Fatal(err)
-	}
+	kubeconfig := adminKubeconfig(t)
 	helm := func(args ...string) string {
 		t.Helper()
 		return e2e.Output(t, deploy.HelmCommand(t, "", append(args, "--kubeconfig", kubeconfig, "--namespace", namespace)...))
@@ -64,9 +59,9 @@ func TestChartInstalls(t *testing.T) {
 	expectEqual(t, "the pods' label", "kube-dns", joined.Spec.Template.Labels["k8s-app"])
 	expectEqual(t, "the Deployment's label, by which kubeadm would find it", "", joined.Labels["k8s-app"])
 
-	install("--set=service.enabled=true,service.name=kube-dns,service.clusterIP=10.96.0.10,service.annotations.owner=dns")
+	install("--set=service.enabled=true,service.name=kube-dns,service.clusterIP=10.96.0.10,service.annotations.owner=dns,service.internalTrafficPolicy=Local")
 	var service core.Service
-	if !exists("kube-dns", &service) || service.Spec.ClusterIP != "10.96.0.10" || service.Annotations["owner"] != "dns" {
+	if !exists("kube-dns", &service) || service.Spec.ClusterIP != "10.96.0.10" || service.Annotations["owner"] != "dns" || *service.Spec.InternalTrafficPolicy != "Local" {
 		t.Fatalf("the Service is %+v", service)
 	}
 	same, _ := deployed()
@@ -74,7 +69,7 @@ func TestChartInstalls(t *testing.T) {
 	expectEqual(t, "the Service's selector", same.Spec.Selector.MatchLabels, service.Spec.Selector)
 	for i, port := range same.Spec.Template.Spec.Containers[0].Ports {
 		served := service.Spec.Ports[i]
-		expectEqual(t, "a port", port, core.ContainerPort{Name: served.TargetPort.StrVal, ContainerPort: served.Port, Protocol: served.Protocol})
+		expectEqual(t, "a port", port, core.ContainerPort{Name: served.Name, ContainerPort: served.TargetPort.IntVal, Protocol: served.Protocol})
 	}
 
 	install("--set=corefile=broken")

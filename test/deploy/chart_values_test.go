@@ -116,16 +116,18 @@ func TestChartRefusesAReleaseNameThatNoServiceCanHave(t *testing.T) {
 func TestChartRefusesBadValues(t *testing.T) {
 	t.Parallel()
 	for set, cause := range map[string]string{
-		"image.repository=":                      "image.repository is required",
-		"image.repository=" + repository + ":v1": "move its tag to image.tag",
-		"image.digest=1f0c":                      "digest",
-		"replicas=3":                             "replicas",
-		"replicaCount=-1":                        "replicaCount",
-		"azuresync.toleration=all":               "toleration",
-		"podLabels.team=true":                    "team",
-		"corefile=":                              "corefile is empty",
-		"azuresync.enabled=true":                 "azuresync.corefile is required",
-		"dns.enabled=false,service.enabled=true": "service.enabled needs dns.enabled",
+		"image.repository=":                       "image.repository is required",
+		"image.repository=" + repository + ":v1":  "move its tag to image.tag",
+		"image.digest=1f0c":                       "digest",
+		"replicas=3":                              "replicas",
+		"replicaCount=-1":                         "replicaCount",
+		"azuresync.toleration=all":                "toleration",
+		"podLabels.team=true":                     "team",
+		"kind=DaemonSet,autoscaling.enabled=true": "needs kind: Deployment",
+		"service.internalTrafficPolicy=local":     "internalTrafficPolicy",
+		"corefile=":                               "corefile is empty",
+		"azuresync.enabled=true":                  "azuresync.corefile is required",
+		"dns.enabled=false,service.enabled=true":  "service.enabled needs dns.enabled",
 	} {
 		output, err := deploy.HelmCommand(t, "", "template", deploy.ChartDir(), setRepository, "--set="+set).CombinedOutput()
 		if err == nil || !strings.Contains(string(output), cause) {

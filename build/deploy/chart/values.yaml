@@ -17,8 +17,12 @@ fullnameOverride: ""
 dns:
   # Turn this off for a release that runs only azuresync.
   enabled: true
-  # Gives the pods the label k8s-app: kube-dns. In kube-system, the cluster's own Service kube-dns then sends them queries.
+  # Gives the pods the labels that joinService selects, so that it sends them queries. k8s-app is kube-dns unless it says otherwise.
   joinKubeDNS: true
+  # The cluster's own DNS Service, in the release's namespace.
+  joinService: kube-dns
+  # That Service's selector, for tools such as Argo CD that render the chart without reading the cluster.
+  joinLabels: {}
 
 # The values from here to "service" are for the DNS pods.
 
@@ -53,8 +57,20 @@ corefile: |
       loadbalance
   }
 
-# Set it to null if an autoscaler sets the number.
+# Zones with servers of their own, which are asked in order. Such as {corp.example: [10.0.0.53, "10.0.1.53:5353"]}.
+stubDomains: {}
+# Corefile text for the main block, such as "log".
+extraStanzas: ""
+
+# Set it to null if an autoscaler of your own sets the number.
 replicaCount: 2
+# A HorizontalPodAutoscaler, in place of replicaCount. It needs a metrics server.
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  # Of resources.requests.cpu.
+  targetCPUUtilizationPercentage: 70
 resources:
   requests: {cpu: 100m, memory: 70Mi}
   limits: {memory: 170Mi}
@@ -73,7 +89,7 @@ podLabels: {}
 podAnnotations: {cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes: snapshot}
 extraEnv: []
 extraVolumes: []
-# Mount them outside /etc/coredns, which is read-only.
+# A folder below /etc/coredns will do, such as /etc/coredns/custom.
 extraVolumeMounts: []
 
 serviceAccount:
@@ -92,6 +108,8 @@ service:
   name: ""
   # To be the cluster's DNS, this must be the kubelets' clusterDNS. It cannot be changed later.
   clusterIP: ""
+  # Local drops the queries of a node that has no ready DNS pod. The default is Cluster.
+  internalTrafficPolicy: ""
   annotations: {}
 
 # A Deployment of its own that writes Cluster API clusters' records to Azure DNS.

@@ -1,4 +1,4 @@
-# Follow docs/install-openshift.md. "kubectl delete -k" on this would delete the cluster's DNS.
+# Follow docs/distributions.md. "kubectl delete -k" on this would delete the cluster's DNS.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 namespace: openshift-dns

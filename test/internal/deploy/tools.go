@@ -4,6 +4,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 
 	"github.com/fleetdns/fleetdns/test/internal/command"
@@ -14,6 +15,17 @@ import (
 func Helm(t testing.TB, cache string) string {
 	t.Helper()
 	return tool(t, cache, "helm", "kubernetes-helm", "4.2.0")
+}
+
+// ApplyOnClient returns the flags with which Helm patches objects itself. Helm 3 always does, and has no such flag.
+func ApplyOnClient(t testing.TB, cache string) []string {
+	t.Helper()
+	version, err := command.Output(exec.Command(Helm(t, cache), "version", "--template={{.Version}}"))
+	must(t, err)
+	if strings.Contains(version, "v3.") {
+		return nil
+	}
+	return []string{"--server-side=false"}
 }
 
 // Prometheus returns the path of the server: the one on PATH, or else conda-forge's, which it fetches into cache.

@@ -20,15 +20,22 @@ The templates below, and those of _workload.tpl, take a component, which is a di
   name      the name of its objects
   workload  Deployment or DaemonSet
   values    its part of the values
+  corefile  the text of its Corefile
+  selector  the labels by which its pods are found, if not the two below
+  live      its workload in the cluster, and as "replaced" one of the other kind: see _cluster.tpl
 */}}
 
-{{- define "fleetdns.selectorLabels" -}}
+{{- define "fleetdns.nameLabels" -}}
 app.kubernetes.io/name: {{ .app }}
 app.kubernetes.io/instance: {{ .root.Release.Name | quote }}
 {{- end }}
 
+{{- define "fleetdns.selectorLabels" -}}
+{{ .selector | default (include "fleetdns.nameLabels" . | fromYaml) | toYaml }}
+{{- end }}
+
 {{- define "fleetdns.labels" -}}
-{{ include "fleetdns.selectorLabels" . }}
+{{ include "fleetdns.nameLabels" . }}
 app.kubernetes.io/version: {{ .root.Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .root.Release.Service }}
 helm.sh/chart: {{ printf "%s-%s" .root.Chart.Name .root.Chart.Version | replace "+" "_" }}
@@ -46,7 +53,7 @@ The name has a hash of the Corefile, so an edit is a rollout. With a fixed name,
 reach the old pods, and stop each at its next restart.
 */}}
 {{- define "fleetdns.configMapName" -}}
-{{ .name }}-{{ sha256sum .values.corefile | trunc 10 }}
+{{ .name }}-{{ sha256sum .corefile | trunc 10 }}
 {{- end }}
 
 {{/* Prints those entries of a dict that are not empty. */}}

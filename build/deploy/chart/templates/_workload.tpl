@@ -27,14 +27,16 @@ metadata:
   labels:
     {{- include "fleetdns.labels" . | nindent 4 }}
 {{ include "fleetdns.binding" (merge (dict "kind" "ClusterRole") .) }}
+{{- range $name, $corefile := set (include "fleetdns.corefilesInUse" . | fromJson) (include "fleetdns.configMapName" .) .corefile }}
 ---
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "fleetdns.metadata" (merge (dict "name" (include "fleetdns.configMapName" .)) .) | nindent 2 }}
+  {{- include "fleetdns.metadata" (merge (dict "name" $name) $) | nindent 2 }}
 immutable: true
 data:
-  {{- dict "Corefile" .values.corefile | toYaml | nindent 2 }}
+  {{- dict "Corefile" $corefile | toYaml | nindent 2 }}
+{{- end }}
 {{- if .values.podDisruptionBudget.enabled }}
 ---
 apiVersion: policy/v1
@@ -89,7 +91,11 @@ updateStrategy:
 strategy:
   type: RollingUpdate
   rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
-{{- if not (kindIs "invalid" .values.replicaCount) }}
+{{- if (.values.autoscaling).enabled }}
+{{- with include "fleetdns.autoscaledReplicas" . }}
+replicas: {{ . }}
+{{- end }}
+{{- else if not (kindIs "invalid" .values.replicaCount) }}
 replicas: {{ .values.replicaCount }}
 {{- end }}
 {{- end }}
@@ -98,7 +104,7 @@ replicas: {{ .values.replicaCount }}
 {{/* The component may also have further labels. None names the chart's version, which would make each upgrade a rollout. */}}
 {{- define "fleetdns.podMetadata" -}}
 labels:
-  {{- merge (include "fleetdns.selectorLabels" . | fromYaml) (.labels | default dict) (.values.podLabels | default dict) | toYaml | nindent 2 }}
+  {{- merge (include "fleetdns.selectorLabels" . | fromYaml) (.labels | default dict) (include "fleetdns.nameLabels" . | fromYaml) (.values.podLabels | default dict) | toYaml | nindent 2 }}
 {{- include "fleetdns.nonEmpty" (dict "annotations" .values.podAnnotations) }}
 {{- end }}
 

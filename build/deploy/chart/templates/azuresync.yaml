@@ -22,7 +22,8 @@
 {{- if .Values.azuresync.enabled }}
 {{- $values := .Values.azuresync }}
 {{- $_ := required "azuresync.corefile is required: start from build/deploy/azuresync/Corefile, and give it with --set-file" $values.corefile }}
-{{- $writer := dict "root" . "app" "azuresync" "name" (printf "%s-azuresync" (include "fleetdns.fullname" .)) "workload" "Deployment" "values" $values }}
+{{- $writer := dict "root" . "app" "azuresync" "name" (printf "%s-azuresync" (include "fleetdns.fullname" .)) "workload" "Deployment" "values" $values "corefile" $values.corefile }}
+{{- include "fleetdns.findWorkload" $writer }}
 {{- $_ := set $writer "rules" (include "fleetdns.azuresyncRules" . | fromYamlArray) }}
 {{ include "fleetdns.supportingObjects" $writer }}
 ---

@@ -8,19 +8,17 @@
 {{- end }}
 
 {{- if .Values.dns.enabled }}
-{{- $_ := required "corefile is empty: give a Corefile, or leave the value out for the chart's own" .Values.corefile }}
 {{- $values := deepCopy .Values }}
-{{- /* "helm upgrade --reuse-values" gives the values of an older chart, which may lack the kind. */}}
+{{- /* "helm upgrade --reuse-values" gives the values of an older chart, which lack the newer ones. */}}
 {{- $dns := dict "root" . "app" "fleetdns" "name" (include "fleetdns.fullname" .) "workload" (.Values.kind | default "Deployment") "values" $values }}
 {{- $everyNode := eq $dns.workload "DaemonSet" }}
 {{- if $everyNode }}
 {{- $_ := set $values "tolerations" (list (dict "operator" "Exists")) }}
 {{- end }}
 {{- $_ := set $dns "rules" (include "fleetdns.dnsRules" . | fromYamlArray) }}
-{{- if .Values.dns.joinKubeDNS }}
-{{- /* Only the pods get this label. kubeadm's upgrade stops if a second Deployment has it. */}}
-{{- $_ := set $dns "labels" (dict "k8s-app" "kube-dns") }}
-{{- end }}
+{{- $_ := set $dns "corefile" (include "fleetdns.corefile" .) }}
+{{- include "fleetdns.findWorkload" $dns }}
+{{- include "fleetdns.join" $dns }}
 {{ include "fleetdns.supportingObjects" $dns }}
 ---
 apiVersion: apps/v1
@@ -57,8 +55,8 @@ spec:
             {{- toYaml . | nindent 12 }}
           {{- end }}
           ports:
-            - {name: dns, containerPort: 53, protocol: UDP}
-            - {name: dns-tcp, containerPort: 53, protocol: TCP}
+            - {name: {{ quote $dns.portNames.UDP }}, containerPort: 53, protocol: UDP}
+            - {name: {{ quote $dns.portNames.TCP }}, containerPort: 53, protocol: TCP}
             - {name: metrics, containerPort: 9153, protocol: TCP}
           volumeMounts:
             - {name: config-volume, mountPath: /etc/coredns, readOnly: true}
@@ -77,6 +75,25 @@ spec:
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
+{{- if (.Values.autoscaling).enabled }}
+{{- if $everyNode }}
+{{- fail "autoscaling.enabled needs kind: Deployment, since a DaemonSet has one pod for each node" }}
+{{- end }}
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  {{- include "fleetdns.metadata" $dns | nindent 2 }}
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: {{ quote $dns.name }}}
+  minReplicas: {{ .Values.autoscaling.minReplicas }}
+  maxReplicas: {{ .Values.autoscaling.maxReplicas }}
+  metrics:
+    - type: Resource
+      resource:
+        name: cpu
+        target: {type: Utilization, averageUtilization: {{ .Values.autoscaling.targetCPUUtilizationPercentage }}}
+{{- end }}
 {{- if .Values.service.enabled }}
 {{- $serviceName := .Values.service.name | default $dns.name }}
 {{- if not (regexMatch "^[a-z][-a-z0-9]*$" $serviceName) }}
@@ -95,6 +112,9 @@ spec:
   {{- with .Values.service.clusterIP }}
   clusterIP: {{ quote . }}
   {{- end }}
+  {{- with .Values.service.internalTrafficPolicy }}
+  internalTrafficPolicy: {{ . }}
+  {{- end }}
   {{- /* An older API server refuses the value. */}}
   {{- if and $everyNode (semverCompare ">=1.34.0-0" .Capabilities.KubeVersion.Version) }}
   trafficDistribution: PreferSameNode
@@ -102,9 +122,9 @@ spec:
   selector:
     {{- include "fleetdns.selectorLabels" $dns | nindent 4 }}
   ports:
-    - {name: dns, port: 53, protocol: UDP, targetPort: dns}
-    - {name: dns-tcp, port: 53, protocol: TCP, targetPort: dns-tcp}
-    - {name: metrics, port: 9153, protocol: TCP, targetPort: metrics}
+    - {name: dns, port: 53, protocol: UDP, targetPort: 53}
+    - {name: dns-tcp, port: 53, protocol: TCP, targetPort: 53}
+    - {name: metrics, port: 9153, protocol: TCP, targetPort: 9153}
 {{- end }}
 {{- else if .Values.service.enabled }}
 {{- fail "service.enabled needs dns.enabled, since the Service selects the DNS pods" }}

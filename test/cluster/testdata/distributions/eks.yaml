@@ -1,0 +1,2 @@
+moreLabels: {eks.amazonaws.com/component: coredns}
+budget: true

@@ -1,0 +1,8 @@
+env: [{name: GOMEMLIMIT, value: 161MiB}]
+stanzas: |
+  health {
+      lameduck 5s
+  }
+  log . {
+      class error
+  }
