@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
+	"os"
 	"strings"
 	"testing"
 	"time"
@@ -75,6 +76,18 @@ func TestAFamilyWhoseLookupFailsKeepsItsAddresses(t *testing.T) {
 	_, next := name.Refresh(t.Context(), func(ctx context.Context, asked string) (Answer, error) { return addresses(ctx, asked, failsForA) }, self)
 	if got, want := fmt.Sprint(name.Targets(), next), "[192.0.2.1:53 [2001:db8::2]:53] 30s"; got != want {
 		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestAResolverThatIgnoresAStillGivesAAAA(t *testing.T) {
+	answer, err := addresses(t.Context(), "ns.test.", func(_ context.Context, asked string, qtype uint16) (*dns.Msg, error) {
+		if qtype == dns.TypeA {
+			return nil, os.ErrDeadlineExceeded
+		}
+		return &dns.Msg{Answer: []dns.RR{test.AAAA(asked + " 5 AAAA 2001:db8::1")}}, nil
+	})
+	if err != nil || fmt.Sprint(answer.Addrs) != "[2001:db8::1]" || !answer.FailedIPv4 || answer.FailedIPv6 {
+		t.Errorf("got %+v, %v", answer, err)
 	}
 }
 

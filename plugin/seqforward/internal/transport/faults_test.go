@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net"
 	"net/http"
+	"net/netip"
 	"strings"
 	"testing"
 
@@ -116,4 +117,12 @@ func TestGuessedIDsEndTheWaitOnUDP(t *testing.T) {
 			t.Errorf("after %d wrong ids: %+v", guesses, result)
 		}
 	}
+}
+
+func TestAnIdleConnectionServesWhenNoNewOneIsTaken(t *testing.T) {
+	eachKind(t, []string{"tcp", "tls"}, func(t *testing.T, _ *server, link exchange.Link) {
+		ask(t, link, "a.test.")
+		link.(*pool).config.Addr = netip.MustParseAddrPort("127.77.0.1:1") // nothing listens there
+		send(link, "b.test.", func(r *exchange.Request) { r.Fresh = true }).expectAnswer(t, "b.test.")
+	})
 }
