@@ -207,6 +207,9 @@ func (r flushed) print() {
 	for _, reply := range r.Replicas {
 		say("%s dropped %s.", reply.Replica, counted(reply.Result.Replies, "reply", "replies"))
 	}
+	if len(r.Replicas) > 0 && !slices.ContainsFunc(r.Replicas, func(r reply[api.Flushed]) bool { return r.Result.Replies > 0 }) {
+		say("If the name is an ExternalName Service's, or is rewritten, flush the name that explain leads to.")
+	}
 	r.notes.print("Not flushed:")
 	r.replies.print()
 }

@@ -127,9 +127,6 @@ func (in *instance) flush(_ context.Context, request api.Flush) (flushed api.Flu
 	if slices.ContainsFunc(in.blocks, func(block *dnsserver.Config) bool { return block.Handler("cache") != nil }) {
 		flushed.Notes = []string{"The Corefile has the stock cache plugin, which cannot be flushed, and keeps its own copy until the TTL ends."}
 	}
-	if flushed.Replies == 0 {
-		flushed.Notes = append(flushed.Notes, "Nothing was kept for that name. If it is an ExternalName Service's, or is rewritten, flush the name that explain leads to.")
-	}
 	log.Infof("Flushed %s (with the names below it: %t): %d replies were dropped", name, request.Zone, flushed.Replies)
 	return flushed, nil
 }

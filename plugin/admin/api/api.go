@@ -165,6 +165,6 @@ type Flush struct {
 type Flushed struct {
 	// Replies is how many were dropped from the store. The reused replies that rested on them are gone too.
 	Replies int `json:"replies"`
-	// Notes says what else may keep the old answer.
+	// Notes has a sentence for each cache that cannot be flushed.
 	Notes []string `json:"notes,omitempty"`
 }
