@@ -39,7 +39,7 @@ func reportDomain(s *api.Status, domain reconcile.Status) {
 		s.Problemf("azuresync cannot list the base zone %s: %v.", base, domain.BaseErr)
 	}
 	// A Cluster that is still being set up is not ready either, but has no problem.
-	failing := slices.DeleteFunc(domain.Clusters, func(c reconcile.ClusterStatus) bool { return c.Ready || len(c.Problems) == 0 })
+	failing := slices.DeleteFunc(domain.Clusters, func(c reconcile.ClusterStatus) bool { return len(c.Problems) == 0 })
 	slices.SortFunc(failing, func(a, b reconcile.ClusterStatus) int { return cmp.Compare(a.Key.String(), b.Key.String()) })
 	for i, c := range failing {
 		s.FailingClusters = append(s.FailingClusters, api.Cluster{Namespace: c.Key.Namespace, Name: c.Key.Name, Reason: c.Reason})

@@ -13,7 +13,6 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/preview"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/reconcile"
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/zonesync"
 )
 
 func newDesc(name, help string, more ...string) *prometheus.Desc {
@@ -47,13 +46,8 @@ func init() { prometheus.MustRegister(collector{}) }
 // collector reads the running stanzas at each scrape, so no series outlives its Cluster or its address.
 type collector struct{}
 
-func (collector) Describe(descs chan<- *prometheus.Desc) {
-	for _, desc := range []*prometheus.Desc{
-		leaderDesc, watchDesc, baseDesc, readyDesc, conflictsDesc, plannedDesc, lastGoodDesc, orphansDesc, zoneDesc, recordsDesc, addressDesc,
-	} {
-		descs <- desc
-	}
-}
+// Describe names nothing, which makes this an unchecked collector.
+func (collector) Describe(chan<- *prometheus.Desc) {}
 
 type gauge func(desc *prometheus.Desc, value float64, labels ...string)
 
@@ -125,23 +119,23 @@ func (w *writer) collect(set gauge) {
 func collectDomain(set gauge, status reconcile.Status) {
 	base := status.Base.ID.Name
 	if !status.Release {
-		if set(baseDesc, oneIf(status.BaseUp), base); status.Base.Records != nil {
+		if set(baseDesc, oneIf(status.BaseUp), base); len(status.Base.Records) > 0 {
 			collectZone(set, status.Base)
 		}
 	}
-	for _, zone := range slices.SortedFunc(slices.Values(status.Zones), func(a, b zonesync.Zone) int { return strings.Compare(a.ID.Group.Name, b.ID.Group.Name) }) {
+	for _, zone := range slices.SortedFunc(slices.Values(status.Zones), func(a, b reconcile.Zone) int { return strings.Compare(a.ID.Group.Name, b.ID.Group.Name) }) {
 		collectZone(set, zone)
 	}
 	for _, c := range status.Clusters {
-		set(readyDesc, oneIf(c.Ready), base, c.Key.Namespace, c.Key.Name, c.Reason)
-		set(conflictsDesc, float64(c.Conflicts), base, c.Key.Namespace, c.Key.Name)
+		set(readyDesc, oneIf(len(c.Problems) == 0), base, c.Key.Namespace, c.Key.Name, c.Reason)
+		set(conflictsDesc, float64(c.Conflicts()), base, c.Key.Namespace, c.Key.Name)
 	}
 	for _, key := range status.Orphans {
 		set(orphansDesc, 1, base, key.Namespace, key.Name)
 	}
 }
 
-func collectZone(set gauge, zone zonesync.Zone) {
+func collectZone(set gauge, zone reconcile.Zone) {
 	name, kind := zone.ID.Name, "public"
 	if zone.ID.Private {
 		kind = "private"

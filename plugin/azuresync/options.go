@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"math"
 	"net/url"
-	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -93,23 +92,9 @@ func duration(field func(*config) *time.Duration) option {
 }
 
 var (
-	ownerForm    = regexp.MustCompile(`^[0-9A-Za-z][-0-9A-Za-z_.]{0,252}$`)
-	locationForm = regexp.MustCompile(`^[A-Za-z][0-9A-Za-z ]*$`)
+	checkOwner    = plan.Form(`^[0-9A-Za-z][-0-9A-Za-z_.]{0,252}$`, "an owner: use letters, digits, dots, hyphens and underscores")
+	checkLocation = plan.Form(`^[A-Za-z][0-9A-Za-z ]*$`, "a location such as westeurope")
 )
-
-func checkOwner(id string) error {
-	if !ownerForm.MatchString(id) {
-		return fmt.Errorf("%q is not an owner: use letters, digits, dots, hyphens and underscores", id)
-	}
-	return nil
-}
-
-func checkLocation(name string) error {
-	if !locationForm.MatchString(name) {
-		return fmt.Errorf("%q is not a location such as westeurope", name)
-	}
-	return nil
-}
 
 func (cfg *config) setCloud(args []string) error {
 	if len(args) == 1 {

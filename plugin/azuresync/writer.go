@@ -84,8 +84,6 @@ func (w *writer) connect() (err error) {
 
 func isLive(cfg *config) bool { return !cfg.dryRun }
 
-func isDry(cfg *config) bool { return cfg.dryRun }
-
 // domains returns the options of the chosen stanzas.
 func (w *writer) domains(chosen func(*config) bool) (domains []reconcile.Config) {
 	for _, cfg := range w.configs {
@@ -160,31 +158,18 @@ func (w *writer) Run(ctx context.Context) {
 		defer cloud.Close()
 	}
 	var running sync.WaitGroup
-	if dry := w.domains(isDry); dry != nil {
+	if dry := w.domains(func(cfg *config) bool { return cfg.dryRun }); dry != nil {
 		running.Go(func() { w.logPlans(ctx, dry) })
 	}
 	if live := w.domains(isLive); live != nil {
-		running.Go(func() { w.lead(ctx, live) })
+		w.elector.Lead(ctx, func(term context.Context) {
+			controller := reconcile.New(live, w.fleet, w.elector.Check)
+			w.controller.Store(controller)
+			defer w.controller.Store(nil)
+			controller.Run(term)
+		})
 	}
 	running.Wait()
-}
-
-// lead runs a controller for each term in which this replica leads.
-func (w *writer) lead(ctx context.Context, domains []reconcile.Config) {
-	for {
-		term, err := w.elector.Await(ctx)
-		if err != nil {
-			return
-		}
-		ctx, cancel := context.WithCancel(ctx)
-		stop := context.AfterFunc(term, cancel)
-		controller := reconcile.New(domains, w.fleet, w.elector.Check)
-		w.controller.Store(controller)
-		controller.Run(ctx)
-		w.controller.Store(nil)
-		stop()
-		cancel()
-	}
 }
 
 // logPlans makes a plan at each resync and after each change to the objects, and logs it if it differs from the last.

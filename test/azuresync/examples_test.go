@@ -16,7 +16,7 @@ var azuresyncStanza = regexp.MustCompile(`(?s)azuresync \S+ \{\n(.*?)\n\s*\}`)
 
 func TestAzuresyncExamplesInTheDocs(t *testing.T) {
 	t.Parallel()
-	for d, doc := range []string{"plugin/azuresync/README.md", "docs/azure-adoption.md"} {
+	for d, doc := range []string{"plugin/azuresync/README.md", "docs/install-azuresync.md"} {
 		examples := e2e.CorefileExample.FindAllStringSubmatch(e2e.ReadFile(t, filepath.Join(e2e.Root, doc)), -1)
 		if len(examples) == 0 {
 			t.Errorf("%s has no example", doc)

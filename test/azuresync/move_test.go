@@ -17,7 +17,7 @@ import (
 	"github.com/fleetdns/fleetdns/test/internal/site"
 )
 
-// TestAzuresyncThroughClusterctlMove follows docs/azure-adoption.md.
+// TestAzuresyncThroughClusterctlMove follows docs/install-azuresync.md.
 func TestAzuresyncThroughClusterctlMove(t *testing.T) {
 	t.Parallel()
 	api := e2e.OwnAPIServer(t)
@@ -119,7 +119,8 @@ func TestAzuresyncThroughClusterctlMove(t *testing.T) {
 func runMoveCommand(target *site.Site) {
 	t := target.T
 	t.Helper()
-	_, script, _ := strings.Cut(e2e.ReadFile(t, filepath.Join(e2e.Root, "docs", "azure-adoption.md")), "```sh\n")
+	_, section, _ := strings.Cut(e2e.ReadFile(t, filepath.Join(e2e.Root, "docs", "install-azuresync.md")), "### The target does not run azuresync\n")
+	_, script, _ := strings.Cut(section, "```sh\n")
 	script, _, _ = strings.Cut(script, "```")
 	cmd := exec.Command("sh", "-ec", script)
 	cmd.Env = []string{

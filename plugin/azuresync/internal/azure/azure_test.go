@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -17,6 +18,9 @@ import (
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
 	azruntime "github.com/Azure/azure-sdk-for-go/sdk/azcore/runtime"
+	"github.com/coredns/coredns/plugin/pkg/dnstest"
+	"github.com/coredns/coredns/plugin/test"
+	"github.com/miekg/dns"
 )
 
 func TestMain(m *testing.M) {
@@ -214,4 +218,26 @@ func TestARotatedSecretIsForgotten(t *testing.T) {
 			t.Errorf("%d credentials are kept", len(c.sessions))
 		}
 	})
+}
+
+func TestOnlyAZonesOwnSOAShowsThatItIsServed(t *testing.T) {
+	server := dnstest.NewServer(func(w dns.ResponseWriter, r *dns.Msg) {
+		m := new(dns.Msg).SetReply(r)
+		switch name := r.Question[0].Name; name {
+		case "served.test.", "cached.test.":
+			m.Authoritative, m.Answer = name == "served.test.", []dns.RR{test.SOA(name + " 60 IN SOA ns. mail. 1 1 1 1 1")}
+		case "wildcard.test.":
+			m.Authoritative, m.Answer = true, []dns.RR{test.CNAME(name + " 60 IN CNAME test."), test.SOA("test. 60 IN SOA ns. mail. 1 1 1 1 1")}
+		default:
+			m.Rcode = dns.RcodeRefused
+		}
+		_ = w.WriteMsg(m)
+	})
+	defer server.Close()
+	_, port, _ := net.SplitHostPort(server.Addr)
+	for zone, want := range map[string]bool{"served.test": true, "cached.test": false, "wildcard.test": false, "deleted.test": false} {
+		if got := hasAuthority(t.Context(), net.JoinHostPort("127.0.0.1", port), zone); got != want {
+			t.Errorf("%s: got %t", zone, got)
+		}
+	}
 }

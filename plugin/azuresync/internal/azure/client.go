@@ -1,7 +1,6 @@
 package azure
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"net/netip"
@@ -29,9 +28,9 @@ type Client interface {
 	Zone(context.Context, plan.ZoneID) (plan.Zone, error)
 	// Records lists all record sets of a zone.
 	Records(context.Context, plan.ZoneID) ([]plan.Record, error)
-	// Delegation reads the NS record at a name of a public zone. Missing speaks of the record alone:
-	// a zone that is not found may have been moved or misnamed, and still hold it.
-	Delegation(ctx context.Context, zone plan.ZoneID, name string) (plan.Record, error)
+	// Delegation reads the NS record set at a name of a public zone, if there is one. It never fails as
+	// Missing: a zone that is not found may have been moved or misnamed, and still hold it.
+	Delegation(ctx context.Context, zone plan.ZoneID, name string) ([]plan.Record, error)
 	// Links lists a private zone's links.
 	Links(context.Context, plan.ZoneID) ([]plan.Link, error)
 	// Group reads a resource group.
@@ -54,18 +53,10 @@ type Client interface {
 type sdkClient struct {
 	tenant, subscription string
 
-	arm *arm.Client
-
-	zones   *armdns.ZonesClient
-	records *armdns.RecordSetsClient
-
-	privateZones   *armprivatedns.PrivateZonesClient
-	privateRecords *armprivatedns.RecordSetsClient
-	links          *armprivatedns.VirtualNetworkLinksClient
-
-	groups    *armresources.ResourceGroupsClient
-	tags      *armresources.TagsClient
-	resources *armresources.Client
+	arm       *arm.Client
+	public    *armdns.ClientFactory
+	private   *armprivatedns.ClientFactory
+	resources *armresources.ClientFactory
 }
 
 func (c *Cloud) newClient(s *session, subscription string) (Client, error) {
@@ -81,12 +72,22 @@ func (c *Cloud) newClient(s *session, subscription string) (Client, error) {
 	if err := errors.Join(rawErr, publicErr, privateErr, resourcesErr); err != nil {
 		return nil, &Error{Kind: Lasting, text: err.Error()}
 	}
-	return &sdkClient{
-		tenant: s.credential.Tenant, subscription: subscription, arm: raw,
-		zones: public.NewZonesClient(), records: public.NewRecordSetsClient(),
-		privateZones: private.NewPrivateZonesClient(), privateRecords: private.NewRecordSetsClient(), links: private.NewVirtualNetworkLinksClient(),
-		groups: resources.NewResourceGroupsClient(), tags: resources.NewTagsClient(), resources: resources.NewClient(),
-	}, nil
+	return &sdkClient{s.credential.Tenant, subscription, raw, public, private, resources}, nil
+}
+
+// service is public or private DNS, for which the SDK has two sets of types.
+type service interface {
+	zone(context.Context, plan.ZoneID) (plan.Zone, error)
+	records(context.Context, plan.ZoneID) ([]plan.Record, error)
+	changeZone(context.Context, plan.ZoneChange) error
+	changeRecord(context.Context, plan.RecordChange) error
+}
+
+func (c *sdkClient) service(id plan.ZoneID) service {
+	if id.Private {
+		return privateDNS{c}
+	}
+	return c
 }
 
 func (c *sdkClient) Tenant() string { return c.tenant }
@@ -95,17 +96,11 @@ func (c *sdkClient) Apply(ctx context.Context, change plan.Change) error {
 	var err error
 	switch change := change.(type) {
 	case plan.RecordChange:
-		if change.Zone.Private {
-			err = c.changePrivateRecord(ctx, change)
-		} else {
-			err = c.changeRecord(ctx, change)
+		if err = c.service(change.Zone).changeRecord(ctx, change); change.New == nil && isRecordMissing(err) {
+			return nil
 		}
 	case plan.ZoneChange:
-		if cmp.Or(change.New, change.Old).ID.Private {
-			err = c.changePrivateZone(ctx, change)
-		} else {
-			err = c.changeZone(ctx, change)
-		}
+		err = c.service(plan.ZoneOf(change)).changeZone(ctx, change)
 	case plan.LinkChange:
 		err = c.changeLink(ctx, change)
 	case plan.GroupCreation:
@@ -115,12 +110,9 @@ func (c *sdkClient) Apply(ctx context.Context, change plan.Change) error {
 	}
 	subject := `applying "` + change.String() + `"`
 	failed := failure(subject, err)
-	_, isRecord := change.(plan.RecordChange)
-	zone, isZone := change.(plan.ZoneChange)
+	_, isZone := change.(plan.ZoneChange)
 	switch kind := KindOf(failed); {
-	case isRecord && change.Action() == plan.Delete && isRecordMissing(err):
-		return nil
-	case kind == Quota && isZone && !cmp.Or(zone.New, zone.Old).ID.Private:
+	case kind == Quota && isZone && !plan.ZoneOf(change).Private:
 		return &Error{Kind: kind, text: failed.Error() + "; Azure's default quota is 250 public zones in a subscription, so ask for more in " + c.subscription}
 	case kind == Unregistered:
 		return &Error{Kind: kind, text: failed.Error() + "; run: az provider register --namespace Microsoft.Network --subscription " + c.subscription}
@@ -133,20 +125,12 @@ func (c *sdkClient) Apply(ctx context.Context, change plan.Change) error {
 }
 
 func (c *sdkClient) Zone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
-	read := c.publicZone
-	if id.Private {
-		read = c.privateZone
-	}
-	zone, err := read(ctx, id)
+	zone, err := c.service(id).zone(ctx, id)
 	return zone, failure("reading zone "+id.Name+" in "+id.Group.Name, err)
 }
 
 func (c *sdkClient) Records(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
-	list := c.publicRecords
-	if id.Private {
-		list = c.privateRecordSets
-	}
-	records, err := list(ctx, id)
+	records, err := c.service(id).records(ctx, id)
 	return records, failure("listing zone "+id.Name+" in "+id.Group.Name, err)
 }
 

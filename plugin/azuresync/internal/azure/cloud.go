@@ -3,16 +3,20 @@
 package azure
 
 import (
+	"context"
 	"crypto/tls"
 	"crypto/x509"
 	"errors"
+	"net"
 	"net/http"
+	"slices"
 	"strings"
 	"sync"
 	"time"
 
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore"
 	"github.com/Azure/azure-sdk-for-go/sdk/azcore/cloud"
+	"github.com/miekg/dns"
 )
 
 const (
@@ -102,3 +106,18 @@ func NewCloud(env Environment) (*Cloud, error) {
 
 // Close closes the connections that are not in use.
 func (c *Cloud) Close() { c.http.CloseIdleConnections() }
+
+// IsServed reports whether any of the name servers answers for a public zone. They do so wherever the zone has been moved,
+// and need no role. Those of a custom cloud are not asked, since an emulator's names are not its own.
+func (c *Cloud) IsServed(ctx context.Context, zone string, servers []string) bool {
+	return !c.custom && slices.ContainsFunc(servers, func(server string) bool { return hasAuthority(ctx, net.JoinHostPort(server, "53"), zone) })
+}
+
+func hasAuthority(ctx context.Context, address, zone string) bool {
+	name := dns.Fqdn(zone)
+	reply, err := dns.ExchangeContext(ctx, new(dns.Msg).SetQuestion(name, dns.TypeSOA), address)
+	// A server that has only the base zone refers to the zone, or answers from a wildcard.
+	return err == nil && reply.Authoritative && slices.ContainsFunc(reply.Answer, func(rr dns.RR) bool {
+		return rr.Header().Rrtype == dns.TypeSOA && strings.EqualFold(rr.Header().Name, name)
+	})
+}

@@ -69,6 +69,15 @@ func KindOf(err error) Kind {
 	return 0
 }
 
+// Is reports whether an error is of one of the kinds.
+func Is(err error, kinds ...Kind) bool { return slices.Contains(kinds, KindOf(err)) }
+
+// IsTemporary reports whether a failure should pass by itself.
+func IsTemporary(err error) bool { return Is(err, Transient, Unreachable) }
+
+// IsRefusal reports whether Azure has refused one request, and will again until somebody changes something.
+func IsRefusal(err error) bool { return Is(err, Lasting, Locked, Disallowed, Overlapping, Quota) }
+
 // missingCodes leave out SubscriptionNotFound, which a credential of the wrong tenant gets too.
 var missingCodes = []string{"NotFound", "ResourceNotFound", "ParentResourceNotFound", "ResourceGroupNotFound"}
 

@@ -26,12 +26,12 @@ const publicIPVersion = "2023-09-01"
 var largestPage = new(int32(1000))
 
 func (c *sdkClient) Group(ctx context.Context, id plan.GroupID) (plan.Group, error) {
-	found, err := c.groups.Get(getGroup.on(ctx, id), id.Name, nil)
+	found, err := c.resources.NewResourceGroupsClient().Get(counted(ctx, "resourceGroups.Get", id.String(), noLimit), id.Name, nil)
 	return plan.Group{ID: id, Location: text(found.Location), Labels: labelsOf(found.Tags)}, failure("reading resource group "+id.Name, err)
 }
 
 func (c *sdkClient) GroupNames(ctx context.Context) ([]string, error) {
-	names, err := collect(listGroups.on(ctx, armID("")), c.groups.NewListPager(&armresources.ResourceGroupsClientListOptions{Top: largestPage}),
+	names, err := collect(counted(ctx, "resourceGroups.NewListPager", c.subscription, noLimit), c.resources.NewResourceGroupsClient().NewListPager(&armresources.ResourceGroupsClientListOptions{Top: largestPage}),
 		func(page armresources.ResourceGroupsClientListResponse) []string {
 			return each(page.Value, func(g *armresources.ResourceGroup) string { return text(g.Name) })
 		})
@@ -39,7 +39,7 @@ func (c *sdkClient) GroupNames(ctx context.Context) ([]string, error) {
 }
 
 func (c *sdkClient) Resources(ctx context.Context, id plan.GroupID) ([]string, error) {
-	ids, err := collect(listResources.on(ctx, id), c.resources.NewListByResourceGroupPager(id.Name, nil),
+	ids, err := collect(counted(ctx, "resources.NewListByResourceGroupPager", id.String(), noLimit), c.resources.NewClient().NewListByResourceGroupPager(id.Name, nil),
 		func(page armresources.ClientListByResourceGroupResponse) []string {
 			return each(page.Value, func(r *armresources.GenericResourceExpanded) string { return text(r.ID) })
 		})
@@ -48,7 +48,7 @@ func (c *sdkClient) Resources(ctx context.Context, id plan.GroupID) ([]string, e
 
 // createGroup cannot be conditional, and would replace the tags of a group that exists.
 func (c *sdkClient) createGroup(ctx context.Context, group plan.Group) error {
-	_, err := c.groups.CreateOrUpdate(putGroup.on(ctx, group.ID), group.ID.Name,
+	_, err := c.resources.NewResourceGroupsClient().CreateOrUpdate(counted(ctx, "resourceGroups.CreateOrUpdate", group.ID.String(), noLimit), group.ID.Name,
 		armresources.ResourceGroup{Location: &group.Location, Tags: tagsOf(group.Labels)}, nil)
 	return err
 }
@@ -59,7 +59,7 @@ func (c *sdkClient) changeTags(ctx context.Context, change plan.TagChange) error
 	if change.Remove {
 		how = armresources.TagsPatchOperationDelete
 	}
-	poller, err := c.tags.BeginUpdateAtScope(tagGroup.on(ctx, change.Group), strings.TrimPrefix(change.Group.String(), "/"),
+	poller, err := c.resources.NewTagsClient().BeginUpdateAtScope(counted(ctx, "tags.BeginUpdateAtScope", change.Group.String(), noLimit), strings.TrimPrefix(change.Group.String(), "/"),
 		armresources.TagsPatchResource{Operation: &how, Properties: &armresources.Tags{Tags: tagsOf(change.Tags)}}, nil)
 	return await(ctx, change.Group, poller, err)
 }
@@ -67,7 +67,7 @@ func (c *sdkClient) changeTags(ctx context.Context, change plan.TagChange) error
 // PublicIP is one request, for which the SDK's network module is too large to import.
 func (c *sdkClient) PublicIP(ctx context.Context, group plan.GroupID, name string) (netip.Addr, error) {
 	var body struct{ Properties struct{ IPAddress string } }
-	err := c.get(getPublicIP.on(ctx, group), group.String()+"/providers/Microsoft.Network/publicIPAddresses/"+url.PathEscape(name), publicIPVersion, &body)
+	err := c.get(counted(ctx, "publicIPAddresses.Get", group.String(), noLimit), group.String()+"/providers/Microsoft.Network/publicIPAddresses/"+url.PathEscape(name), publicIPVersion, &body)
 	addr, _ := netip.ParseAddr(body.Properties.IPAddress)
 	return addr, failure("reading public IP "+name+" in "+group.Name, err)
 }
@@ -96,10 +96,6 @@ const (
 // lockedScope finds the first locked scope in Azure's message, which does not say what the lock is called.
 var lockedScope = regexp.MustCompile(`are locked: '(/subscriptions/[-\pL\pN_().*@/]+)`)
 
-type armID string
-
-func (id armID) String() string { return string(id) }
-
 // describeLock names the locks behind a refusal. If they cannot be read, it says where they are.
 func (c *sdkClient) describeLock(ctx context.Context, err error) (description string, found bool) {
 	refusal, ok := errors.AsType[*azcore.ResponseError](err)
@@ -118,7 +114,7 @@ func (c *sdkClient) describeLock(ctx context.Context, err error) (description st
 			Properties struct{ Level string }
 		}
 	}
-	_ = c.get(listLocks.on(ctx, armID(scope)), scope+locksPath, locksVersion, &list) // without it, the scope must do
+	_ = c.get(counted(ctx, "managementLocks.NewListByScopePager", scope, noLimit), scope+locksPath, locksVersion, &list) // without it, the scope must do
 	var names []string
 	for _, lock := range list.Value {
 		// The list also has the locks above and below the scope.

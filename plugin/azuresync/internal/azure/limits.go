@@ -36,8 +36,8 @@ var (
 	armDeletes = armClass{"delete", 200, 10, 15_000}
 )
 
-// pace spares a little, for the same reason as in minute. Of an hour's requests a
-// fifth may go at once and the rest are spread, so that a repair never waits for the next hour.
+// pace stays a little under the limit, since requests take unequal times to arrive. Of an hour's requests
+// a fifth may go at once and the rest are spread, so that a repair never waits for the next hour.
 func (c armClass) pace(hourly bool) pace {
 	burst, perSecond := c.size*0.9, c.perSecond
 	if hourly {

@@ -30,10 +30,15 @@ var (
 
 // call tells the pipeline, through a context, what its requests are for.
 type call struct {
-	operation
-	// target is the zone or group.
-	target string
+	// method is its label in the metrics, as dns-operator-azure spells it.
+	method string
+	// perMinute is Azure DNS's limit on it for each target, which is a zone or a subscription.
+	target    string
+	perMinute int
 }
+
+// noLimit is for a call that has none but ARM's.
+const noLimit = 0
 
 type (
 	callKey    struct{}
@@ -41,8 +46,8 @@ type (
 	routineKey struct{}
 )
 
-func (op operation) on(ctx context.Context, target fmt.Stringer) context.Context {
-	return context.WithValue(ctx, callKey{}, call{op, strings.ToLower(target.String())})
+func counted(ctx context.Context, method, target string, perMinute int) context.Context {
+	return context.WithValue(ctx, callKey{}, call{method, strings.ToLower(target), perMinute})
 }
 
 // AsRoutine makes the requests under the context give way to all others, until routine ends, which it must with ctx.
@@ -117,10 +122,6 @@ func (g gate) Do(request *policy.Request) (*http.Response, error) {
 
 // scopes returns where the DNS service counts a request, and where ARM's gateway does.
 func (g gate) scopes(call call, method string) (service, gateway scope) {
-	subscription := strings.ToLower(g.subscription)
-	if call.perSubscription {
-		call.target = subscription
-	}
 	service.key = call.method + " " + call.target
 
 	class, perMinute := armWrites, writesPerMinute
@@ -130,10 +131,10 @@ func (g gate) scopes(call call, method string) (service, gateway scope) {
 	case http.MethodDelete:
 		class = armDeletes
 	}
-	if call.perMinute > 0 {
+	if call.perMinute != noLimit {
 		service.newPace = func() pace { return perMinute(call.perMinute) }
 	}
-	key := class.name + " " + subscription + " " + g.session.credential.String()
+	key := class.name + " " + strings.ToLower(g.subscription) + " " + g.session.credential.String()
 	return service, scope{key, func() pace { return class.pace(g.cloud.hourly) }}
 }
 
@@ -151,17 +152,17 @@ func retryAfter(response *http.Response) time.Duration {
 }
 
 // pollInterval is for when Azure asks for none.
-const pollInterval = 2 * time.Second
+const pollInterval, pollMethod = 2 * time.Second, "poller.PollUntilDone"
 
 // await polls an operation to its end, at the pace that Azure asks for.
 func await[T any](ctx context.Context, target fmt.Stringer, poller *runtime.Poller[T], err error) error {
 	if err != nil {
 		return err
 	}
-	_, err = poller.PollUntilDone(poll.on(ctx, target), &runtime.PollUntilDoneOptions{Frequency: pollInterval})
+	_, err = poller.PollUntilDone(counted(ctx, pollMethod, target.String(), noLimit), &runtime.PollUntilDoneOptions{Frequency: pollInterval})
 	if err != nil && poller.Done() {
 		// The request that told of it succeeded, and was not counted.
-		errorCount.WithLabelValues(poll.method).Inc()
+		errorCount.WithLabelValues(pollMethod).Inc()
 	}
 	return err
 }

@@ -12,34 +12,36 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
 
-func (c *sdkClient) privateZone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
-	found, err := c.privateZones.Get(getPrivateZone.on(ctx, id), id.Group.Name, id.Name, nil)
+type privateDNS struct{ *sdkClient }
+
+func (c privateDNS) zone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
+	found, err := c.private.NewPrivateZonesClient().Get(counted(ctx, "privateZones.Get", id.String(), 200), id.Group.Name, id.Name, nil)
 	return plan.Zone{ID: id, Labels: labelsOf(found.Tags), ETag: text(found.Etag)}, err
 }
 
-func (c *sdkClient) changePrivateZone(ctx context.Context, change plan.ZoneChange) error {
+func (c privateDNS) changeZone(ctx context.Context, change plan.ZoneChange) error {
 	zone := cmp.Or(change.New, change.Old)
 	id := zone.ID
 	switch {
 	case change.Old == nil:
-		poller, err := c.privateZones.BeginCreateOrUpdate(putPrivateZone.on(ctx, id), id.Group.Name, id.Name,
+		poller, err := c.private.NewPrivateZonesClient().BeginCreateOrUpdate(counted(ctx, "privateZones.BeginCreateOrUpdate", c.subscription, 40), id.Group.Name, id.Name,
 			armprivatedns.PrivateZone{Location: new(global), Tags: tagsOf(zone.Labels)},
 			&armprivatedns.PrivateZonesClientBeginCreateOrUpdateOptions{IfNoneMatch: ifAbsent})
 		return await(ctx, id, poller, err)
 	case change.New == nil:
-		poller, err := c.privateZones.BeginDelete(deletePrivateZone.on(ctx, id), id.Group.Name, id.Name,
+		poller, err := c.private.NewPrivateZonesClient().BeginDelete(counted(ctx, "privateZones.BeginDelete", c.subscription, 40), id.Group.Name, id.Name,
 			&armprivatedns.PrivateZonesClientBeginDeleteOptions{IfMatch: ifMatch(zone.ETag)})
 		return await(ctx, id, poller, err)
 	default:
-		poller, err := c.privateZones.BeginUpdate(tagPrivateZone.on(ctx, id), id.Group.Name, id.Name,
+		poller, err := c.private.NewPrivateZonesClient().BeginUpdate(counted(ctx, "privateZones.BeginUpdate", c.subscription, 40), id.Group.Name, id.Name,
 			armprivatedns.PrivateZone{Tags: tagsOf(zone.Labels)},
 			&armprivatedns.PrivateZonesClientBeginUpdateOptions{IfMatch: ifMatch(change.Old.ETag)})
 		return await(ctx, id, poller, err)
 	}
 }
 
-func (c *sdkClient) privateRecordSets(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
-	return collect(listPrivateRecords.on(ctx, id), c.privateRecords.NewListPager(id.Group.Name, id.Name, nil),
+func (c privateDNS) records(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
+	return collect(counted(ctx, "privateRecordSets.NewListPager", id.String(), 100), c.private.NewRecordSetsClient().NewListPager(id.Group.Name, id.Name, nil),
 		func(page armprivatedns.RecordSetsClientListResponse) []plan.Record {
 			return each(page.Value, privateRecordOf)
 		})
@@ -59,11 +61,11 @@ func privateRecordOf(set *armprivatedns.RecordSet) plan.Record {
 	return record
 }
 
-func (c *sdkClient) changePrivateRecord(ctx context.Context, change plan.RecordChange) error {
+func (c privateDNS) changeRecord(ctx context.Context, change plan.RecordChange) error {
 	id, record := change.Zone, cmp.Or(change.New, change.Old)
 	kind := armprivatedns.RecordType(record.Type)
 	if change.New == nil {
-		_, err := c.privateRecords.Delete(deletePrivateRecord.on(ctx, id), id.Group.Name, id.Name, kind, record.Name,
+		_, err := c.private.NewRecordSetsClient().Delete(counted(ctx, "privateRecordSets.Delete", id.String(), 60), id.Group.Name, id.Name, kind, record.Name,
 			&armprivatedns.RecordSetsClientDeleteOptions{IfMatch: ifMatch(record.ETag)})
 		return err
 	}
@@ -83,13 +85,13 @@ func (c *sdkClient) changePrivateRecord(ctx context.Context, change plan.RecordC
 	if change.Old != nil {
 		condition = &armprivatedns.RecordSetsClientCreateOrUpdateOptions{IfMatch: ifMatch(change.Old.ETag)}
 	}
-	_, err := c.privateRecords.CreateOrUpdate(putPrivateRecord.on(ctx, id), id.Group.Name, id.Name, kind, record.Name,
+	_, err := c.private.NewRecordSetsClient().CreateOrUpdate(counted(ctx, "privateRecordSets.CreateOrUpdate", id.String(), 60), id.Group.Name, id.Name, kind, record.Name,
 		armprivatedns.RecordSet{Properties: p}, condition)
 	return err
 }
 
 func (c *sdkClient) Links(ctx context.Context, id plan.ZoneID) ([]plan.Link, error) {
-	links, err := collect(listLinks.on(ctx, id), c.links.NewListPager(id.Group.Name, id.Name, nil),
+	links, err := collect(counted(ctx, "virtualNetworkLinkClient.NewListPager", id.String(), 20), c.private.NewVirtualNetworkLinksClient().NewListPager(id.Group.Name, id.Name, nil),
 		func(page armprivatedns.VirtualNetworkLinksClientListResponse) []plan.Link {
 			return each(page.Value, linkOf)
 		})
@@ -108,7 +110,7 @@ func (c *sdkClient) changeLink(ctx context.Context, change plan.LinkChange) erro
 	id, link := change.Zone, cmp.Or(change.New, change.Old)
 	switch {
 	case change.Old == nil:
-		poller, err := c.links.BeginCreateOrUpdate(putLink.on(ctx, id), id.Group.Name, id.Name, link.Name,
+		poller, err := c.private.NewVirtualNetworkLinksClient().BeginCreateOrUpdate(counted(ctx, "virtualNetworkLinkClient.BeginCreateOrUpdate", id.String(), 60), id.Group.Name, id.Name, link.Name,
 			armprivatedns.VirtualNetworkLink{
 				Location: new(global), Tags: tagsOf(link.Labels),
 				Properties: &armprivatedns.VirtualNetworkLinkProperties{
@@ -117,11 +119,11 @@ func (c *sdkClient) changeLink(ctx context.Context, change plan.LinkChange) erro
 			}, &armprivatedns.VirtualNetworkLinksClientBeginCreateOrUpdateOptions{IfNoneMatch: ifAbsent})
 		return await(ctx, id, poller, err)
 	case change.New == nil:
-		poller, err := c.links.BeginDelete(deleteLink.on(ctx, id), id.Group.Name, id.Name, link.Name,
+		poller, err := c.private.NewVirtualNetworkLinksClient().BeginDelete(counted(ctx, "virtualNetworkLinkClient.BeginDelete", id.String(), 60), id.Group.Name, id.Name, link.Name,
 			&armprivatedns.VirtualNetworkLinksClientBeginDeleteOptions{IfMatch: ifMatch(link.ETag)})
 		return await(ctx, id, poller, err)
 	default:
-		poller, err := c.links.BeginUpdate(tagLink.on(ctx, id), id.Group.Name, id.Name, link.Name,
+		poller, err := c.private.NewVirtualNetworkLinksClient().BeginUpdate(counted(ctx, "virtualNetworkLinkClient.BeginUpdate", id.String(), 60), id.Group.Name, id.Name, link.Name,
 			armprivatedns.VirtualNetworkLink{Tags: tagsOf(link.Labels)},
 			&armprivatedns.VirtualNetworkLinksClientBeginUpdateOptions{IfMatch: ifMatch(change.Old.ETag)})
 		return await(ctx, id, poller, err)

@@ -14,8 +14,8 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
 
-func (c *sdkClient) publicZone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
-	found, err := c.zones.Get(getZone.on(ctx, id), id.Group.Name, id.Name, nil)
+func (c *sdkClient) zone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
+	found, err := c.public.NewZonesClient().Get(counted(ctx, "zones.Get", id.String(), 1000), id.Group.Name, id.Name, nil)
 	return publicZoneOf(id, found.Zone), err
 }
 
@@ -28,7 +28,7 @@ func publicZoneOf(id plan.ZoneID, found armdns.Zone) plan.Zone {
 }
 
 func (c *sdkClient) ZonesNamed(ctx context.Context, name string) ([]plan.Zone, error) {
-	zones, err := collect(listZones.on(ctx, armID("")), c.zones.NewListPager(nil), func(page armdns.ZonesClientListResponse) (named []plan.Zone) {
+	zones, err := collect(counted(ctx, "zones.NewListPager", c.subscription, 60), c.public.NewZonesClient().NewListPager(nil), func(page armdns.ZonesClientListResponse) (named []plan.Zone) {
 		for _, found := range each(page.Value, func(z *armdns.Zone) armdns.Zone { return *z }) {
 			if id, hasName := plan.ParsePublicZone(text(found.ID), name); hasName {
 				named = append(named, publicZoneOf(id, found))
@@ -43,14 +43,14 @@ func (c *sdkClient) changeZone(ctx context.Context, change plan.ZoneChange) erro
 	id := cmp.Or(change.New, change.Old).ID
 	switch {
 	case change.Old == nil:
-		made, err := c.zones.CreateOrUpdate(putZone.on(ctx, id), id.Group.Name, id.Name,
+		made, err := c.public.NewZonesClient().CreateOrUpdate(counted(ctx, "zones.CreateOrUpdate", id.String(), 40), id.Group.Name, id.Name,
 			armdns.Zone{Location: new(global), Tags: tagsOf(change.New.Labels)}, &armdns.ZonesClientCreateOrUpdateOptions{IfNoneMatch: ifAbsent})
 		if err == nil {
 			*change.New = publicZoneOf(id, made.Zone)
 		}
 		return err
 	case change.New == nil:
-		poller, err := c.zones.BeginDelete(deleteZone.on(ctx, id), id.Group.Name, id.Name,
+		poller, err := c.public.NewZonesClient().BeginDelete(counted(ctx, "zones.BeginDelete", id.String(), 40), id.Group.Name, id.Name,
 			&armdns.ZonesClientBeginDeleteOptions{IfMatch: ifMatch(change.Old.ETag)})
 		if err != nil {
 			return err
@@ -60,7 +60,7 @@ func (c *sdkClient) changeZone(ctx context.Context, change plan.ZoneChange) erro
 		}
 		return err
 	default:
-		tagged, err := c.zones.Update(tagZone.on(ctx, id), id.Group.Name, id.Name,
+		tagged, err := c.public.NewZonesClient().Update(counted(ctx, "zones.Update", id.String(), 40), id.Group.Name, id.Name,
 			armdns.ZoneUpdate{Tags: tagsOf(change.New.Labels)}, &armdns.ZonesClientUpdateOptions{IfMatch: ifMatch(change.Old.ETag)})
 		change.New.ETag = text(tagged.Etag)
 		return err
@@ -78,20 +78,25 @@ func (c *sdkClient) awaitAbsence(ctx context.Context, id plan.ZoneID) error {
 	})
 }
 
-func (c *sdkClient) publicRecords(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
-	return collect(listRecords.on(ctx, id), c.records.NewListByDNSZonePager(id.Group.Name, id.Name, nil),
+func (c *sdkClient) records(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
+	return collect(counted(ctx, "recordSets.NewListByDNSZonePager", id.String(), 60), c.public.NewRecordSetsClient().NewListByDNSZonePager(id.Group.Name, id.Name, nil),
 		func(page armdns.RecordSetsClientListByDNSZoneResponse) []plan.Record {
 			return each(page.Value, publicRecordOf)
 		})
 }
 
-func (c *sdkClient) Delegation(ctx context.Context, id plan.ZoneID, name string) (plan.Record, error) {
-	found, err := c.records.Get(getRecord.on(ctx, id), id.Group.Name, id.Name, name, armdns.RecordTypeNS, nil)
-	failed := failure("reading the delegation of "+id.FQDN(name), err)
-	if KindOf(failed) == Missing && !isRecordMissing(err) {
-		failed = &Error{Kind: Transient, text: failed.Error()}
+func (c *sdkClient) Delegation(ctx context.Context, id plan.ZoneID, name string) ([]plan.Record, error) {
+	found, err := c.public.NewRecordSetsClient().Get(counted(ctx, "recordSets.Get", id.String(), 2000), id.Group.Name, id.Name, name, armdns.RecordTypeNS, nil)
+	switch failed := failure("reading the delegation of "+id.FQDN(name), err); {
+	case err == nil:
+		return []plan.Record{publicRecordOf(&found.RecordSet)}, nil
+	case isRecordMissing(err):
+		return nil, nil
+	case Is(failed, Missing):
+		return nil, &Error{Kind: Transient, text: failed.Error()}
+	default:
+		return nil, failed
 	}
-	return publicRecordOf(&found.RecordSet), failed
 }
 
 // publicRecordOf keeps the data of types that no plan writes too, so that a report can name them.
@@ -130,7 +135,7 @@ func (c *sdkClient) changeRecord(ctx context.Context, change plan.RecordChange) 
 	id, record := change.Zone, cmp.Or(change.New, change.Old)
 	kind := armdns.RecordType(record.Type)
 	if change.New == nil {
-		_, err := c.records.Delete(deleteRecord.on(ctx, id), id.Group.Name, id.Name, record.Name, kind,
+		_, err := c.public.NewRecordSetsClient().Delete(counted(ctx, "recordSets.Delete", id.String(), 200), id.Group.Name, id.Name, record.Name, kind,
 			&armdns.RecordSetsClientDeleteOptions{IfMatch: ifMatch(record.ETag)})
 		return err
 	}
@@ -152,7 +157,7 @@ func (c *sdkClient) changeRecord(ctx context.Context, change plan.RecordChange) 
 	if change.Old != nil {
 		condition = &armdns.RecordSetsClientCreateOrUpdateOptions{IfMatch: ifMatch(change.Old.ETag)}
 	}
-	made, err := c.records.CreateOrUpdate(putRecord.on(ctx, id), id.Group.Name, id.Name, record.Name, kind, armdns.RecordSet{Properties: p}, condition)
+	made, err := c.public.NewRecordSetsClient().CreateOrUpdate(counted(ctx, "recordSets.CreateOrUpdate", id.String(), 200), id.Group.Name, id.Name, record.Name, kind, armdns.RecordSet{Properties: p}, condition)
 	record.ETag = text(made.Etag)
 	return err
 }

@@ -46,7 +46,7 @@ func TestTheFleetSharesItsListings(t *testing.T) {
 		var changes atomic.Int32
 		cache := New(plan.ZoneID{}, func() (azure.Client, error) { return &zone, nil })
 		backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[plan.ZoneID](time.Minute, time.Minute)
-		go cache.Run(t.Context(), time.Hour, backoff, func(_, changed []plan.Record) { changes.Add(int32(len(changed))) })
+		go cache.Run(t.Context(), time.Hour, backoff, func(changed []plan.Record) { changes.Add(int32(len(changed))) })
 
 		askAll := func(ask func(context.Context, string) (plan.Parent, error), wantListings int32) {
 			t.Helper()

@@ -2,20 +2,21 @@ package capi
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"time"
 
+	jsonpatch "github.com/evanphx/json-patch/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
 	"github.com/fleetdns/fleetdns/plugin/internal/errtext"
 )
 
@@ -26,9 +27,9 @@ var (
 	ErrNoConditions = errors.New("the kind has no conditions")
 )
 
-// patch applies the merge patch that change makes from the live object, unless that is nil. It returns the
-// result. The patch holds the version read, so it undoes nobody's change to a list that it replaces.
-func (c *Client) patch(ctx context.Context, o Object, change func(*unstructured.Unstructured) (node, error), subresource ...string) (result *unstructured.Unstructured, err error) {
+// patch has change edit the live object, and sends the difference, if there is any. It returns the result.
+// The patch holds the version read, so it undoes nobody's change to a list that it replaces.
+func (c *Client) patch(ctx context.Context, o Object, change func(*unstructured.Unstructured) error, subresource ...string) (result *unstructured.Unstructured, err error) {
 	err = retry.RetryOnConflict(retry.DefaultBackoff, func() error {
 		result, err = c.get(ctx, o.Ref)
 		if errors.Is(err, ErrAbsent) || err == nil && (result.GetUID() != o.UID || parseObject(result).Paused) {
@@ -36,21 +37,17 @@ func (c *Client) patch(ctx context.Context, o Object, change func(*unstructured.
 		} else if err != nil {
 			return err
 		}
-		patch, err := change(result)
-		if patch == nil {
+		before := result.DeepCopy()
+		if err := change(result); err != nil || reflect.DeepEqual(before, result) {
 			return err
 		}
-		if patch["metadata"] == nil {
-			patch["metadata"] = map[string]any{}
+		before.SetResourceVersion("")
+		from, _ := before.MarshalJSON() // both have come from JSON
+		to, _ := result.MarshalJSON()
+		patch, err := jsonpatch.CreateMergePatch(from, to)
+		if err == nil {
+			result, err = c.at(o.Ref).Patch(ctx, o.Name, types.MergePatchType, patch, meta.PatchOptions{FieldManager: "azuresync"}, subresource...)
 		}
-		patch.at("metadata")["resourceVersion"] = result.GetResourceVersion()
-		body, err := json.Marshal(patch)
-		if err != nil {
-			return err
-		}
-		ctx, cancel := context.WithTimeout(ctx, mirror.RequestTimeout)
-		defer cancel()
-		result, err = c.at(o.Ref).Patch(ctx, o.Name, types.MergePatchType, body, meta.PatchOptions{FieldManager: "azuresync"}, subresource...)
 		return err
 	})
 	switch {
@@ -70,8 +67,7 @@ type Edit func(*Object) error
 // Edited returns a copy of the object after the Edit, and whether that differs.
 func (o Object) Edited(edit Edit) (after Object, differs bool, err error) {
 	after = o
-	after.Finalizers, after.Annotations = slices.Clone(o.Finalizers), map[string]string{}
-	maps.Copy(after.Annotations, o.Annotations)
+	after.Finalizers, after.Annotations = slices.Clone(o.Finalizers), maps.Clone(o.Annotations)
 	err = edit(&after)
 	return after, !slices.Equal(after.Finalizers, o.Finalizers) || !maps.Equal(after.Annotations, o.Annotations), err
 }
@@ -99,8 +95,10 @@ func RemoveFinalizers(finalizers ...string) Edit {
 // Annotate returns the Edit that sets an annotation, or removes it if text is empty.
 func Annotate(key, text string) Edit {
 	return func(o *Object) error {
-		if o.Annotations[key] = text; text == "" {
+		if text == "" {
 			delete(o.Annotations, key)
+		} else {
+			o.Annotations = labels.Merge(o.Annotations, labels.Set{key: text})
 		}
 		return nil
 	}
@@ -109,36 +107,27 @@ func Annotate(key, text string) Edit {
 // Edit applies an Edit to the live object. One that has been deleted since it was seen is ErrOvertaken,
 // so that no finalizer is removed in ignorance of that.
 func (c *Client) Edit(ctx context.Context, o Object, edit Edit) error {
-	_, err := c.patch(ctx, o, func(u *unstructured.Unstructured) (patch node, _ error) {
+	_, err := c.patch(ctx, o, func(u *unstructured.Unstructured) error {
 		live := parseObject(u)
-		if live.IsDeleted() != o.IsDeleted() {
-			return nil, ErrOvertaken
+		if live.Annotations = u.GetAnnotations(); live.IsDeleted() != o.IsDeleted() {
+			return ErrOvertaken
 		}
 		after, differs, err := live.Edited(edit)
-		if err != nil || !differs {
-			return patch, err
+		if differs {
+			u.SetFinalizers(after.Finalizers)
+			u.SetAnnotations(after.Annotations)
 		}
-		metadata, annotations := map[string]any{"finalizers": after.Finalizers}, map[string]*string{}
-		for key := range live.Annotations {
-			annotations[key] = nil // null removes it
-		}
-		for key, text := range after.Annotations {
-			annotations[key] = &text
-		}
-		if !maps.Equal(live.Annotations, after.Annotations) {
-			metadata["annotations"] = annotations
-		}
-		return node{"metadata": metadata}, nil
+		return err
 	})
 	return err
 }
 
 // SetCondition writes the condition, in the fields that Cluster API's old and new conditions have in common.
 func (c *Client) SetCondition(ctx context.Context, o Object, condition Condition) error {
-	result, err := c.patch(ctx, o, func(live *unstructured.Unstructured) (patch node, _ error) {
+	result, err := c.patch(ctx, o, func(live *unstructured.Unstructured) error {
 		present := node(live.Object).condition(ConditionType)
 		if present == condition {
-			return patch, nil
+			return nil
 		}
 		conditions := node(live.Object).at("status").list("conditions")
 		i := slices.IndexFunc(conditions, func(c node) bool { return c.text("type") == ConditionType })
@@ -153,7 +142,10 @@ func (c *Client) SetCondition(ctx context.Context, o Object, condition Condition
 			"type": ConditionType, "status": condition.Status, "reason": condition.Reason, "message": condition.Message,
 			"lastTransitionTime": since,
 		}
-		return node{"status": node{"conditions": conditions}}, nil
+		status := map[string]any{}
+		maps.Copy(status, node(live.Object).at("status"))
+		status["conditions"], live.Object["status"] = conditions, status
+		return nil
 	}, "status")
 	if err == nil && node(result.Object).condition(ConditionType) != condition {
 		return ErrNoConditions // the schema has pruned it

@@ -7,10 +7,12 @@ import (
 	"strings"
 	"sync"
 	"sync/atomic"
+	"time"
 
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
@@ -46,9 +48,14 @@ type Fleet struct {
 	// Only Run's goroutine uses these.
 	outdated   chan struct{}
 	following  sync.WaitGroup
-	clusters   *feed[Cluster]
-	identities *feed[Identity]
-	infras     map[schema.GroupKind]*feed[Infra]
+	clusters   *mirror.Mirror[Cluster]
+	identities *mirror.Mirror[Identity]
+	infras     map[schema.GroupKind]infraMirror
+}
+
+type infraMirror struct {
+	*mirror.Mirror[Infra]
+	stop context.CancelFunc
 }
 
 // NewFleet returns a Fleet whose Snapshot is empty until it runs.
@@ -66,7 +73,7 @@ func (f *Fleet) Run(ctx context.Context) {
 	ctx = kubeclient.Quiet(ctx, log)
 	defer f.following.Wait()
 	f.clusters = follow(ctx, f, ClusterKind, parseCluster)
-	f.infras = map[schema.GroupKind]*feed[Infra]{}
+	f.infras, f.identities = map[schema.GroupKind]infraMirror{}, mirror.New(parseIdentity, nil)
 	if f.scope == Everything {
 		f.identities = follow(ctx, f, IdentityKind, parseIdentity)
 		f.following.Go(func() { f.findInstalled(ctx) })
@@ -89,12 +96,10 @@ func (f *Fleet) markDirty() {
 }
 
 func (f *Fleet) findInstalled(ctx context.Context) {
-	ctx, done := context.WithCancel(ctx)
-	defer done()
-	mirror.Retry(ctx, func() {
+	mirror.Retry(ctx, 30*time.Second, func() (done bool) {
 		found, err := f.discover(ctx, infrastructureGroup)
 		if err != nil {
-			return
+			return false
 		}
 		var kinds []schema.GroupKind
 		for kind := range found {
@@ -104,43 +109,39 @@ func (f *Fleet) findInstalled(ctx context.Context) {
 		}
 		f.installed.Store(&kinds)
 		f.markDirty()
-		done()
+		return true
 	})
 }
 
 func (f *Fleet) publish(ctx context.Context) {
-	clusters := f.clusters.State()
-	needed := map[schema.GroupKind]bool{AzureClusterKind: true}
-	for _, cluster := range clusters.Items {
-		if f.scope == Everything && cluster.refErr == nil {
-			needed[cluster.InfraRef.Kind] = true
+	lists := Lists{Unjoined: f.clusters.State(), Identities: f.identities.State(), Infras: map[schema.GroupKind]mirror.State[Infra]{}}
+	watches := map[schema.GroupKind]error{ClusterKind: watchError(lists.Unjoined)}
+	needed, installed := sets.New(AzureClusterKind), f.installed.Load()
+	if f.scope == Everything {
+		watches[IdentityKind] = watchError(lists.Identities)
+		for _, cluster := range lists.Unjoined.Items {
+			if cluster.InfraErr == nil {
+				needed.Insert(cluster.InfraRef.Kind)
+			}
 		}
 	}
-	installed := f.installed.Load()
-	f.followInfras(ctx, needed, ptr.Deref(installed, nil))
+	f.followInfras(ctx, needed.Clone().Insert(ptr.Deref(installed, nil)...))
+	complete := lists.Unjoined.Synced && installed != nil && lists.Identities.Tried()
+	for kind, m := range f.infras {
+		lists.Infras[kind] = m.State()
+		complete = complete && lists.Infras[kind].Tried()
+	}
+	for kind := range needed {
+		if _, followed := f.infras[kind]; !followed {
+			lists.Infras[kind] = mirror.State[Infra]{Err: fmt.Errorf("more than %d infrastructure kinds are in use", maxKinds)}
+		}
+		watches[kind] = watchError(lists.Infras[kind])
+	}
 
 	previous, outdated := f.Snapshot(), f.outdated
 	f.outdated = make(chan struct{})
-	s := &Snapshot{
-		Synced: clusters.Synced, listed: clusters, Outdated: f.outdated,
-		Watches: map[schema.GroupKind]error{ClusterKind: watchError(clusters)}, infras: map[schema.GroupKind]mirror.State[Infra]{},
-	}
-	if f.identities != nil {
-		s.identities = f.identities.State()
-		s.Watches[IdentityKind] = watchError(s.identities)
-	}
-	s.Complete = clusters.Err != nil || clusters.Synced && installed != nil && s.identities.Tried()
-	for kind, feed := range f.infras {
-		s.infras[kind] = feed.State()
-		s.Complete = s.Complete && s.infras[kind].Tried()
-	}
-	for kind := range needed {
-		if f.infras[kind] == nil {
-			s.infras[kind] = mirror.State[Infra]{Err: fmt.Errorf("more than %d infrastructure kinds are in use", maxKinds)}
-		}
-		s.Watches[kind] = watchError(s.infras[kind])
-	}
-	s.join(previous)
+	s := lists.Join(previous)
+	s.Complete, s.Watches, s.Outdated = complete || lists.Unjoined.Err != nil, watches, f.outdated
 	f.snapshot.Store(s)
 	close(outdated)
 
@@ -162,36 +163,23 @@ func watchError[T any](state mirror.State[T]) error {
 	return state.Err
 }
 
-// followInfras starts and stops feeds. One that has synced stays, since its objects may outlive their Clusters.
-func (f *Fleet) followInfras(ctx context.Context, needed map[schema.GroupKind]bool, installed []schema.GroupKind) {
-	wanted := map[schema.GroupKind]bool{}
-	for _, kind := range installed {
-		wanted[kind] = true
-	}
-	for kind := range needed {
-		wanted[kind] = true
-	}
-	for kind, feed := range f.infras {
-		if !wanted[kind] && !feed.State().Synced {
-			feed.stop()
+// followInfras starts and stops mirrors. One that has synced stays, since its objects may outlive their Clusters.
+func (f *Fleet) followInfras(ctx context.Context, wanted sets.Set[schema.GroupKind]) {
+	for kind, m := range f.infras {
+		if !wanted.Has(kind) && !m.State().Synced {
+			m.stop()
 			delete(f.infras, kind)
 		}
 	}
 	for kind := range wanted {
-		if f.infras[kind] == nil && (len(f.infras) < maxKinds || kind == AzureClusterKind) {
-			f.infras[kind] = follow(ctx, f, kind, parseInfra)
+		if _, followed := f.infras[kind]; !followed && (len(f.infras) < maxKinds || kind == AzureClusterKind) {
+			ctx, stop := context.WithCancel(ctx)
+			f.infras[kind] = infraMirror{follow(ctx, f, kind, parseInfra), stop}
 		}
 	}
 }
 
-// feed is the mirror of one kind.
-type feed[T any] struct {
-	*mirror.Mirror[T]
-	stop context.CancelFunc
-}
-
-func follow[T any](ctx context.Context, f *Fleet, kind schema.GroupKind, parse func(*unstructured.Unstructured) *T) *feed[T] {
-	ctx, stop := context.WithCancel(ctx)
+func follow[T any](ctx context.Context, f *Fleet, kind schema.GroupKind, parse func(*unstructured.Unstructured) *T) *mirror.Mirror[T] {
 	source := mirror.Source{Client: f.watcher, Kind: kind.String(), Cluster: "the management cluster"}
 	source.Locate = func(ctx context.Context) (schema.GroupVersionResource, error) { return f.locate(ctx, kind) }
 	// A cache that lags could omit an object, which a writer would take for a deletion.
@@ -199,7 +187,7 @@ func follow[T any](ctx context.Context, f *Fleet, kind schema.GroupKind, parse f
 
 	m := mirror.New(parse, f.markDirty)
 	f.following.Go(func() { m.Follow(ctx, source) })
-	return &feed[T]{m, stop}
+	return m
 }
 
 // AwaitComplete returns the first Snapshot that is Complete, or else the latest when ctx ends.

@@ -3,16 +3,19 @@
 package capi
 
 import (
+	"cmp"
+	"errors"
 	"slices"
 	"strings"
 	"time"
 
+	core "k8s.io/api/core/v1"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
 )
 
 const (
@@ -36,6 +39,8 @@ const (
 	ResyncAnnotation = "fleetdns.io/resync"
 	// CleanUpAnnotation holds, on a Cluster that may have waited for a hook, when its clean-up began. Cluster API does not record that.
 	CleanUpAnnotation = "fleetdns.io/clean-up-began"
+	// InventoryAnnotation holds, as JSON, the zones that a Cluster uses and the records that are being replaced.
+	InventoryAnnotation = "fleetdns.io/inventory"
 
 	// lastApplied is not kept, since it holds a copy of the whole object.
 	lastApplied = "kubectl.kubernetes.io/last-applied-configuration"
@@ -55,7 +60,7 @@ var (
 var pausingAnnotations = []string{"cluster.x-k8s.io/paused", "clusterctl.cluster.x-k8s.io/delete-for-move"}
 
 // Key is an object's namespace and name.
-type Key = object.Key
+type Key = mirror.Key
 
 // Ref names an object of any kind.
 type Ref struct {
@@ -81,6 +86,11 @@ type Object struct {
 // Has reports whether the object bears a finalizer.
 func (o Object) Has(finalizer string) bool { return slices.Contains(o.Finalizers, finalizer) }
 
+// Reference is the object as an Event names it.
+func (o Object) Reference() *core.ObjectReference {
+	return &core.ObjectReference{APIVersion: o.Kind.Group + "/" + o.Version, Kind: o.Kind.Kind, Namespace: o.Namespace, Name: o.Name, UID: o.UID}
+}
+
 // IsDeleted reports whether the object's deletion has been asked for.
 func (o Object) IsDeleted() bool { return !o.Deleted.IsZero() }
 
@@ -101,8 +111,6 @@ type Cluster struct {
 
 	// listed is the Cluster before it was joined.
 	listed *Cluster
-	// refErr is why InfraRef cannot be followed.
-	refErr error
 }
 
 // Objects returns the infrastructure object, if there is one, and then the Cluster.
@@ -112,6 +120,9 @@ func (c *Cluster) Objects() []Object {
 	}
 	return []Object{c.Infra.Object, c.Object}
 }
+
+// InfraOrEmpty is for reading a field that is empty without the infrastructure object.
+func (c *Cluster) InfraOrEmpty() *Infra { return cmp.Or(c.Infra, &Infra{}) }
 
 // IsPaused reports whether either object is paused, or is being moved.
 func (c *Cluster) IsPaused() bool { return c.Paused || c.Infra != nil && c.Infra.Paused }
@@ -195,3 +206,31 @@ type AllowedNamespaces struct {
 	List     []string            `json:"list"`
 	Selector *meta.LabelSelector `json:"selector"`
 }
+
+// Hook is how far a Cluster is with its BeforeClusterDelete hooks, for which Cluster API keeps a deleted cluster running.
+type Hook int
+
+const (
+	// NoHook is for a Cluster without a managed topology, for which Cluster API calls none.
+	NoHook Hook = iota
+	// HookUndecided says that Cluster API has yet to show whether it waits. It does so a moment after the deletion.
+	HookUndecided
+	// HookBlocks says that Cluster API is waiting.
+	HookBlocks
+	// HookPassed says that the teardown goes ahead, after a wait or without one.
+	HookPassed
+)
+
+// AwaitsHook reports whether the Cluster is deleted, and its cluster is still kept running.
+// No hook can save one whose infrastructure is going, and on Azure the zone goes with that.
+func (c *Cluster) AwaitsHook() bool {
+	infraIsGoing := errors.Is(c.InfraErr, ErrAbsent) || c.Infra != nil && c.Infra.IsDeleted()
+	return c.IsDeleted() && (c.Hook == HookUndecided || c.Hook == HookBlocks) && !infraIsGoing
+}
+
+// IsDeleting reports whether the Cluster itself is deleted, and the teardown has begun.
+// The deletion of its infrastructure object alone says nothing: the machines may run on.
+func (c *Cluster) IsDeleting() bool { return c.IsDeleted() && !c.AwaitsHook() }
+
+// IsLiving reports whether the Cluster may still need its DNS. A paused one may, even if it is deleted, as in a move.
+func (c *Cluster) IsLiving() bool { return !c.IsDeleting() || c.IsPaused() }

@@ -12,7 +12,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
 )
 
 // node is a part of an object. Whatever is absent, or of another type, reads as empty.
@@ -67,7 +67,7 @@ func (n node) conditionOfType(kind string) Condition {
 func parseObject(u *unstructured.Unstructured) Object {
 	kind := u.GroupVersionKind()
 	o := Object{
-		Ref: Ref{kind.GroupKind(), object.KeyOf(u)}, Version: kind.Version, UID: u.GetUID(),
+		Ref: Ref{kind.GroupKind(), mirror.KeyOf(u)}, Version: kind.Version, UID: u.GetUID(),
 		Created: u.GetCreationTimestamp().Time, Annotations: u.GetAnnotations(), Finalizers: u.GetFinalizers(),
 	}
 	if deleted := u.GetDeletionTimestamp(); deleted != nil {
@@ -95,7 +95,7 @@ func parseCluster(u *unstructured.Unstructured) *Cluster {
 		Phase: node(u.Object).at("status").text("phase"), Host: spec.at("controlPlaneEndpoint").text("host"),
 		InfraRef: Ref{schema.GroupKind{Group: cmp.Or(ref.text("apiGroup"), version.Group), Kind: ref.text("kind")}, ref.key(u.GetNamespace())},
 	}
-	c.refErr = c.checkRef()
+	c.InfraErr = c.checkRef()
 	return c
 }
 
@@ -137,7 +137,7 @@ func parseInfra(u *unstructured.Unstructured) *Infra {
 func parseIdentity(u *unstructured.Unstructured) *Identity {
 	spec := node(u.Object).at("spec")
 	identity := &Identity{
-		Key: object.KeyOf(u), Type: spec.text("type"), Tenant: spec.text("tenantID"), ClientID: spec.text("clientID"),
+		Key: mirror.KeyOf(u), Type: spec.text("type"), Tenant: spec.text("tenantID"), ClientID: spec.text("clientID"),
 		ResourceID: spec.text("resourceID"), CertPath: spec.text("certPath"), Secret: spec.at("clientSecret").key(u.GetNamespace()),
 	}
 	if allowed := spec.at("allowedNamespaces"); allowed != nil {
@@ -160,4 +160,35 @@ func (c *Cluster) checkRef() error {
 		return fmt.Errorf("spec.infrastructureRef names the group %q, which is no infrastructure provider's", ref.Kind.Group)
 	}
 	return nil
+}
+
+// These names are Cluster API's.
+const (
+	clusterFinalizer     = "cluster.cluster.x-k8s.io"
+	okToDeleteAnnotation = "runtime.cluster.x-k8s.io/ok-to-delete"
+	deletingCondition    = "Deleting"
+	waitingForHookReason = "WaitingForBeforeDeleteHook"
+)
+
+func parseHook(u *unstructured.Unstructured) Hook {
+	status := node(u.Object).at("status")
+	deleting := status.conditionOfType(deletingCondition)
+	if deleting.Status == "" {
+		// v1beta1 keeps the new conditions apart from its own.
+		deleting = status.at("v1beta2").conditionOfType(deletingCondition)
+	}
+	_, okToDelete := u.GetAnnotations()[okToDeleteAnnotation]
+
+	switch {
+	case okToDelete:
+		return HookPassed
+	case deleting.Reason == waitingForHookReason:
+		return HookBlocks
+	case len(node(u.Object).at("spec", "topology")) == 0:
+		return NoHook
+	case deleting.Status == meta.ConditionTrue || !slices.Contains(u.GetFinalizers(), clusterFinalizer):
+		// Where the Runtime SDK is off, the annotation never comes.
+		return HookPassed
+	}
+	return HookUndecided
 }

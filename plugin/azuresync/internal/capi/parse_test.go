@@ -5,6 +5,10 @@ import (
 	"reflect"
 	"strings"
 	"testing"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
 )
 
 func TestClusterReadsAlikeAtBothVersions(t *testing.T) {
@@ -51,7 +55,10 @@ func TestInfrastructureRefThatIsRefused(t *testing.T) {
 	} {
 		second := parseCluster(decode(t, "{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster, metadata: {name: b}, spec: {infrastructureRef: {"+
 			strings.ReplaceAll(ref, "@", infrastructureGroup)+"}}}"))
-		s := NewSnapshot([]*Cluster{second, first}, []*Infra{taken}, nil)
+		s := Lists{
+			Unjoined: mirror.State[Cluster]{Items: map[Key]*Cluster{second.Key: second, first.Key: first}, Synced: true},
+			Infras:   map[schema.GroupKind]mirror.State[Infra]{AzureClusterKind: {Items: map[Key]*Infra{taken.Key: taken}, Synced: true}},
+		}.Join(new(Snapshot))
 		if b := s.Clusters[key("b")]; b.Infra != nil || !strings.Contains(fmt.Sprint(b.InfraErr), want) || s.Clusters[key("a")].Infra != taken {
 			t.Errorf("with {%s}: got %v, want %s", ref, b.InfraErr, want)
 		}

@@ -22,8 +22,17 @@ var (
 	ErrAbsent = errors.New("does not exist")
 )
 
+// Lists are the management cluster's objects, as their watches have them.
+type Lists struct {
+	// Unjoined are the Clusters without their infrastructure objects.
+	Unjoined   mirror.State[Cluster]
+	Infras     map[schema.GroupKind]mirror.State[Infra]
+	Identities mirror.State[Identity]
+}
+
 // Snapshot is the management cluster at one moment. Nothing in it may be changed.
 type Snapshot struct {
+	Lists
 	// Synced says that Clusters has been a whole list.
 	Synced bool
 	// Complete says that each kind has been listed, or has failed to be.
@@ -37,55 +46,23 @@ type Snapshot struct {
 	// Outdated is closed once there is a newer Snapshot.
 	Outdated <-chan struct{}
 
-	infras     map[schema.GroupKind]mirror.State[Infra]
-	identities mirror.State[Identity]
 	// users has the oldest Cluster that names each infrastructure object.
 	users map[Ref]Key
-	// listed are the Clusters before they were joined.
-	listed mirror.State[Cluster]
 }
 
-// NewSnapshot returns the Snapshot of a management cluster that holds exactly these objects.
-func NewSnapshot(clusters []*Cluster, infras []*Infra, identities []*Identity) *Snapshot {
-	s := &Snapshot{
-		Synced: true, Complete: true, listed: wholeList[Cluster](), identities: wholeList[Identity](),
-		infras: map[schema.GroupKind]mirror.State[Infra]{},
-	}
-	for _, identity := range identities {
-		s.identities.Items[identity.Key] = identity
-	}
-	for _, infra := range infras {
-		if !s.infras[infra.Kind].Synced {
-			s.infras[infra.Kind] = wholeList[Infra]()
-		}
-		s.infras[infra.Kind].Items[infra.Key] = infra
-	}
-	for _, cluster := range clusters {
-		if !s.infras[cluster.InfraRef.Kind].Synced {
-			s.infras[cluster.InfraRef.Kind] = wholeList[Infra]()
-		}
-		s.listed.Items[cluster.Key] = new(*cluster)
-		s.listed.Items[cluster.Key].refErr = cluster.checkRef()
-	}
-	s.join(new(Snapshot))
-	return s
-}
-
-func wholeList[T any]() mirror.State[T] { return mirror.State[T]{Items: map[Key]*T{}, Synced: true} }
-
-// join gives each Cluster its infrastructure object. It shares those that are as they were before, so a change copies one Cluster.
-func (s *Snapshot) join(before *Snapshot) {
-	count := len(s.listed.Items)
-	s.Clusters, s.Strays, s.users = make(map[Key]*Cluster, count), map[Ref]*Infra{}, make(map[Ref]Key, count)
-	for key, c := range s.listed.Items {
+// Join gives each Cluster its infrastructure object. It shares those that are as they were before, so a change copies one Cluster.
+func (l Lists) Join(before *Snapshot) *Snapshot {
+	count := len(l.Unjoined.Items)
+	s := &Snapshot{Lists: l, Synced: l.Unjoined.Synced, Clusters: make(map[Key]*Cluster, count), Strays: map[Ref]*Infra{}, users: make(map[Ref]Key, count)}
+	for key, c := range s.Unjoined.Items {
 		first, taken := s.users[c.InfraRef]
-		if c.refErr == nil && (!taken || cmp.Or(c.Created.Compare(s.listed.Items[first].Created), strings.Compare(c.Name, first.Name)) < 0) {
+		if c.InfraErr == nil && (!taken || cmp.Or(c.Created.Compare(s.Unjoined.Items[first].Created), strings.Compare(c.Name, first.Name)) < 0) {
 			s.users[c.InfraRef] = key
 		}
 	}
-	for key, listed := range s.listed.Items {
+	for key, listed := range s.Unjoined.Items {
 		var infra *Infra
-		err := listed.refErr
+		err := listed.InfraErr
 		if first := s.users[listed.InfraRef]; err == nil && first != key {
 			// They would undo each other's condition and finalizer.
 			err = fmt.Errorf("%s is already that of Cluster %s", listed.InfraRef, first)
@@ -99,28 +76,30 @@ func (s *Snapshot) join(before *Snapshot) {
 		}
 		s.Clusters[key] = c
 	}
-	for _, state := range s.infras {
+	for _, state := range s.Infras {
 		for _, infra := range state.Items {
 			if _, used := s.users[infra.Ref]; s.Synced && !used && infra.Has(Finalizer) {
 				s.Strays[infra.Ref] = infra
 			}
 		}
 	}
+	return s
 }
 
 func sameError(a, b error) bool { return a == nil && b == nil || fmt.Sprint(a) == fmt.Sprint(b) }
 
 // With returns the Snapshot in which an object has other finalizers and annotations, or has gone with its last finalizer.
 func (s *Snapshot) With(o Object) *Snapshot {
-	next := *s
+	next := s.Lists
 	if o.Kind == ClusterKind {
-		next.listed = replace(s.listed, o, func(c *Cluster) { c.Object = o })
+		next.Unjoined = replace(s.Unjoined, o, func(c *Cluster) { c.Object = o })
 	} else {
-		next.infras = maps.Clone(s.infras)
-		next.infras[o.Kind] = replace(s.infras[o.Kind], o, func(infra *Infra) { infra.Object = o })
+		next.Infras = maps.Clone(s.Infras)
+		next.Infras[o.Kind] = replace(s.Infras[o.Kind], o, func(infra *Infra) { infra.Object = o })
 	}
-	next.join(s)
-	return &next
+	joined := next.Join(s)
+	joined.Complete, joined.Watches = s.Complete, s.Watches
+	return joined
 }
 
 func replace[T any](state mirror.State[T], o Object, set func(*T)) mirror.State[T] {
@@ -142,29 +121,18 @@ func (s *Snapshot) Changed(before *Snapshot) (keys []Key) {
 	}
 	revision := func(key Key) uint64 {
 		ref := s.Clusters[key].InfraRef
-		return max(s.listed.Revisions[key], s.infras[ref.Kind].Revisions[ref.Key])
+		return max(s.Unjoined.Revisions[key], s.Infras[ref.Kind].Revisions[ref.Key])
 	}
 	slices.SortFunc(keys, func(a, b Key) int { return cmp.Compare(revision(b), revision(a)) })
 	return keys
 }
 
 // Infra returns an infrastructure object. Its errors wrap ErrNotSynced, ErrUnreadable or ErrAbsent.
-func (s *Snapshot) Infra(ref Ref) (*Infra, error) { return lookUp(s.infras[ref.Kind], ref) }
+func (s *Snapshot) Infra(ref Ref) (*Infra, error) { return lookUp(s.Infras[ref.Kind], ref) }
 
 // Identity returns an AzureClusterIdentity, with errors like Infra's.
 func (s *Snapshot) Identity(key Key) (*Identity, error) {
-	return lookUp(s.identities, Ref{IdentityKind, key})
-}
-
-// IdentitySecrets returns the Secrets that identities name, in order.
-func (s *Snapshot) IdentitySecrets() (secrets []Key) {
-	for _, identity := range s.identities.Items {
-		if identity.Secret.Name != "" {
-			secrets = append(secrets, identity.Secret)
-		}
-	}
-	slices.SortFunc(secrets, func(a, b Key) int { return strings.Compare(a.String(), b.String()) })
-	return slices.Compact(secrets)
+	return lookUp(s.Identities, Ref{IdentityKind, key})
 }
 
 // ClusterOf returns the Cluster of an infrastructure object, or nil.
@@ -189,7 +157,7 @@ func lookUp[T any](state mirror.State[T], ref Ref) (*T, error) {
 func (s *Snapshot) SameDefaults(before *Snapshot, management Key) bool {
 	ref := Ref{AzureClusterKind, management}
 	sameKinds := s.Synced == before.Synced && maps.EqualFunc(s.Watches, before.Watches, sameError)
-	sameIdentities := s.identities.Synced == before.identities.Synced && maps.Equal(s.identities.Items, before.identities.Items)
-	sameAzureCluster := s.infras[ref.Kind].Items[management] == before.infras[ref.Kind].Items[management]
+	sameIdentities := s.Identities.Synced == before.Identities.Synced && maps.Equal(s.Identities.Items, before.Identities.Items)
+	sameAzureCluster := s.Infras[ref.Kind].Items[management] == before.Infras[ref.Kind].Items[management]
 	return sameKinds && sameIdentities && sameAzureCluster && s.ClusterOf(ref) == before.ClusterOf(ref)
 }

@@ -19,14 +19,9 @@ const (
 	identityAnnotation          = "azure.giantswarm.io/azure-cluster-identity"
 	identityNamespaceAnnotation = identityAnnotation + "-namespace"
 	tagAnnotationPrefix         = "azure-resourcegroup-tag."
-	apiLinkAnnotation           = "azure-private-endpoint-operator.giantswarm.io/private-link-apiserver-ip"
-	ingressLinkAnnotation       = "azure-private-endpoint-operator.giantswarm.io/private-link-mc-ingress-ip"
 )
 
 // Settings are what the Corefile and the environment say. Base, Management and TTL are required.
-//
-// An option that decides what is in Azure belongs here, and zonesync reads it from Shared.Settings. Public and
-// Private are for what differs from Cluster to Cluster, and plan.Planner is for who owns what.
 type Settings struct {
 	// Base is the base domain, folded.
 	Base string
@@ -73,12 +68,13 @@ func missing(reason plan.Reason, err error) error {
 	return reason.With("%v", err)
 }
 
-func (s Settings) managementRef() capi.Ref {
+// ManagementRef names the management cluster's AzureCluster.
+func (s Settings) ManagementRef() capi.Ref {
 	return capi.Ref{Kind: capi.AzureClusterKind, Key: s.Management}
 }
 
 func (s Settings) management(fleet *capi.Snapshot) (capi.AzureSpec, error) {
-	infra, err := fleet.Infra(s.managementRef())
+	infra, err := fleet.Infra(s.ManagementRef())
 	if err != nil {
 		return capi.AzureSpec{}, missing(plan.InfrastructureMissing, fmt.Errorf("the management cluster's %w", err))
 	}
@@ -146,11 +142,7 @@ func (s Settings) DefaultAccess(fleet *capi.Snapshot) (Access, error) {
 }
 
 func (s Settings) aksAccess(fleet *capi.Snapshot, c *capi.Cluster) (Access, error) {
-	var annotations map[string]string
-	if c.Infra != nil {
-		annotations = c.Infra.Annotations
-	}
-	subscription := c.Annotations[subscriptionAnnotation]
+	annotations, subscription := c.InfraOrEmpty().Annotations, c.Annotations[subscriptionAnnotation]
 	if annotations[identityAnnotation] == "" {
 		a, err := s.DefaultAccess(fleet)
 		if err == nil && subscription != "" && !strings.EqualFold(subscription, a.Subscription) {

@@ -9,44 +9,26 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
 
-// Role tells a Cluster's two private zones apart.
-type Role int
+// Role tells a Cluster's two private zones apart. Its value is the annotation that asks for the zone.
+type Role string
 
 const (
 	// APIZone is in the management cluster's group, and leads it to a workload cluster's API.
-	APIZone Role = iota
-	// IngressZone is in a workload cluster's group, and leads it to the management cluster's ingress.
-	// Clusters in one group share it.
-	IngressZone
+	APIZone Role = "azure-private-endpoint-operator.giantswarm.io/private-link-apiserver-ip"
+	// IngressZone is in a workload cluster's group, and leads it to the management cluster's ingress. Clusters in one group share it.
+	IngressZone Role = "azure-private-endpoint-operator.giantswarm.io/private-link-mc-ingress-ip"
 )
-
-// Private is a private zone that a Cluster wants, or may once have wanted.
-type Private struct {
-	Zone              plan.ZoneID
-	Access            Access
-	Desired           plan.Desired
-	Problems, Notices []plan.Problem
-	// AdditionalTags are like Public's: those of the Cluster's own AzureCluster, wherever the zone is.
-	AdditionalTags plan.Labels
-}
 
 // MayHavePrivate reports whether a Cluster is of the kind that can have the zone, and whether it is known where.
 func (s Settings) MayHavePrivate(c *capi.Cluster, role Role) bool {
-	return c.IsCAPZ() && (c.Infra != nil || role == APIZone) && c.InfraRef != s.managementRef()
+	return c.IsCAPZ() && (c.Infra != nil || role == APIZone) && c.InfraRef != s.ManagementRef()
 }
 
 func (s Settings) linkAnnotation(c *capi.Cluster, role Role) string {
 	if c.Infra == nil || !s.MayHavePrivate(c, role) {
 		return ""
 	}
-	return c.Infra.Annotations[role.annotation()]
-}
-
-func (r Role) annotation() string {
-	if r == APIZone {
-		return apiLinkAnnotation
-	}
-	return ingressLinkAnnotation
+	return c.Infra.Annotations[string(role)]
 }
 
 // WantsPrivate reports whether a Cluster's annotations ask for the zone.
@@ -55,33 +37,30 @@ func (s Settings) WantsPrivate(c *capi.Cluster, role Role) bool {
 }
 
 // Private returns a zone of a Cluster that MayHavePrivate, with errors like Public's.
-func (s Settings) Private(fleet *capi.Snapshot, c *capi.Cluster, role Role) (p Private, err error) {
+func (s Settings) Private(fleet *capi.Snapshot, c *capi.Cluster, role Role) (z Zone, err error) {
 	// name names the zone, and host is the AzureCluster whose group, identity and network it uses.
 	name, host, namespace := c.InfraRef.Name, s.Management, ""
 	var spec capi.AzureSpec
 	if role == IngressZone {
 		name, host, spec, namespace = s.Management.Name, c.Infra.Key, c.Infra.Azure, c.Namespace
 	} else if spec, err = s.management(fleet); err != nil {
-		return Private{}, err
+		return Zone{}, err
 	}
-	p.Zone = plan.ZoneID{Group: s.groupOf(spec), Private: true}
-	if p.Zone.Name, err = s.zoneName(name); err != nil {
-		return Private{}, err
+	z.ID = plan.ZoneID{Group: s.groupOf(spec), Private: true}
+	if z.ID.Name, err = s.zoneName(name); err != nil {
+		return Zone{}, err
 	}
-	if p.Access, err = s.capzAccess(fleet, host, spec, namespace); err != nil {
-		return Private{}, err
+	if z.Access, err = s.capzAccess(fleet, host, spec, namespace); err != nil {
+		return Zone{}, err
 	}
 	if s.WantsPrivate(c, role) {
-		p.AdditionalTags = c.Infra.Azure.AdditionalTags
-		p.Desired, p.Problems = s.desiredPrivate(fleet, c, role, p.Zone.Name)
-		if role == APIZone {
-			p.Notices = s.checkEndpoint(c, p.Zone.Name)
-		}
-		if p.Desired.VNet = spec.VNet; spec.VNet == "" {
-			p.Problems = append(p.Problems, plan.InvalidSpec.With("AzureCluster %s has no spec.networkSpec.vnet.id to link %s to", host, p.Zone.Name))
+		z.AdditionalTags = c.Infra.Azure.AdditionalTags
+		s.addPrivateRecords(&z, fleet, c, role)
+		if z.VNet = spec.VNet; spec.VNet == "" {
+			z.Problems = append(z.Problems, plan.InvalidSpec.With("AzureCluster %s has no spec.networkSpec.vnet.id to link %s to", host, z.ID.Name))
 		}
 	}
-	return p, nil
+	return z, nil
 }
 
 // checkEndpoint warns of an APIZone that the Cluster's clients never ask. The zone is named
@@ -95,27 +74,24 @@ func (s Settings) checkEndpoint(c *capi.Cluster, zone string) []plan.Problem {
 		"so clients of that will not use the private link", zone, host)}
 }
 
-func (s Settings) desiredPrivate(fleet *capi.Snapshot, c *capi.Cluster, role Role, zone string) (plan.Desired, []plan.Problem) {
-	var problems []plan.Problem
+func (s Settings) addPrivateRecords(z *Zone, fleet *capi.Snapshot, c *capi.Cluster, role Role) {
 	target, err := parseAddrs(strings.Split(s.linkAnnotation(c, role), ","))
-	if err != nil {
-		problems = append(problems, plan.InvalidAnnotation.With("%s: %v", role.annotation(), err))
+	if z.TTL = s.TTL; err != nil {
+		z.Problems = append(z.Problems, plan.InvalidAnnotation.With("%s: %v", role, err))
 	}
-
-	desired := plan.Desired{TTL: s.TTL, Wants: []plan.Want{{Name: plan.APIServer, Target: target}, {Name: plan.API, Target: target}}}
-	named := c
-	if role == IngressZone {
-		desired.Wants, named = []plan.Want{{Name: plan.Ingress, Target: target}}, fleet.ClusterOf(s.managementRef())
-		if addrs, found := c.Infra.Azure.PrivateEndpoints[s.Management.Name+"-api-privatelink-privateendpoint"]; found {
-			if target, err = parseAddrs(addrs); err != nil {
-				problems = append(problems, plan.InvalidSpec.With("the private endpoint to the management cluster's API: %v", err))
-			}
-			desired.Wants = append(desired.Wants, plan.Want{Name: plan.APIServer, Target: target})
+	if role == APIZone {
+		z.Wants, z.Notices = []plan.Want{{Name: plan.APIServer, Target: target}, {Name: plan.API, Target: target}}, s.checkEndpoint(c, z.ID.Name)
+		z.addWildcard(c)
+		return
+	}
+	z.Wants = []plan.Want{{Name: plan.Ingress, Target: target}}
+	if addrs, found := c.Infra.Azure.PrivateEndpoints[s.Management.Name+"-api-privatelink-privateendpoint"]; found {
+		if target, err = parseAddrs(addrs); err != nil {
+			z.Problems = append(z.Problems, plan.InvalidSpec.With("the private endpoint to the management cluster's API: %v", err))
 		}
+		z.Wants = append(z.Wants, plan.Want{Name: plan.APIServer, Target: target})
 	}
-	star, invalid := wildcard(named, zone)
-	desired.Wants = append(desired.Wants, star)
-	return desired, append(problems, invalid...)
+	z.addWildcard(fleet.ClusterOf(s.ManagementRef()))
 }
 
 // Sharers returns the other Clusters that may use an IngressZone, in order of their names.
@@ -129,14 +105,14 @@ func (s Settings) Sharers(fleet *capi.Snapshot, self capi.Key, zone plan.ZoneID)
 	return sharers
 }
 
-// Peers returns the Sharers that want the zone. One without the finalizer would
-// not clean up what it was handed, and will make its own when it has one.
+// Peers returns the Sharers that want the zone, and so can be handed its records. A Cluster without
+// the finalizer is left out: it would not clean them up, and it will create its own once it has the finalizer.
 func (s Settings) Peers(fleet *capi.Snapshot, self capi.Key, zone plan.ZoneID) (peers []plan.Peer) {
 	for _, c := range s.Sharers(fleet, self, zone) {
-		if s.WantsPrivate(c, IngressZone) && c.EitherHas(capi.Finalizer) && (!c.IsDeleting() || c.IsPaused()) {
-			desired, _ := s.desiredPrivate(fleet, c, IngressZone, zone.Name)
-			desired.VNet = c.Infra.Azure.VNet
-			peers = append(peers, plan.Peer{Cluster: c.Key, Desired: desired})
+		if s.WantsPrivate(c, IngressZone) && c.EitherHas(capi.Finalizer) && c.IsLiving() {
+			theirs := Zone{ID: zone, Desired: plan.Desired{VNet: c.Infra.Azure.VNet}}
+			s.addPrivateRecords(&theirs, fleet, c, IngressZone)
+			peers = append(peers, plan.Peer{Cluster: plan.ClusterKey(c.Key), Desired: theirs.Desired})
 		}
 	}
 	return peers

@@ -23,12 +23,12 @@ func TestPrivateZones(t *testing.T) {
 		{IngressZone, "10.0.0.9", []string{"10.0.0.7"}, inOwn + "a-vnet, ingress=10.0.0.9 apiserver=10.0.0.7 *=ingress.mc.test"},
 	} {
 		c := newCluster("a", capi.AzureClusterKind)
-		c.Infra.Annotations[test.role.annotation()] = test.annotation
+		c.Infra.Annotations[string(test.role)] = test.annotation
 		if test.endpoint != nil {
 			c.Infra.Azure.PrivateEndpoints = map[string][]string{"mc-api-privatelink-privateendpoint": test.endpoint}
 		}
 		p, err := settings.Private(fleetOf(c), c, test.role)
-		got := fmt.Sprintf("%s: %s, %s, %s", describeAccess(p.Access, p.Zone, err), p.Zone.Name, p.Desired.VNet, describe(p.Desired, p.Problems))
+		got := fmt.Sprintf("%s: %s, %s, %s", describeAccess(p.Access, p.ID, err), p.ID.Name, p.Desired.VNet, describe(p.Desired, p.Problems))
 		if got != test.want {
 			t.Errorf(" got %s\nwant %s", got, test.want)
 		}
@@ -37,7 +37,7 @@ func TestPrivateZones(t *testing.T) {
 
 func TestOnlyCAPZWorkloadClustersHavePrivateZones(t *testing.T) {
 	for _, c := range []*capi.Cluster{newCluster("mc", capi.AzureClusterKind), newCluster("a", vsphereKind)} {
-		if c.Infra.Annotations[apiLinkAnnotation] = "10.0.0.9"; settings.WantsPrivate(c, APIZone) {
+		if c.Infra.Annotations[string(APIZone)] = "10.0.0.9"; settings.WantsPrivate(c, APIZone) {
 			t.Errorf("%s wants one", c.Name)
 		}
 	}
@@ -56,7 +56,7 @@ func TestPeersAreThoseThatWillCleanUpWhatTheyAreHanded(t *testing.T) {
 	} {
 		c := newCluster(name, capi.AzureClusterKind)
 		c.Infra.Azure.Subscription, c.Infra.Azure.Group, c.Infra.Azure.Identity = "sub", "shared", key("a")
-		c.Finalizers, c.Infra.Annotations[ingressLinkAnnotation] = []string{capi.Finalizer}, "10.0.0.9"
+		c.Finalizers, c.Infra.Annotations[string(IngressZone)] = []string{capi.Finalizer}, "10.0.0.9"
 		edit(c)
 		clusters = append(clusters, c)
 	}
@@ -66,10 +66,10 @@ func TestPeersAreThoseThatWillCleanUpWhatTheyAreHanded(t *testing.T) {
 		t.Fatal(err)
 	}
 	var peers []string
-	for _, peer := range settings.Peers(fleet, key("self"), self.Zone) {
+	for _, peer := range settings.Peers(fleet, key("self"), self.ID) {
 		peers = append(peers, peer.Desired.VNet)
 	}
-	if sharers := settings.Sharers(fleet, key("self"), self.Zone); len(sharers) != 5 || fmt.Sprint(peers) != "[paused-vnet peer-vnet]" {
+	if sharers := settings.Sharers(fleet, key("self"), self.ID); len(sharers) != 5 || fmt.Sprint(peers) != "[paused-vnet peer-vnet]" {
 		t.Errorf("got %d sharers, and the peers %v", len(sharers), peers)
 	}
 }

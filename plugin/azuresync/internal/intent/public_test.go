@@ -21,7 +21,7 @@ type publicCase struct {
 	want string
 }
 
-func (test publicCase) public() (Public, error) {
+func (test publicCase) public() (Zone, error) {
 	c := newCluster("a", test.kind)
 	if test.edit != nil {
 		test.edit(c)
@@ -47,7 +47,7 @@ func TestWhoKeepsAPublicZoneAndWhere(t *testing.T) {
 		}, `a for "org" in other/a`},
 	} {
 		p, err := test.public()
-		if got := describeAccess(p.Access, p.Zone, err); got != test.want {
+		if got := describeAccess(p.Access, p.ID, err); got != test.want {
 			t.Errorf("%s: got %s, want %s", test.name, got, test.want)
 		}
 	}
@@ -82,7 +82,7 @@ func TestAPublicZonesRecords(t *testing.T) {
 		{"a bad wildcard target", capi.ASOManagedKind, wildcard("../x"), "*=? InvalidAnnotation"},
 	} {
 		p, err := test.public()
-		if got := describe(p.Desired(p.API), p.Problems); err != nil || got != test.want {
+		if got := describe(p.WithAPI(p.API), p.Problems); err != nil || got != test.want {
 			t.Errorf("%s: got %s (%v), want %s", test.name, got, err, test.want)
 		}
 	}
@@ -107,7 +107,7 @@ func TestABadTagCostsNoOther(t *testing.T) {
 			c.Infra.Annotations[tagAnnotationPrefix+key] = value
 		}
 	}}.public()
-	if err != nil || fmt.Sprint(p.Tags) != "map[Team:blue]" || len(p.Problems) != 3 || p.Location != "westeurope" {
+	if err != nil || fmt.Sprint(p.GroupTags) != "map[Team:blue]" || len(p.Problems) != 3 || p.Location != "westeurope" {
 		t.Errorf("got %+v, %v", p, err)
 	}
 }
@@ -129,14 +129,14 @@ func TestTheRecordsOfServices(t *testing.T) {
 		{"an address beside a host name", nil, list{service("x.a.test", "lb.example", "10.0.0.1")}, "x=10.0.0.1"},
 		{"reserved and foreign names", nil, list{service("api.a.test b.test x.a.test", "10.0.0.1")}, "x=10.0.0.1 InvalidAnnotation InvalidAnnotation"},
 	} {
-		p := Public{Zone: plan.ZoneID{Name: "a.test"}, HasServices: true}
+		p := Zone{ID: plan.ZoneID{Name: "a.test"}, HasServices: true}
 		services := workload.Services{Ingress: test.ingress, Gateways: test.gateways}
-		if half := settings.WithServices(p, services); !reflect.DeepEqual(half, p) || !half.Desired(plan.Target{}).Partial {
+		if half := settings.WithServices(p, services); !reflect.DeepEqual(half, p) || !half.WithAPI(plan.Target{}).Partial {
 			t.Errorf("%s: half a list gives %+v", test.name, half)
 		}
 		services.Synced = true
 		p = settings.WithServices(p, services)
-		if got := describe(plan.Desired{Wants: p.ServiceWants}, p.Problems); got != test.want || p.Desired(plan.Target{}).Partial {
+		if got := describe(plan.Desired{Wants: p.Wants}, p.Problems); got != test.want || p.WithAPI(plan.Target{}).Partial {
 			t.Errorf("%s: got %s, want %s", test.name, got, test.want)
 		}
 	}
@@ -146,7 +146,7 @@ func TestWhatIsServed(t *testing.T) {
 	for _, test := range []publicCase{
 		{"a public IP that the writer has not seen", capi.AzureClusterKind, nil, "=?"},
 		{"one that it has", capi.AzureClusterKind, func(c *capi.Cluster) { c.Infra.Annotations[capi.AddressesAnnotation] = "192.0.2.7" }, "=192.0.2.7"},
-		{"a private endpoint", capi.AzureClusterKind, func(c *capi.Cluster) { c.Infra.Annotations[apiLinkAnnotation] = "10.0.0.9" }, "=10.0.0.9"},
+		{"a private endpoint", capi.AzureClusterKind, func(c *capi.Cluster) { c.Infra.Annotations[string(APIZone)] = "10.0.0.9" }, "=10.0.0.9"},
 		{"a host name that may loop", vsphereKind, func(c *capi.Cluster) { c.Host = "api.a.test" }, "=?"},
 		{"AKS", capi.ASOManagedKind, nil, "=?"},
 	} {

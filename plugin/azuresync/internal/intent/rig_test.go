@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
 
@@ -38,11 +39,15 @@ func newCluster(name string, kind schema.GroupKind) *capi.Cluster {
 // fleetOf adds the management cluster, and the identities mc and a.
 func fleetOf(clusters ...*capi.Cluster) *capi.Snapshot {
 	clusters = append(clusters, newCluster("mc", capi.AzureClusterKind))
-	var infras []*capi.Infra
+	lists := capi.Lists{Infras: map[schema.GroupKind]mirror.State[capi.Infra]{}}
+	lists.Unjoined = mirror.State[capi.Cluster]{Items: map[capi.Key]*capi.Cluster{}, Synced: true}
+	lists.Identities = mirror.State[capi.Identity]{Items: map[capi.Key]*capi.Identity{key("mc"): {Key: key("mc")}, key("a"): {Key: key("a")}}, Synced: true}
+	infras := map[capi.Key]*capi.Infra{}
 	for _, c := range clusters {
-		infras = append(infras, c.Infra)
+		lists.Unjoined.Items[c.Key], infras[c.InfraRef.Key] = c, c.Infra
+		lists.Infras[c.InfraRef.Kind] = mirror.State[capi.Infra]{Items: infras, Synced: true}
 	}
-	return capi.NewSnapshot(clusters, infras, []*capi.Identity{{Key: key("mc")}, {Key: key("a")}})
+	return lists.Join(new(capi.Snapshot))
 }
 
 // describe gives what is desired as "NAME=TARGET ...", then the reasons of its problems. "?" is a target that is not all known.

@@ -88,18 +88,25 @@ func endpoint(c *capi.Cluster) (target plan.Target, publicIPs []string, err erro
 	return target, publicIPs, err
 }
 
-// wildcard returns the star of a zone, by the annotation on c, which may be nil.
-func wildcard(c *capi.Cluster, zone string) (plan.Want, []plan.Problem) {
-	want, relative := plan.Want{Name: plan.Wildcard}, plan.Ingress
-	if c != nil {
-		relative = cmp.Or(c.Annotations[wildcardAnnotation], relative)
+// addWildcard adds the star, by the annotation on c, which may be nil.
+func (z *Zone) addWildcard(c *capi.Cluster) {
+	c = cmp.Or(c, new(capi.Cluster))
+	relative := cmp.Or(c.Annotations[wildcardAnnotation], plan.Ingress)
+	star := plan.Want{Name: plan.Wildcard}
+	if target := strings.ToLower(relative) + "." + z.ID.Name; plan.CheckName(target) == nil {
+		star.Alias = target
+	} else {
+		z.Problems = append(z.Problems, plan.InvalidAnnotation.With("%s on Cluster %s: %.80q is not a name relative to %s", wildcardAnnotation, c.Key, relative, z.ID.Name))
 	}
-	target := strings.ToLower(relative) + "." + zone
-	if plan.CheckName(target) != nil {
-		return want, []plan.Problem{plan.InvalidAnnotation.With("%s on Cluster %s: %.80q is not a name relative to %s", wildcardAnnotation, c.Key, relative, zone)}
+	z.Wants = append(z.Wants, star)
+}
+
+// Saved reads a record that was stored on a Cluster, where a tenant can edit it. Its target is unknown unless all is valid.
+func Saved(name string, values []string) plan.Want {
+	if target, err := parseTarget(values); err == nil && isOwnerName(name) {
+		return plan.Want{Name: name, Target: target}
 	}
-	want.Alias = target
-	return want, nil
+	return plan.Want{Name: name}
 }
 
 // PublicAPI returns where api and apiserver should lead in the public zone, if that is known.
@@ -126,11 +133,7 @@ func (s Settings) Served(c *capi.Cluster) plan.Target {
 	if s.WantsPrivate(c, APIZone) {
 		return s.PrivateAPI(c)
 	}
-	var addresses string
-	if c.Infra != nil {
-		addresses = c.Infra.Annotations[capi.AddressesAnnotation]
-	}
-	target := PublicAPI(c, addresses)
+	target := PublicAPI(c, c.InfraOrEmpty().Annotations[capi.AddressesAnnotation])
 	if plan.AtOrBelow(target.Alias, s.Base) {
 		// Only Azure's records can tell whether it loops.
 		return plan.Target{}
@@ -151,17 +154,12 @@ func Namesakes(fleet *capi.Snapshot, c *capi.Cluster) (namesakes []plan.Namesake
 		}
 		return fmt.Sprint(target)
 	}
-	subscription := func(c *capi.Cluster) string {
-		if c.Infra == nil {
-			return ""
-		}
-		return strings.ToLower(c.Infra.Azure.Subscription)
-	}
+	subscription := func(c *capi.Cluster) string { return strings.ToLower(c.InfraOrEmpty().Azure.Subscription) }
 	for key, other := range fleet.Clusters {
 		if key.Name == c.Name && key != c.Key {
-			living, theirs := !other.IsDeleting() || other.IsPaused(), subscription(other)
+			theirs := subscription(other)
 			apart := theirs != "" && subscription(c) != "" && theirs != subscription(c)
-			namesakes = append(namesakes, plan.Namesake{Cluster: key, Rival: living && !apart, SameAPI: api(other) == api(c)})
+			namesakes = append(namesakes, plan.Namesake{Cluster: plan.ClusterKey(key), Rival: other.IsLiving() && !apart, SameAPI: api(other) == api(c)})
 		}
 	}
 	return namesakes

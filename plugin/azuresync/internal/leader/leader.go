@@ -12,13 +12,13 @@ import (
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	coordination "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	"k8s.io/client-go/rest"
 	"k8s.io/client-go/tools/leaderelection"
 	"k8s.io/client-go/tools/leaderelection/resourcelock"
 	"k8s.io/client-go/util/retry"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
 	"github.com/fleetdns/fleetdns/plugin/internal/errtext"
 	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
 )
@@ -42,7 +42,7 @@ var identity = sync.OnceValue(func() string {
 
 // Elector competes for a Lease.
 type Elector struct {
-	lease  object.Key
+	lease  types.NamespacedName
 	leases *coordination.CoordinationV1Client
 
 	mu sync.Mutex // guards the fields below
@@ -52,12 +52,13 @@ type Elector struct {
 	renewed time.Time
 	// begun is closed when the next term begins.
 	begun chan struct{}
-	// failure is the last one logged.
+
+	// failure is the last one logged. Only Run uses it.
 	failure string
 }
 
 // New contacts nothing.
-func New(config *rest.Config, lease object.Key) (*Elector, error) {
+func New(config *rest.Config, lease types.NamespacedName) (*Elector, error) {
 	config = rest.CopyConfig(config)
 	config.Timeout = renewDeadline / 2 // so that one request that hangs does not cost the Lease
 	leases, err := coordination.NewForConfig(config)
@@ -102,20 +103,24 @@ func (e *Elector) Release() {
 	})
 }
 
-// Await returns a context that lasts as long as this replica leads, once it does. It fails only when ctx ends.
-func (e *Elector) Await(ctx context.Context) (term context.Context, err error) {
-	for {
+// Lead calls work once for each term in which this replica leads, with a context that ends with the term, until ctx ends.
+func (e *Elector) Lead(ctx context.Context, work func(context.Context)) {
+	for ctx.Err() == nil {
 		e.mu.Lock()
 		term, begun := e.term, e.begun
 		e.mu.Unlock()
-		if term != nil {
-			return term, ctx.Err()
+		if term == nil {
+			select {
+			case <-ctx.Done():
+			case <-begun:
+			}
+			continue
 		}
-		select {
-		case <-ctx.Done():
-			return nil, ctx.Err()
-		case <-begun:
-		}
+		term, cancel := context.WithCancel(term)
+		stop := context.AfterFunc(ctx, cancel)
+		work(term)
+		stop()
+		cancel()
 	}
 }
 
@@ -154,15 +159,6 @@ func (e *Elector) end() (wasLeading bool) {
 	return wasLeading
 }
 
-func (e *Elector) failed(err error) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if text := errtext.StableError(err).Error(); text != e.failure {
-		e.failure = text
-		log.Warningf("Cannot use the Lease %s, will keep trying: %s", e.lease, text)
-	}
-}
-
 // observedLock tells an Elector what each request shows. client-go alone would go on
 // leading until its deadline after it has seen that another replica holds the Lease.
 type observedLock struct {
@@ -172,7 +168,9 @@ type observedLock struct {
 
 func (l observedLock) Get(ctx context.Context) (*resourcelock.LeaderElectionRecord, []byte, error) {
 	record, raw, err := l.Interface.Get(ctx)
-	l.report(ctx, err)
+	if !apierrors.IsNotFound(err) {
+		l.report(ctx, err)
+	}
 	if err == nil && record.HolderIdentity != l.Identity() && l.elector.end() {
 		log.Warningf("Lost the Lease %s to %q: writing has stopped", l.elector.lease, record.HolderIdentity)
 	}
@@ -198,15 +196,13 @@ func (l observedLock) write(ctx context.Context, send func(context.Context, reso
 	return err
 }
 
-// report passes over the errors that are a normal part of an election.
+// report logs a failure once. It passes over the errors that are a normal part of an election.
 func (l observedLock) report(ctx context.Context, err error) {
-	leaseMissing := apierrors.IsNotFound(err) && !namesNamespace(err)
-	if err != nil && ctx.Err() == nil && !leaseMissing && !apierrors.IsConflict(err) && !apierrors.IsAlreadyExists(err) {
-		l.elector.failed(err)
+	if err == nil || ctx.Err() != nil || apierrors.IsConflict(err) || apierrors.IsAlreadyExists(err) {
+		return
 	}
-}
-
-func namesNamespace(err error) bool {
-	status, ok := errors.AsType[*apierrors.StatusError](err)
-	return ok && status.Status().Details != nil && status.Status().Details.Kind == "namespaces"
+	if text := errtext.StableError(err).Error(); text != l.elector.failure {
+		l.elector.failure = text
+		log.Warningf("Cannot use the Lease %s, will keep trying: %s", l.elector.lease, text)
+	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"net/http"
 	"reflect"
 	"strconv"
@@ -19,22 +20,28 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
 	"github.com/fleetdns/fleetdns/plugin/internal/errtext"
 	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
 	"github.com/fleetdns/fleetdns/plugin/internal/kubewatch"
 )
 
+// Key is an object's namespace and name.
+type Key = types.NamespacedName
+
+// KeyOf returns an object's key.
+func KeyOf(o meta.Object) Key { return Key{Namespace: o.GetNamespace(), Name: o.GetName()} }
+
 // State is a Mirror at one moment. Nothing in it may be changed.
 // An item keeps its address for as long as it stays the same, also through a new list.
 type State[T any] struct {
-	Items map[object.Key]*T
+	Items map[Key]*T
 	// Revisions tell which items changed last: the greater, the later.
-	Revisions map[object.Key]uint64
+	Revisions map[Key]uint64
 	// Synced says that Items has been a whole list. Until then, nothing follows from an absence.
 	Synced bool
 	// Err is why changes are not arriving, if they are not.
@@ -56,7 +63,7 @@ type Mirror[T any] struct {
 // New returns an empty Mirror. parse returns nil for an object of no interest. changed is
 // called when the State has changed, which it has not if parse made the same of an update.
 func New[T any](parse func(*unstructured.Unstructured) *T, changed func()) *Mirror[T] {
-	return &Mirror[T]{parse: parse, changed: changed, state: State[T]{Items: map[object.Key]*T{}, Revisions: map[object.Key]uint64{}}}
+	return &Mirror[T]{parse: parse, changed: changed, state: State[T]{Items: map[Key]*T{}, Revisions: map[Key]uint64{}}}
 }
 
 // State returns the present state.
@@ -89,56 +96,68 @@ func (m *Mirror[T]) Fail(err error) {
 	})
 }
 
-// store is the Mirror as a kubewatch.Store.
-type store[T any] struct{ *Mirror[T] }
+// store is the Mirror as a kubewatch.Store and a kubewatch.Observer.
+type store[T any] struct {
+	*Mirror[T]
+	source Source
+}
 
 // entry is a parsed object. Its item is nil if the object is of no interest.
 type entry[T any] struct {
-	key      object.Key
+	key      Key
 	item     *T
 	revision uint64
 }
 
 func (s store[T]) Parse(whole meta.Object) entry[T] {
 	revision, _ := strconv.ParseUint(whole.GetResourceVersion(), 10, 64) // it only sets an order of work
-	return entry[T]{object.KeyOf(whole), s.parse(whole.(*unstructured.Unstructured)), revision}
+	return entry[T]{KeyOf(whole), s.parse(whole.(*unstructured.Unstructured)), revision}
 }
 
-func (s store[T]) Put(whole meta.Object)    { s.put(s.Parse(whole)) }
-func (s store[T]) Delete(whole meta.Object) { s.put(entry[T]{key: object.KeyOf(whole)}) }
+func (s store[T]) Put(whole meta.Object)    { s.update(s.Parse(whole).putIn) }
+func (s store[T]) Delete(whole meta.Object) { s.update(entry[T]{key: KeyOf(whole)}.putIn) }
 
-func (s store[T]) put(e entry[T]) {
-	s.update(func(state *State[T]) bool {
-		switch {
-		case e.isIn(state):
-			return false
-		case e.item == nil:
-			delete(state.Items, e.key)
-			delete(state.Revisions, e.key)
-		default:
-			state.Items[e.key], state.Revisions[e.key] = e.item, e.revision
-		}
-		return true
-	})
+func (e entry[T]) putIn(state *State[T]) (changed bool) {
+	switch {
+	case reflect.DeepEqual(state.Items[e.key], e.item):
+		return false
+	case e.item == nil:
+		delete(state.Items, e.key)
+		delete(state.Revisions, e.key)
+	default:
+		state.Items[e.key], state.Revisions[e.key] = e.item, e.revision
+	}
+	return true
 }
 
 func (s store[T]) Replace(entries []entry[T]) {
 	s.update(func(state *State[T]) bool {
-		items, revisions := make(map[object.Key]*T, len(entries)), make(map[object.Key]uint64, len(entries))
+		before := state.Items
+		state.Items, state.Revisions, state.Synced = map[Key]*T{}, map[Key]uint64{}, true
 		for _, e := range entries {
-			if e.isIn(state) {
-				e.item = state.Items[e.key]
+			if reflect.DeepEqual(before[e.key], e.item) {
+				e.item = before[e.key]
 			}
-			if e.item != nil {
-				items[e.key], revisions[e.key] = e.item, e.revision
-			}
+			e.putIn(state)
 		}
-		state.Items, state.Revisions, state.Synced = items, revisions, true
 		return true
 	})
 }
 
-func (e entry[T]) isIn(state *State[T]) bool { return reflect.DeepEqual(state.Items[e.key], e.item) }
+func (s store[T]) Failed(_ string, err error) {
+	// History expires in the normal course of things, and a list follows at once.
+	if !apierrors.IsResourceExpired(err) {
+		s.Fail(err)
+	}
+}
+
+func (s store[T]) Stalled(time.Duration)  { s.Fail(errors.New("the watch has stalled")) }
+func (s store[T]) Watching(time.Duration) { s.Fail(nil) }
+
+func (s store[T]) RolledBack(rollback kubewatch.Rollback) {
+	rollbackCount.WithLabelValues(s.source.Kind).Inc()
+	log.Warningf("Listing %s in %s again: %s", s.source.Kind, s.source.Cluster, rollback)
+}
 
 // RequestTimeout is for any request but a watch.
 const RequestTimeout = 20 * time.Second
@@ -150,8 +169,6 @@ var (
 		Namespace: plugin.Namespace, Subsystem: "azuresync", Name: "apiserver_rollbacks_total",
 		Help: "Times that a kind was listed again because its version went backwards, as after a restore of etcd.",
 	}, []string{"kind"})
-
-	errStalled = errors.New("the watch has stalled")
 )
 
 // NewClient returns a client for Follow. It contacts nothing.
@@ -173,46 +190,12 @@ func (m *Mirror[T]) Follow(ctx context.Context, source Source) {
 	options := source.Options
 	options.Resource.Item, options.Resource.List = &unstructured.Unstructured{}, &unstructured.UnstructuredList{}
 	options.ListTimeout = RequestTimeout
-	observer := observer{source: source, fail: m.Fail, rollbacks: rollbackCount.WithLabelValues(source.Kind)}
-	kubewatch.New(source.Client, options, store[T]{m}, observer).Run(kubeclient.Quiet(ctx, log))
+	rollbackCount.WithLabelValues(source.Kind) // at 0 from the start, so that increase() sees the first
+	kubewatch.New(source.Client, options, store[T]{m, source}, store[T]{m, source}).Run(kubeclient.Quiet(ctx, log))
 }
 
-// observer is the kubewatch.Observer that keeps a Mirror's Err.
-type observer struct {
-	source    Source
-	fail      func(error)
-	rollbacks prometheus.Counter
-}
-
-func (o observer) Failed(_ string, err error) {
-	// History expires in the normal course of things, and a list follows at once.
-	if !apierrors.IsResourceExpired(err) {
-		o.fail(err)
-	}
-}
-
-func (o observer) Stalled(time.Duration)  { o.fail(errStalled) }
-func (o observer) Watching(time.Duration) { o.fail(nil) }
-
-func (o observer) RolledBack(rollback kubewatch.Rollback) {
-	o.rollbacks.Inc()
-	log.Warningf("Listing %s in %s again: %s", o.source.Kind, o.source.Cluster, rollback)
-}
-
-// The pause between attempts doubles from firstRetry up to lastRetry, since a whole fleet may be failing alike.
-const firstRetry, lastRetry = 200 * time.Millisecond, 30 * time.Second
-
-// Retry repeats an attempt, with a growing pause, until ctx ends. It is for what must be read before a list can be followed.
-func Retry(ctx context.Context, attempt func()) {
-	for delay := firstRetry; ; delay = min(2*delay, lastRetry) {
-		started := time.Now()
-		if attempt(); time.Since(started) > lastRetry {
-			delay = firstRetry
-		}
-		select {
-		case <-ctx.Done():
-			return
-		case <-time.After(wait.Jitter(delay, 0.2)):
-		}
-	}
+// Retry repeats an attempt until it is done or ctx ends. The pause doubles up to longest, since a whole fleet may be failing alike.
+func Retry(ctx context.Context, longest time.Duration, attempt func() (done bool)) {
+	backoff := wait.Backoff{Duration: 200 * time.Millisecond, Factor: 2, Jitter: 0.2, Steps: math.MaxInt, Cap: longest}
+	_ = backoff.DelayFunc().Until(ctx, true, true, func(context.Context) (bool, error) { return attempt(), nil }) // the caller sees the end of ctx
 }

@@ -15,7 +15,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
 	"github.com/fleetdns/fleetdns/test/apitest"
 )
 
@@ -76,7 +75,7 @@ func TestOnlyRealChangesAreAnnounced(t *testing.T) {
 	apitest.Run(t, func(t *testing.T) {
 		r := newRig(t)
 		r.expect("[] false <nil>")
-		watch, a := r.sync(), object.Key{Namespace: "ns", Name: "a"}
+		watch, a := r.sync(), Key{Namespace: "ns", Name: "a"}
 		before, changes := r.State(), r.changes.Load()
 
 		watch.Event("MODIFIED", apitest.Service("a", 11))
@@ -87,7 +86,7 @@ func TestOnlyRealChangesAreAnnounced(t *testing.T) {
 		watch.Event("DELETED", apitest.Service("b", 13))
 		watch.Event("ADDED", apitest.Service("c", 14))
 		r.expect("[a c] true <nil>")
-		if r.changes.Load() != changes+2 || len(before.Items) != 2 || before.Items[object.Key{Namespace: "ns", Name: "b"}] == nil {
+		if r.changes.Load() != changes+2 || len(before.Items) != 2 || before.Items[Key{Namespace: "ns", Name: "b"}] == nil {
 			t.Errorf("two changes were announced %d times, and left the earlier State at %v", r.changes.Load()-changes, before.Items)
 		}
 
@@ -133,7 +132,11 @@ func TestRetrySlowsDown(t *testing.T) {
 		ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 		defer cancel()
 		var attempts []time.Time
-		Retry(ctx, func() { attempts = append(attempts, time.Now()) })
+		const lastRetry = 30 * time.Second
+		Retry(ctx, lastRetry, func() bool {
+			attempts = append(attempts, time.Now())
+			return false
+		})
 		n := len(attempts)
 		if first, last := attempts[1].Sub(attempts[0]), attempts[n-1].Sub(attempts[n-2]); first > time.Second || last < lastRetry || last > 2*lastRetry {
 			t.Errorf("the pause grows from %s to %s", first, last)

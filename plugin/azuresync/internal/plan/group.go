@@ -100,12 +100,16 @@ func (c Planner) Tags(group Group, wanted Labels) (plan Plan) {
 	maps.DeleteFunc(oldList, func(key, _ string) bool { return newList.get(key) != "" })
 
 	// In this order the list covers every tag of ours, wherever the work is cut short.
-	for _, change := range []TagChange{{group.ID, stale, true}, {group.ID, set, false}, {group.ID, oldList, true}} {
+	plan.retag(TagChange{group.ID, stale, true}, TagChange{group.ID, set, false}, TagChange{group.ID, oldList, true})
+	return plan
+}
+
+func (p *Plan) retag(changes ...TagChange) {
+	for _, change := range changes {
 		if len(change.Tags) > 0 {
-			plan.add(change)
+			p.add(change)
 		}
 	}
-	return plan
 }
 
 func (c Planner) tagList(keys []string) Labels {

@@ -5,11 +5,9 @@ import (
 	"maps"
 	"slices"
 	"strings"
-
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/object"
 )
 
-// The keys of a mark. This is a stored format, which every later release must read: see the README.
+// The keys of a mark. This is a stored format, which every later release must read: see docs/azure-records.md.
 // Azure drops some metadata keys in silence, so they keep to lower-case letters and the underscore.
 const (
 	keyPrefix  = "fleetdns_"
@@ -55,7 +53,9 @@ func (l Labels) hasPrefix(prefix string) bool {
 }
 
 // ClusterKey names a Cluster. Its UID would not do, since "clusterctl move" changes that.
-type ClusterKey = object.Key
+type ClusterKey struct{ Namespace, Name string }
+
+func (k ClusterKey) String() string { return k.Namespace + "/" + k.Name }
 
 // Mark says for whom a resource was made.
 type Mark struct {
@@ -72,9 +72,9 @@ func (l Labels) Mark() (Mark, bool) {
 	return mark, l.get(formatKey) == markFormat && mark.Owner != "" && namespace != "" && name != ""
 }
 
-func isMarkKey(key string) bool {
-	return slices.Contains([]string{formatKey, ownerKey, clusterKey, zoneKey}, strings.ToLower(key))
-}
+var markKeys = []string{formatKey, ownerKey, clusterKey, zoneKey}
+
+func (l Labels) hasMarkKey() bool { return slices.ContainsFunc(markKeys, l.has) }
 
 // with returns a copy that bears the mark in place of any other, and keeps all else.
 func (l Labels) with(mark Mark) Labels {
@@ -86,12 +86,12 @@ func (l Labels) with(mark Mark) Labels {
 	return marked
 }
 
-// holder says who has a resource that is not the Cluster's.
-func (l Labels) holder() string {
+// describeOwner says who has a resource that is not the Cluster's.
+func (l Labels) describeOwner() string {
 	if mark, ok := l.Mark(); ok {
 		return fmt.Sprintf("belongs to Cluster %s of owner %s", mark.Cluster, mark.Owner)
 	}
-	if slices.ContainsFunc(slices.Collect(maps.Keys(l)), isMarkKey) {
+	if l.hasMarkKey() {
 		return "has a mark that this release cannot read"
 	}
 	return "is someone else's: it has no mark"
@@ -132,7 +132,7 @@ func (c Planner) ownership(labels Labels) ownership {
 	mark, readable := labels.Mark()
 	exists := slices.ContainsFunc(c.Namesakes, func(n Namesake) bool { return n.Cluster == mark.Cluster })
 	switch {
-	case !readable && !slices.ContainsFunc(slices.Collect(maps.Keys(labels)), isMarkKey):
+	case !readable && !labels.hasMarkKey():
 		return unmarked
 	case !readable || mark.Owner != c.Owner && !slices.Contains(c.Former, mark.Owner):
 		return foreign
@@ -165,28 +165,33 @@ func (l Labels) vacated() Labels {
 }
 
 // unmarked returns a copy with no mark, nor the key that stands in for one.
-func (l Labels) unmarked() Labels {
+func (l Labels) unmarked() Labels { return l.without(markKeys...).without(vacantKey) }
+
+func (l Labels) without(keys ...string) Labels {
 	labels := Labels{}
-	maps.Copy(labels, l)
-	maps.DeleteFunc(labels, func(key, _ string) bool { return isMarkKey(key) || strings.EqualFold(key, vacantKey) })
+	for key, value := range l {
+		if !slices.ContainsFunc(keys, func(other string) bool { return strings.EqualFold(key, other) }) {
+			labels[key] = value
+		}
+	}
 	return labels
 }
 
 func (l Labels) isVacant() bool {
-	return l.get(vacantKey) == markFormat && Planner{}.ownership(l) == unmarked
+	return l.get(vacantKey) == markFormat && !l.hasMarkKey()
 }
 
 // isVacant is false once someone has put data into the record.
 func (r Record) isVacant() bool { return len(r.Values) == 0 && r.Labels.isVacant() }
 
-// Emptying returns the update that does for a deletion which a lock forbids. There is none for a record that makes room for another.
-func (c RecordChange) Emptying() (RecordChange, bool) {
-	if c.New != nil || c.MakesRoom {
-		return RecordChange{}, false
-	}
-	emptied := *c.Old
-	emptied.Values, emptied.Labels = nil, c.Old.Labels.vacated()
-	return RecordChange{Zone: c.Zone, Old: c.Old, New: &emptied}, true
+// MayEmpty reports whether Emptying will do for a change that a lock forbids. It will not where a record must make room for another.
+func (c RecordChange) MayEmpty() bool { return c.Old != nil && c.New == nil && !c.MakesRoom }
+
+// Emptying returns the update that leaves a record set with no records and no mark.
+func (c RecordChange) Emptying() RecordChange {
+	c.New = new(*c.Old)
+	c.New.Values, c.New.Labels = nil, c.Old.Labels.vacated()
+	return c
 }
 
 // Vacate returns the change that gives up a zone which a lock keeps.

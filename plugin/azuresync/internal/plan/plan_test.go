@@ -112,10 +112,10 @@ func TestAZoneGoesOnlyWithNothingOfAnyoneElses(t *testing.T) {
 		"foreign www A 1.1.1.1; unmarked a-www" + owned:                            stays,
 		"unmarked w A 1.1.1.1; unmarked x-a-w A 1.1.1.1; unmarked a-x-a-w" + owned: stays,
 	} {
-		expect(t, have, leaving.RemovePublic(Parent{}, zone, records(ours+have)), want)
+		expect(t, have, leaving.RemovePublic(Parent{}, Actual{Zone: zone, Records: records(ours + have)}), want)
 	}
-	expect(t, "living", me.RemovePublic(Parent{}, zone, records(ours)), "")
-	expect(t, "unmarked", leaving.RemovePublic(Parent{}, Zone{ID: public}, records(ours)), "-api/A")
+	expect(t, "living", me.RemovePublic(Parent{}, Actual{Zone: zone, Records: records(ours)}), "")
+	expect(t, "unmarked", leaving.RemovePublic(Parent{}, Actual{Zone: Zone{ID: public}, Records: records(ours)}), "-api/A")
 }
 
 func TestMayAdopt(t *testing.T) {
@@ -140,10 +140,10 @@ func TestMayAdopt(t *testing.T) {
 		{"restored", "2.2.2.2", nil, false, false},
 	} {
 		c, parent := adopter, Parent{Name: "a", Records: records(test.mark + " a NS ns1")}
-		evidence := Evidence{HasAPI: true, Served: true, API: desired("api " + test.api).Wants[0].Target}
+		evidence := Evidence{HasAPI: true, Provisioned: true, API: desired("api " + test.api).Wants[0].Target}
 		for deleting, want := range map[bool]bool{false: test.living, true: test.deleting} {
 			c.Deleting, c.Namesakes = deleting, test.namesakes
-			if got := c.MayAdopt(parent, nil, records("unmarked api A 1.1.1.1"), evidence); got != want {
+			if got := c.MayAdopt(parent, &Actual{Records: records("unmarked api A 1.1.1.1")}, evidence); got != want {
 				t.Errorf("%+v, deleting %t: got %t", test, deleting, got)
 			}
 		}
@@ -187,7 +187,7 @@ func TestDelegate(t *testing.T) {
 		parent := Parent{Zone: public, Name: "a", Records: records(test.base)}
 		zone := Zone{ID: ZoneID{Group: group, Name: "a.z"}, NameServers: []string{"ns1"}, Labels: marks[test.zone]}
 		plan := test.planner.Delegate(parent, zone)
-		if problem, taken := errors.AsType[Problem](test.planner.CheckParent(parent, &zone)); taken {
+		if problem, taken := errors.AsType[Problem](test.planner.CheckParent(parent, &Actual{Zone: zone})); taken {
 			plan = Plan{Problems: []Problem{problem}}
 		}
 		expect(t, test, plan, test.want)
@@ -219,7 +219,7 @@ func TestPrivate(t *testing.T) {
 		{me, "mine", "unmarked x TXT x", "mine v", "", "", "-link:v notice"},
 		{me, "unmarked", all, "unmarked v", "", "", "-*/CNAME -ingress/A"},
 	} {
-		p := Private{Zone: Zone{ID: private, Labels: marks[test.zone]}, Records: records(test.have), Shared: true}
+		p := Actual{Zone: Zone{ID: private, Labels: marks[test.zone]}, Records: records(test.have), Shared: true}
 		for link := range strings.SplitSeq(test.links, ";") {
 			if f := strings.Fields(link); len(f) > 0 {
 				p.Links = append(p.Links, Link{Name: "rg-vnet-link", VNet: f[1], Labels: marks[f[0]]})
@@ -244,7 +244,7 @@ func TestPrivate(t *testing.T) {
 
 func TestAFailedLinkDoesNotCount(t *testing.T) {
 	for mark, want := range map[string]string{"mine": "-link:v +link:v", "unmarked": "Conflict"} {
-		p := Private{Zone: Zone{ID: private}, Links: []Link{{VNet: "v", Failed: true, Labels: marks[mark]}}}
+		p := Actual{Zone: Zone{ID: private}, Links: []Link{{VNet: "v", Failed: true, Labels: marks[mark]}}}
 		expect(t, mark, me.KeepPrivate(p, Desired{VNet: "v"}), want)
 	}
 }

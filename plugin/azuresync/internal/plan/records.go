@@ -2,80 +2,27 @@ package plan
 
 import (
 	"cmp"
-	"net/netip"
 	"slices"
 )
-
-// maxValues is how many records Azure allows in a set.
-const maxValues = 20
-
-// Target is where a name leads: to addresses, or else to a folded host name.
-// The zero Target is one that is not known now.
-type Target struct {
-	Addrs []netip.Addr
-	Alias string
-}
-
-// Known reports whether the target leads anywhere.
-func (t Target) Known() bool { return len(t.Addrs) > 0 || t.Alias != "" }
-
-// Want is a name that a zone should have. While its target is unknown, its records stay as they are.
-type Want struct {
-	Name string
-	Target
-	// Incomplete says that a part of the target is not known, which may be all of an address family.
-	Incomplete bool
-}
-
-// Desired is what one Cluster should have in a zone. Where it has api and apiserver, they come first.
-type Desired struct {
-	Wants []Want
-	TTL   int64
-	// Partial says that more names may be wanted, so that no name is removed.
-	Partial bool
-	// RepairsAPI has the records that dns-operator-azure left for the API taken over, although their address is out of date.
-	RepairsAPI bool
-	// VNet is the network that a private zone should be linked to. While it is empty, links stay as they are.
-	VNet string
-}
-
-func (w Desired) find(name string) (Want, bool) {
-	i := slices.IndexFunc(w.Wants, func(want Want) bool { return want.Name == name })
-	if i < 0 {
-		return Want{}, false
-	}
-	return w.Wants[i], true
-}
-
-// Peer is another Cluster that wants the same private zone.
-type Peer struct {
-	Cluster ClusterKey
-	Desired Desired
-}
 
 // zoneDiff plans the records of one zone for one Cluster.
 type zoneDiff struct {
 	Planner
 	Plan
-	zone    ZoneID
-	have    []Record
+	zone    Actual
 	desired Desired
-	// shared says that other Clusters' records may serve this one.
-	shared bool
-	peers  []Peer
 	// adopted is set once a record without a mark has been taken over.
 	adopted bool
 }
 
 // Records plans the records of a Cluster's public zone.
-func (c Planner) Records(zone ZoneID, have []Record, desired Desired) Plan {
-	d := zoneDiff{Planner: c, zone: zone, have: have, desired: desired}
-	d.records()
-	return d.Plan
+func (c Planner) Records(zone ZoneID, actual []Record, desired Desired) Plan {
+	return c.diff(Actual{Zone: Zone{ID: zone}, Records: actual}, desired).Plan
 }
 
-func (d *zoneDiff) records() {
-	// Once api is repaired, nothing shows that apiserver went with it.
+func (c Planner) diff(zone Actual, desired Desired) *zoneDiff {
+	d := &zoneDiff{Planner: c, zone: zone, desired: desired}
+	// An outdated apiserver is known only by having api's old address, so it is repaired first.
 	wants := slices.Clone(d.desired.Wants)
 	if d.isOutdated(APIServer) {
 		slices.Reverse(wants[:2])
@@ -85,54 +32,46 @@ func (d *zoneDiff) records() {
 		switch {
 		case !want.Known():
 			d.hold(want.Name)
-		case want.Alias == "" || d.leadsSomewhere(want) || want.Name == Wildcard && !d.zone.Private:
+		case want.Alias == "" || d.leadsSomewhere(want) || want.Name == Wildcard && !d.zone.ID.Private:
 			// The target of a public wildcard may be external-dns's to add later.
 			d.keep(want)
 		case want.Name == Wildcard:
-			// Without its target it would match that name itself, and loop.
+			// Without a record at its target, the wildcard would answer for that name too, and loop.
 			for _, record := range d.ownedAt(Wildcard) {
-				removals.add(RecordChange{Zone: d.zone, Old: &record})
+				removals.add(RecordChange{Zone: d.zone.ID, Old: &record})
 			}
 		default:
 			d.hold(want.Name)
-			if !slices.ContainsFunc(d.at(want.Name), Record.givesAddress) {
-				d.report(AddressUnknown, "%s cannot be a CNAME to %s, which leads to no address in the same zone", d.zone.FQDN(want.Name), want.Alias)
+			if !slices.ContainsFunc(at(d.zone.Records, want.Name), Record.givesAddress) {
+				d.report(AddressUnknown, "%s cannot be a CNAME to %s, which leads to no address in the same zone", d.zone.ID.FQDN(want.Name), want.Alias)
 			}
 		}
 	}
 	d.join(removals)
 
 	// In order of names, the wildcard goes before its target.
-	for _, record := range slices.SortedFunc(slices.Values(d.have), func(a, b Record) int { return cmp.Compare(a.Name, b.Name) }) {
+	for _, record := range slices.SortedFunc(slices.Values(d.zone.Records), func(a, b Record) int { return cmp.Compare(a.Name, b.Name) }) {
 		if _, wanted := d.desired.find(record.Name); wanted || !d.Owns(record.Labels) || !record.givesAddress() {
 			continue
 		}
-		switch heir, isWanted := d.heirOf(record.Name); {
+		switch peer, isWanted := d.peerThatWants(record.Name); {
 		case d.desired.Partial:
-			d.remark(record, d.mark())
+			d.setMark(record, d.mark())
 		case isWanted:
-			d.remark(record, d.markFor(heir))
+			d.setMark(record, d.markFor(peer))
 		default:
-			d.add(RecordChange{Zone: d.zone, Old: &record})
+			d.add(RecordChange{Zone: d.zone.ID, Old: &record})
 		}
 	}
-}
-
-func (d *zoneDiff) at(name string) (records []Record) {
-	for _, record := range d.have {
-		if record.Name == name {
-			records = append(records, record)
-		}
-	}
-	return records
+	return d
 }
 
 func (d *zoneDiff) ownedAt(name string) []Record {
-	return slices.DeleteFunc(d.at(name), func(r Record) bool { return !d.Owns(r.Labels) || !r.givesAddress() })
+	return slices.DeleteFunc(at(d.zone.Records, name), func(r Record) bool { return !d.Owns(r.Labels) || !r.givesAddress() })
 }
 
-func (d *zoneDiff) heirOf(name string) (ClusterKey, bool) {
-	for _, peer := range d.peers {
+func (d *zoneDiff) peerThatWants(name string) (ClusterKey, bool) {
+	for _, peer := range d.zone.Peers {
 		if _, wanted := peer.Desired.find(name); wanted {
 			return peer.Cluster, true
 		}
@@ -143,24 +82,27 @@ func (d *zoneDiff) heirOf(name string) (ClusterKey, bool) {
 // hold leaves a name's data alone.
 func (d *zoneDiff) hold(name string) {
 	for _, record := range d.ownedAt(name) {
-		d.remark(record, d.mark())
+		d.setMark(record, d.mark())
 	}
 }
 
-func (d *zoneDiff) remark(old Record, mark Mark) {
+func (d *zoneDiff) setMark(old Record, mark Mark) {
 	if present, _ := old.Labels.Mark(); present != mark {
 		marked := old
 		marked.Labels = old.Labels.with(mark)
-		d.add(RecordChange{Zone: d.zone, Old: &old, New: &marked})
+		d.add(RecordChange{Zone: d.zone.ID, Old: &old, New: &marked})
 	}
 }
 
 // keep makes a name lead to its target, unless someone else has it.
 func (d *zoneDiff) keep(want Want) {
-	missing := d.sets(want)
+	missing, dropped := want.sets(d.desired.TTL)
+	if dropped > 0 {
+		d.notice("%s lacks %d of its addresses: Azure allows %d in a set", d.zone.ID.FQDN(want.Name), dropped, maxValues)
+	}
 	var surplus []Record
 	free := true
-	for _, old := range d.at(want.Name) {
+	for _, old := range at(d.zone.Records, want.Name) {
 		set, wanted := missing[old.Type]
 		delete(missing, old.Type)
 		equal := wanted && sameValues(old.Values, set.Values)
@@ -174,11 +116,11 @@ func (d *zoneDiff) keep(want Want) {
 			}
 		case d.Owns(old.Labels) && old.givesAddress() || outdated:
 			surplus = append(surplus, old)
-		case equal && whose == sibling && d.shared:
+		case equal && whose == sibling && d.zone.Shared:
 		case equal && whose == unmarked && d.Adopt:
-			if txt, claimed := externalDNSMayOwn(old.Name, d.have); claimed {
+			if txt, claimed := externalDNSMayOwn(old.Name, d.zone.Records); claimed {
 				free = false
-				d.report(Conflict, "%s is not adopted: external-dns claims it by the TXT record %s", d.zone.describeRecord(old), d.zone.FQDN(txt))
+				d.report(Conflict, "%s is not adopted: external-dns claims it by the TXT record %s", d.zone.ID.describeRecord(old), d.zone.ID.FQDN(txt))
 			} else {
 				d.adopted = true
 				d.update(old, set)
@@ -186,7 +128,7 @@ func (d *zoneDiff) keep(want Want) {
 		case old.givesAddress() || old.Type == NS || want.Alias != "":
 			// Other types can stand beside addresses, but nothing beside a CNAME (RFC 2181, section 10.1).
 			free = false
-			d.report(Conflict, "%s %s%s", d.zone.describeRecord(old), old.Labels.holder(), adoptHint(equal && whose == unmarked))
+			d.report(Conflict, "%s %s%s", d.zone.ID.describeRecord(old), old.Labels.describeOwner(), adoptHint(equal && whose == unmarked))
 		}
 	}
 	if !free {
@@ -197,16 +139,16 @@ func (d *zoneDiff) keep(want Want) {
 	var first, last Plan
 	for _, old := range surplus {
 		if old.Type == CNAME || want.Alias != "" {
-			first.add(RecordChange{Zone: d.zone, Old: &old, MakesRoom: true})
+			first.add(RecordChange{Zone: d.zone.ID, Old: &old, MakesRoom: true})
 		} else if !want.Incomplete {
-			last.add(RecordChange{Zone: d.zone, Old: &old})
+			last.add(RecordChange{Zone: d.zone.ID, Old: &old})
 		}
 	}
 	d.join(first)
 	for _, kind := range []Type{A, AAAA, CNAME} {
 		if set, found := missing[kind]; found {
 			set.Labels = set.Labels.with(d.mark())
-			d.add(RecordChange{Zone: d.zone, New: &set})
+			d.add(RecordChange{Zone: d.zone.ID, New: &set})
 		}
 	}
 	d.join(last)
@@ -222,32 +164,45 @@ func adoptHint(adoptable bool) string {
 func (d *zoneDiff) update(old, set Record) {
 	if d.ownership(old.Labels) != mine || old.TTL != set.TTL || !sameValues(old.Values, set.Values) {
 		set.Labels = old.Labels.with(d.mark())
-		d.add(RecordChange{Zone: d.zone, Old: &old, New: &set})
+		d.add(RecordChange{Zone: d.zone.ID, Old: &old, New: &set})
 	}
 }
 
-func (d *zoneDiff) sets(want Want) map[Type]Record {
-	sets := map[Type]Record{}
-	put := func(kind Type, value string) {
-		sets[kind] = Record{Name: want.Name, Type: kind, TTL: d.desired.TTL, Values: append(sets[kind].Values, value)}
-	}
-	if want.Alias != "" {
-		put(CNAME, want.Alias)
-	}
-	dropped := 0
-	for _, addr := range slices.Compact(slices.SortedFunc(slices.Values(want.Addrs), netip.Addr.Compare)) {
-		kind := AAAA
-		if addr.Is4() {
-			kind = A
+// leadsSomewhere reports whether an alias, followed through the zone as the plan will leave it, reaches an
+// address or another zone. A name with no record does neither: the wildcard would catch it, and may lead back.
+func (d *zoneDiff) leadsSomewhere(want Want) bool {
+	visited := []string{want.Name}
+	for alias := want.Alias; ; {
+		name, inside := Relative(alias, d.zone.ID.Name)
+		if !inside {
+			return true
 		}
-		if len(sets[kind].Values) == maxValues {
-			dropped++
-			continue
+		if slices.Contains(visited, name) {
+			return false
 		}
-		put(kind, addr.String())
+		visited = append(visited, name)
+
+		next, exists := d.aliasAfter(name)
+		if !exists || next == "" {
+			return exists
+		}
+		alias = next
 	}
-	if dropped > 0 {
-		d.notice("%s lacks %d of its addresses: Azure allows %d in a set", d.zone.FQDN(want.Name), dropped, maxValues)
+}
+
+// aliasAfter returns whether a name will give an address, and its alias if that is through a CNAME.
+func (d *zoneDiff) aliasAfter(name string) (alias string, exists bool) {
+	want, wanted := d.desired.find(name)
+	_, wantedByPeer := d.peerThatWants(name)
+	for _, record := range at(d.zone.Records, name) {
+		replaced := d.Owns(record.Labels) && (want.Known() || !wanted && !wantedByPeer && !d.desired.Partial)
+		switch {
+		case replaced || record.isVacant() || !record.givesAddress():
+		case record.Type == CNAME && len(record.Values) > 0:
+			return Fold(record.Values[0]), true
+		default:
+			return "", true
+		}
 	}
-	return sets
+	return want.Alias, want.Known()
 }

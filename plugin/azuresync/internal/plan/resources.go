@@ -16,26 +16,30 @@ func (g GroupID) String() string {
 	return "/subscriptions/" + g.Subscription + "/resourceGroups/" + g.Name
 }
 
-var (
-	subscriptionForm = regexp.MustCompile(`^[0-9A-Za-z][-0-9A-Za-z]{0,63}$`)
-	groupForm        = regexp.MustCompile(`^[-\pL\pN_().]{0,89}[-\pL\pN_()]$`)
+// Form returns a check that a text matches a pattern. what says what it then is.
+func Form(pattern, what string) func(string) error {
+	form := regexp.MustCompile(pattern)
+	return func(text string) error {
+		if !form.MatchString(text) {
+			return fmt.Errorf("%q is not %s", text, what)
+		}
+		return nil
+	}
+}
+
+const (
+	subscriptionForm = `[0-9A-Za-z][-0-9A-Za-z]{0,63}`
+	groupForm        = `[-\pL\pN_().]{0,89}[-\pL\pN_()]`
+	networkPrefix    = `(?i)^/subscriptions/(` + subscriptionForm + `)/resourceGroups/(` + groupForm + `)/providers/Microsoft\.Network/`
 )
 
-// CheckSubscription returns an error unless id can be a subscription's.
-func CheckSubscription(id string) error {
-	if !subscriptionForm.MatchString(id) {
-		return fmt.Errorf("%q is not a subscription ID", id)
-	}
-	return nil
-}
-
-// CheckGroupName returns an error unless name can be a resource group's.
-func CheckGroupName(name string) error {
-	if !groupForm.MatchString(name) {
-		return fmt.Errorf("%q is not the name of a resource group", name)
-	}
-	return nil
-}
+// Nothing that passes these checks needs escaping in a URL.
+var (
+	CheckSubscription = Form("^"+subscriptionForm+"$", "a subscription ID")
+	CheckGroupName    = Form("^"+groupForm+"$", "the name of a resource group")
+	CheckVNet         = Form(networkPrefix+`virtualNetworks/[-\w.]{1,64}$`,
+		"a network's id, such as /subscriptions/ID/resourceGroups/GROUP/providers/Microsoft.Network/virtualNetworks/NAME")
+)
 
 // ZoneID names a DNS zone. Name is in lower case, with no final dot.
 type ZoneID struct {
@@ -55,12 +59,12 @@ func (z ZoneID) String() string {
 // Is reports whether both name one zone. Azure ignores case.
 func (z ZoneID) Is(other ZoneID) bool { return strings.EqualFold(z.String(), other.String()) }
 
-var publicZoneForm = regexp.MustCompile(`(?i)^/subscriptions/([^/]+)/resourceGroups/([^/]+)/providers/Microsoft\.Network/dnsZones/([^/]+)$`)
+var publicZoneForm = regexp.MustCompile(networkPrefix + `dnsZones/([^/]+)$`)
 
 // ParsePublicZone reads an ARM id, which must be that of a public zone with the name.
 func ParsePublicZone(id, name string) (ZoneID, bool) {
 	parts := publicZoneForm.FindStringSubmatch(id)
-	if parts == nil || CheckSubscription(parts[1]) != nil || CheckGroupName(parts[2]) != nil || Fold(parts[3]) != name {
+	if parts == nil || Fold(parts[3]) != name {
 		return ZoneID{}, false
 	}
 	return ZoneID{Group: GroupID{parts[1], parts[2]}, Name: name}, true

@@ -87,18 +87,18 @@ type retagging struct {
 }
 
 // compare is for a resource that has the labels, and room for so many.
-func (t Tagging) compare(have Labels, limit int) retagging {
+func (t Tagging) compare(actual Labels, limit int) retagging {
 	r := retagging{set: Labels{}, removed: Labels{}}
-	before := have.get(taggedKey)
-	for key, value := range have {
+	before := actual.get(taggedKey)
+	for key, value := range actual {
 		isWanted := slices.ContainsFunc(t.keys, func(other string) bool { return strings.EqualFold(other, key) })
 		if !isWanted && strings.Contains(before, tagDigest(key, value)) {
 			r.removed[key] = value
 		}
 	}
 
-	count := len(have) - len(r.removed)
-	if !have.has(taggedKey) {
+	count := len(actual) - len(r.removed)
+	if !actual.has(taggedKey) {
 		count++
 	}
 	var digests []string
@@ -106,7 +106,7 @@ func (t Tagging) compare(have Labels, limit int) retagging {
 		entry := tagDigest(key, t.tags[key])
 		if !strings.Contains(before, entry) {
 			grown := count
-			if !have.has(key) {
+			if !actual.has(key) {
 				grown++
 			}
 			if grown > limit {
@@ -128,34 +128,30 @@ func (t Tagging) compare(have Labels, limit int) retagging {
 	return r
 }
 
-func (r retagging) after(have Labels) Labels {
-	labels := Labels{}
-	maps.Copy(labels, have)
-	maps.DeleteFunc(labels, func(key, _ string) bool { return r.removed.has(key) || r.set.has(key) })
+func (r retagging) after(actual Labels) Labels {
+	labels := actual.without(slices.AppendSeq(slices.Collect(maps.Keys(r.removed)), maps.Keys(r.set))...)
 	maps.Copy(labels, r.set)
 	return labels
 }
 
-// stamp returns the labels of a zone or link with the Cluster's mark and tags, so that a policy lets the write through.
-func (c Planner) stamp(have Labels) Labels {
-	marked := have.with(c.mark())
+// markAndTag returns the labels of a zone or link with the Cluster's mark and tags, so that a policy lets the write through.
+func (c Planner) markAndTag(actual Labels) Labels {
+	marked := actual.with(c.mark())
 	return c.Tagging.compare(marked, maxDNSTags).after(marked)
 }
 
 // needsTags reports whether a zone or link of the Cluster's was tagged otherwise than is now wanted.
-func (c Planner) needsTags(have Labels) bool {
-	return c.ownership(have) == mine && c.Tagging.compare(have, maxDNSTags).changed
+func (c Planner) needsTags(actual Labels) bool {
+	return c.ownership(actual) == mine && c.Tagging.compare(actual, maxDNSTags).changed
 }
 
 // TagZone plans the tags of a zone.
 func (c Planner) TagZone(zone Zone) (plan Plan) {
 	if c.needsTags(zone.Labels) {
-		plan.Extras = append(plan.Extras, c.stampZone(zone))
+		plan.Extras = append(plan.Extras, c.markAndTagZone(zone))
 	}
-	if c.ownership(zone.Labels) == mine {
-		if keys := c.Tagging.compare(zone.Labels, maxDNSTags).leftOut; len(keys) > 0 {
-			plan.notice("%s lacks the tags %s: Azure allows it %d", zone.ID.describe(), strings.Join(keys, ", "), maxDNSTags)
-		}
+	if keys := c.Tagging.compare(zone.Labels, maxDNSTags).leftOut; len(keys) > 0 && c.ownership(zone.Labels) == mine {
+		plan.notice("%s lacks the tags %s: Azure allows it %d", zone.ID.describe(), strings.Join(keys, ", "), maxDNSTags)
 	}
 	return plan
 }
@@ -167,10 +163,6 @@ func (c Planner) TagGroup(group Group, annotated Labels) (plan Plan) {
 	}
 	r := c.Tagging.without(annotated).compare(group.Labels, maxGroupTags)
 	maps.DeleteFunc(r.removed, func(key, _ string) bool { return annotated.has(key) })
-	for _, change := range []TagChange{{group.ID, r.removed, true}, {group.ID, r.set, false}} {
-		if len(change.Tags) > 0 {
-			plan.add(change)
-		}
-	}
+	plan.retag(TagChange{group.ID, r.removed, true}, TagChange{group.ID, r.set, false})
 	return plan
 }

@@ -13,7 +13,6 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/reconcile"
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/signin"
 )
 
 // listTimeout is longer than it takes to give up on an API server.
@@ -22,14 +21,8 @@ const listTimeout = time.Minute
 // conclusive are the problems that a whole check has found. Any other has kept something from being checked.
 var conclusive = []plan.Reason{plan.NotProvisioned, plan.NameTaken, plan.Conflict, plan.OtherWriter, plan.AddressUnknown, plan.InvalidAnnotation}
 
-// Fleet is what Make needs of a running capi.Fleet. None of it writes.
-type Fleet interface {
-	signin.Kubernetes
-	Snapshot() *capi.Snapshot
-}
-
 // Make reads Kubernetes and Azure, and writes to neither.
-func Make(ctx context.Context, configs []reconcile.Config, fleet Fleet) *Plan {
+func Make(ctx context.Context, configs []reconcile.Config, fleet *capi.Fleet) *Plan {
 	listing, cancel := context.WithTimeout(ctx, listTimeout)
 	defer cancel()
 	snapshot := capi.AwaitComplete(listing, fleet.Snapshot)
@@ -39,9 +32,9 @@ func Make(ctx context.Context, configs []reconcile.Config, fleet Fleet) *Plan {
 	}
 
 	configs = slices.Clone(configs)
-	sandbox, report := &cloudSandbox{changes: map[string][]plan.Change{}}, &builder{clusters: map[capi.Key]*Cluster{}}
+	sandbox, report := &written{changes: map[string][]plan.Change{}}, &builder{clusters: map[capi.Key]*Cluster{}}
 	for i := range configs {
-		configs[i].Azure = sandbox.over(configs[i].Azure)
+		configs[i].Azure = cloudSandbox{configs[i].Azure, sandbox}
 	}
 	for key, cluster := range snapshot.Clusters {
 		report.of(key).State = stateOf(cluster, configs)
@@ -85,16 +78,14 @@ func (b *builder) add(key capi.Key, change Change) {
 
 func (b *builder) Change(base string, key capi.Key, change plan.Change) {
 	line := Change{Base: base, Action: change.Action(), Text: change.String(), Marking: plan.OnlyMarks(change)}
-	var zone plan.ZoneID
+	zone := plan.ZoneOf(change)
 	switch change := change.(type) {
 	case plan.RecordChange:
-		if zone = change.Zone; cmp.Or(change.New, change.Old).Type == plan.NS {
+		if cmp.Or(change.New, change.Old).Type == plan.NS {
 			zone.Name = zone.FQDN(key.Name)
 		}
-	case plan.LinkChange:
-		zone = change.Zone
 	case plan.ZoneChange:
-		zone, line.Takes = cmp.Or(change.New, change.Old).ID, change.Takes
+		line.Takes = change.Takes
 	case plan.TagChange:
 		zone.Name = "~" // after every name
 	}

@@ -1,7 +1,6 @@
 package preview
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -61,154 +60,131 @@ func (*fleetSandbox) SetCondition(context.Context, capi.Object, capi.Condition) 
 
 func (*fleetSandbox) EventSink() *coreclient.EventSinkImpl { return nil }
 
-// cloudSandbox reads Azure, and lays what a rehearsal has written over that. It sends no write.
-type cloudSandbox struct {
-	mu sync.Mutex // guards changes
-	// changes are by the id of their zone or group, in lower case.
+// written is what a rehearsal has written to Azure, by the ids of the zones and groups in lower case.
+type written struct {
+	mu      sync.Mutex // guards changes
 	changes map[string][]plan.Change
 }
 
-// over returns the Cloud whose clients write to the sandbox.
-func (s *cloudSandbox) over(cloud signin.Cloud) signin.Cloud { return sandboxedCloud{cloud, s} }
-
-type sandboxedCloud struct {
-	real signin.Cloud
-	*cloudSandbox
+// cloudSandbox hands out clients that read Azure, and lay what has been written over that. They send no write.
+type cloudSandbox struct {
+	signin.Cloud
+	*written
 }
 
-func (c sandboxedCloud) Client(credential azure.Credential, subscription string) (azure.Client, error) {
-	client, err := c.real.Client(credential, subscription)
-	return sandboxedClient{client, c.cloudSandbox}, err
+func (c cloudSandbox) Client(credential azure.Credential, subscription string) (azure.Client, error) {
+	client, err := c.Cloud.Client(credential, subscription)
+	return clientSandbox{client, c.written}, err
 }
 
-// sandboxedClient must override every method of azure.Client that writes.
-type sandboxedClient struct {
+// clientSandbox must override every method of azure.Client that writes.
+type clientSandbox struct {
 	azure.Client
-	*cloudSandbox
+	*written
 }
 
-// newServers stands for what Azure would assign to a new zone.
-const newServers = "(the new zone's name servers)"
-
-func (c sandboxedClient) Apply(ctx context.Context, change plan.Change) error {
-	var id fmt.Stringer
+func (c clientSandbox) Apply(ctx context.Context, change plan.Change) error {
+	id := plan.ZoneOf(change).String()
 	switch change := change.(type) {
-	case plan.RecordChange:
-		id = change.Zone
-	case plan.LinkChange:
-		id = change.Zone
 	case plan.GroupCreation:
-		id = change.ID
+		id = change.ID.String()
 	case plan.TagChange:
-		id = change.Group
+		id = change.Group.String()
 	case plan.ZoneChange:
-		zone := cmp.Or(change.New, change.Old)
-		if id = zone.ID; change.Old == nil {
+		if change.Old == nil {
 			// An identity may be able to create a zone in a group that it may not read.
-			if _, err := c.Group(ctx, zone.ID.Group); azure.KindOf(err) == azure.Missing {
+			if _, err := c.Group(ctx, change.New.ID.Group); azure.Is(err, azure.Missing) {
 				return err
 			}
-			zone.NameServers = []string{newServers}
+			change.New.NameServers = []string{"(the new zone's name servers)"}
 		}
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	key := strings.ToLower(id.String())
-	c.changes[key] = append(c.changes[key], change)
+	c.changes[strings.ToLower(id)] = append(c.changes[strings.ToLower(id)], change)
 	return nil
 }
 
-// replay returns what read finds in Azure, after each change that was made to it. It reads
-// nothing if a change has created or deleted the zone or group, and then starts from there.
-func replay[T any](s *cloudSandbox, id fmt.Stringer, read func() (T, error), apply func(T, plan.Change) T) (value T, err error) {
-	s.mu.Lock()
-	changes := s.changes[strings.ToLower(id.String())]
-	s.mu.Unlock()
-	start := -1
-	for i, change := range changes {
+func (w *written) to(id fmt.Stringer) []plan.Change {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.changes[strings.ToLower(id.String())]
+}
+
+// replay has read fill in a part of a zone, and returns that after each change. It reads nothing of a zone that has been created or deleted.
+func (w *written) replay(id plan.ZoneID, read func(*plan.Actual) error) (zone plan.Actual, err error) {
+	changes := w.to(id)
+	createsOrDeletes := func(change plan.Change) bool {
 		_, isZone := change.(plan.ZoneChange)
-		_, isGroup := change.(plan.GroupCreation)
-		if isGroup || isZone && change.Action() != plan.Update {
-			start = i
+		return isZone && change.Action() != plan.Update
+	}
+	if !slices.ContainsFunc(changes, createsOrDeletes) {
+		err = read(&zone)
+	}
+	for _, change := range changes {
+		if createsOrDeletes(change) {
+			if zone, err = (plan.Actual{}), nil; change.Action() == plan.Delete {
+				err = &azure.Error{Kind: azure.Missing}
+			}
 		}
+		zone.ID = plan.ZoneOf(change) // which may be spelt in another case
+		zone = zone.After(change)
 	}
-	switch {
-	case start < 0:
-		value, err = read()
-	case changes[start].Action() == plan.Delete:
-		return value, &azure.Error{Kind: azure.Missing}
-	}
-	for _, change := range changes[max(start, 0):] {
-		value = apply(value, change)
-	}
-	return value, err
+	return zone, err
 }
 
-func (c sandboxedClient) Zone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
-	read := func() (plan.Zone, error) { return c.Client.Zone(ctx, id) }
-	return replay(c.cloudSandbox, id, read, func(zone plan.Zone, change plan.Change) plan.Zone {
-		if change, isZone := change.(plan.ZoneChange); isZone {
-			return *change.New
-		}
-		return zone
+func (c clientSandbox) Zone(ctx context.Context, id plan.ZoneID) (plan.Zone, error) {
+	zone, err := c.replay(id, func(zone *plan.Actual) (err error) {
+		zone.Zone, err = c.Client.Zone(ctx, id)
+		return err
 	})
+	return zone.Zone, err
 }
 
-func (c sandboxedClient) ZonesNamed(ctx context.Context, name string) ([]plan.Zone, error) {
+func (c clientSandbox) Records(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
+	zone, err := c.replay(id, func(zone *plan.Actual) (err error) {
+		zone.Records, err = c.Client.Records(ctx, id)
+		return err
+	})
+	return zone.Records, err
+}
+
+func (c clientSandbox) Links(ctx context.Context, id plan.ZoneID) ([]plan.Link, error) {
+	zone, err := c.replay(id, func(zone *plan.Actual) (err error) {
+		zone.Links, err = c.Client.Links(ctx, id)
+		return err
+	})
+	return zone.Links, err
+}
+
+func (c clientSandbox) Delegation(ctx context.Context, id plan.ZoneID, name string) ([]plan.Record, error) {
+	zone, err := c.replay(id, func(zone *plan.Actual) (err error) {
+		zone.Records, err = c.Client.Delegation(ctx, id, name)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return slices.DeleteFunc(zone.Records, func(r plan.Record) bool { return r.Name != name }), nil
+}
+
+func (c clientSandbox) ZonesNamed(ctx context.Context, name string) ([]plan.Zone, error) {
 	zones, err := c.Client.ZonesNamed(ctx, name)
 	return slices.DeleteFunc(zones, func(zone plan.Zone) bool {
-		_, err := replay(c.cloudSandbox, zone.ID, func() (plan.Zone, error) { return zone, nil }, func(z plan.Zone, _ plan.Change) plan.Zone { return z })
-		return err != nil
+		_, deleted := c.replay(zone.ID, func(*plan.Actual) error { return nil })
+		return deleted != nil
 	}), err
 }
 
-func applyToRecords(records []plan.Record, change plan.Change) []plan.Record {
-	if change, isRecord := change.(plan.RecordChange); isRecord {
-		return change.After(records)
-	}
-	return records
-}
-
-func (c sandboxedClient) Records(ctx context.Context, id plan.ZoneID) ([]plan.Record, error) {
-	return replay(c.cloudSandbox, id, func() ([]plan.Record, error) { return c.Client.Records(ctx, id) }, applyToRecords)
-}
-
-func (c sandboxedClient) Delegation(ctx context.Context, id plan.ZoneID, name string) (plan.Record, error) {
-	records, err := replay(c.cloudSandbox, id, func() ([]plan.Record, error) {
-		record, err := c.Client.Delegation(ctx, id, name)
-		if azure.KindOf(err) == azure.Missing {
-			return nil, nil
-		}
-		return []plan.Record{record}, err
-	}, applyToRecords)
-	if i := slices.IndexFunc(records, func(r plan.Record) bool { return r.Name == name && r.Type == plan.NS }); i >= 0 {
-		return records[i], err
-	}
-	return plan.Record{}, cmp.Or(err, error(&azure.Error{Kind: azure.Missing}))
-}
-
-func (c sandboxedClient) Links(ctx context.Context, id plan.ZoneID) ([]plan.Link, error) {
-	read := func() ([]plan.Link, error) { return c.Client.Links(ctx, id) }
-	return replay(c.cloudSandbox, id, read, func(links []plan.Link, change plan.Change) []plan.Link {
-		if change, isLink := change.(plan.LinkChange); isLink {
-			links = slices.DeleteFunc(links, func(l plan.Link) bool { return l.Name == cmp.Or(change.New, change.Old).Name })
-			if change.New != nil {
-				links = append(links, *change.New)
-			}
-		}
-		return links
-	})
-}
-
-func (c sandboxedClient) Group(ctx context.Context, id plan.GroupID) (plan.Group, error) {
-	read := func() (plan.Group, error) { return c.Client.Group(ctx, id) }
-	return replay(c.cloudSandbox, id, read, func(group plan.Group, change plan.Change) plan.Group {
+func (c clientSandbox) Group(ctx context.Context, id plan.GroupID) (plan.Group, error) {
+	group, err := c.Client.Group(ctx, id)
+	for _, change := range c.to(id) {
 		switch change := change.(type) {
 		case plan.GroupCreation:
-			return change.Group
+			group, err = change.Group, nil
 		case plan.TagChange:
 			group.Labels = change.After(group.Labels)
 		}
-		return group
-	})
+	}
+	return group, err
 }

@@ -1,4 +1,4 @@
-// Package reconcile is the controller: it decides when each Cluster's work runs, and reports the outcome to Kubernetes.
+// Package reconcile is the controller: it brings each Cluster's zones in line with its intent, and reports the outcome to Kubernetes.
 //
 // Under each base domain a Cluster has three jobs in the work queue. They keep a zone each, so that a private zone's
 // operation of a minute delays no public record; see reconcileZone. One more job writes what all have found to the
@@ -14,7 +14,9 @@ import (
 	clog "github.com/coredns/coredns/plugin/pkg/log"
 	"k8s.io/apimachinery/pkg/labels"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
+	"k8s.io/client-go/tools/record"
 	"k8s.io/client-go/util/workqueue"
+	"k8s.io/utils/lru"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/basezone"
@@ -22,7 +24,6 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/intent"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/signin"
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/zonesync"
 	"github.com/fleetdns/fleetdns/plugin/internal/kubeclient"
 )
 
@@ -47,6 +48,9 @@ type Config struct {
 	Release bool
 }
 
+// BaseZone names the base zone.
+func (cfg Config) BaseZone() plan.ZoneID { return plan.ZoneID{Group: cfg.BaseGroup, Name: cfg.Base} }
+
 // Fleet is what a Controller needs of a capi.Fleet.
 type Fleet interface {
 	signin.Kubernetes
@@ -60,10 +64,14 @@ type Fleet interface {
 // domain is a base domain, with its stanza.
 type domain struct {
 	Config
-	base     *basezone.Cache
-	zones    *zonesync.Shared
-	schedule schedule
+	baseZone *basezone.Cache
+	clients  signin.Clients
+	// lastAccess holds the last intent.Access that worked in each subscription, by its ID in lower case.
+	lastAccess sync.Map
 }
+
+// signature names the domain in annotations.
+func (d *domain) signature() string { return d.Base + "=" + d.Owner }
 
 // job is a key in the work queue. domain is nil for the parts that are no zone's.
 type job struct {
@@ -93,43 +101,56 @@ type Controller struct {
 	leading func() error
 	started time.Time
 
-	queue   workqueue.TypedRateLimitingInterface[job]
-	routine *routineQueue
+	queue workqueue.TypedRateLimitingInterface[job]
+	// routine holds the jobs that are due although nothing is known to have changed. A change never waits in it.
+	routine workqueue.TypedInterface[job]
+	// turns holds, for each routine job whose turn has come, the func() that ends it.
+	turns sync.Map
+	// backoff is the queue's.
+	backoff workqueue.TypedRateLimiter[job]
 	running sync.WaitGroup
+	// locks has a channel for each name that is locked, which is closed when it becomes free.
+	locks sync.Map
 
-	states   *states
-	reporter *reporter
+	mu     sync.Mutex // guards the map, and not the states in it
+	states map[capi.Key]*state
+
+	// audience is set in a rehearsal, which writes no Events or log lines.
+	audience Audience
+	events   record.EventRecorder
+	// told holds what is worth telling only once.
+	told *lru.Cache
 }
 
 // New returns a Controller that writes only while leading returns nil.
 func New(configs []Config, fleet Fleet, leading func() error) *Controller {
 	c := &Controller{
-		fleet: fleet, leading: leading, started: time.Now(), routine: newRoutineQueue(), reporter: newReporter(),
-		queue: workqueue.NewTypedRateLimitingQueue(newBackoff[job](configs[0].Resync)),
+		fleet: fleet, leading: leading, started: time.Now(), states: map[capi.Key]*state{}, told: lru.New(4096),
+		routine: workqueue.NewTyped[job](), backoff: workqueue.NewTypedItemExponentialFailureRateLimiter[job](firstRetry, lastRetry),
 	}
-	locks := new(zonesync.Locks)
+	c.queue = workqueue.NewTypedRateLimitingQueue(c.backoff)
 	for _, cfg := range configs {
-		clients := signin.Clients{Cloud: cfg.Azure, Kubernetes: fleet, Pod: cfg.Credentials}
-		base := basezone.New(plan.ZoneID{Group: cfg.BaseGroup, Name: cfg.Base}, func() (azure.Client, error) {
-			return clients.Base(cfg.BaseGroup.Subscription)
-		})
-		c.domains = append(c.domains, &domain{Config: cfg, base: base, schedule: newSchedule(cfg.Resync), zones: &zonesync.Shared{
-			Settings: cfg.Settings, Planner: plan.Planner{Owner: cfg.Owner, Adopt: cfg.Adopt, Former: cfg.Former},
-			Fleet: fleet.Snapshot, Clients: clients, Base: base, Locks: locks, Record: c.reporter.recordFor(cfg.Base),
-		}})
+		d := &domain{Config: cfg, clients: signin.Clients{Cloud: cfg.Azure, Kubernetes: fleet, Pod: cfg.Credentials}}
+		d.baseZone = basezone.New(cfg.BaseZone(), func() (azure.Client, error) { return d.clients.Base(cfg.BaseGroup.Subscription) })
+		c.domains = append(c.domains, d)
 	}
-	c.states = &states{fleet: fleet, domains: c.domains, byKey: map[capi.Key]*state{}}
 	return c
 }
 
 // Run works until ctx ends, and returns once nothing more will be written.
 func (c *Controller) Run(ctx context.Context) {
 	ctx = kubeclient.Quiet(ctx, log)
-	c.reporter.start(ctx, c.fleet.EventSink())
+	c.startReporting(ctx)
 	defer c.running.Wait()
 
 	c.listBaseZones(ctx)
-	c.running.Go(func() { c.routine.run(ctx, c.queue.Add) })
+	c.running.Go(func() {
+		dispatch(ctx, c.routine, routineRuns, routineTurn, func(j job, endTurn func()) {
+			c.turns.Store(j, endTurn)
+			c.routine.Done(j)
+			c.queue.Add(j)
+		})
+	})
 	c.running.Go(func() { c.watchFleet(ctx) })
 	// The queue holds a job once and never hands it out twice at a time. Azure's limits set the pace.
 	dispatch(ctx, c.queue, startingJobs, startingTurn, func(j job, endTurn func()) {
@@ -144,8 +165,10 @@ func (c *Controller) Run(ctx context.Context) {
 func (c *Controller) listBaseZones(ctx context.Context) {
 	for _, d := range c.domains {
 		if !d.Release {
-			listed := func(records, changed []plan.Record) { c.onBaseListed(d, records, changed) }
-			c.running.Go(func() { d.base.Run(ctx, d.Resync, newBackoff[plan.ZoneID](min(d.Resync, lastQuickRetry)), listed) })
+			backoff := workqueue.NewTypedItemExponentialFailureRateLimiter[plan.ZoneID](firstRetry, min(d.Resync, lastQuickRetry))
+			c.running.Go(func() {
+				d.baseZone.Run(ctx, d.Resync, backoff, func(changed []plan.Record) { c.onBaseListed(d, changed) })
+			})
 		}
 	}
 }
@@ -169,19 +192,23 @@ func (c *Controller) process(ctx context.Context, j job) {
 	case straysPart:
 		err = c.releaseStrays(ctx)
 	case objectsPart:
-		requeueAt, err = c.reconcileObjects(ctx, c.states.observe(j))
+		requeueAt, err = c.reconcileObjects(ctx, c.observe(j))
 	default:
 		requeueAt = c.reconcileZone(ctx, j)
 	}
-	if !requeueAt.IsZero() && !c.reporter.isRehearsal() {
+	if !requeueAt.IsZero() && !c.isRehearsal() {
 		c.queue.AddAfter(j, time.Until(requeueAt))
+	}
+	// A zone's job keeps its own count of failures, since it also comes here when it is not due.
+	if j.domain != nil {
+		return
 	}
 	if err == nil {
 		c.queue.Forget(j)
 		return
 	}
 	// The first attempt and then each tenth is enough for a failure that lasts.
-	if c.queue.NumRequeues(j)%10 == 0 && ctx.Err() == nil && !zonesync.IsOvertaken(err) {
+	if c.queue.NumRequeues(j)%10 == 0 && ctx.Err() == nil && !isOvertaken(err) {
 		log.Warningf("Will keep trying: %v", err)
 	}
 	c.queue.AddRateLimited(j)

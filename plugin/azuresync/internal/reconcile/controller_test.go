@@ -167,7 +167,7 @@ func TestTheFleetConvergesAfterChurnAndFaults(t *testing.T) {
 				}
 			}
 			r.expect(want...)
-			if states := len(r.controller.states.all()); states != len(clusters) {
+			if states := len(r.controller.allStates()); states != len(clusters) {
 				r.Errorf("seed %d: %d states for %d Clusters", seed, states, len(clusters))
 			}
 		})

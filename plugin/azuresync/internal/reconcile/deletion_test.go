@@ -144,7 +144,7 @@ func TestADeletionWaitsForTheListingOfADomainThatTheClusterHasLeft(t *testing.T)
 		withRig(t, func(r *rig) {
 			other := r.cfg
 			other.Base = "other"
-			r.azure.zones[plan.ZoneID{Group: base.Group, Name: other.Base}] = new(plan.Private)
+			r.azure.zones[plan.ZoneID{Group: base.Group, Name: other.Base}] = new(plan.Actual)
 			r.fleet.create("a", "10.0.0.1", "1")
 			r.start(other)()
 
@@ -227,7 +227,7 @@ func TestTwoWritersNeverFight(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			withRig(t, func(r *rig) {
-				r.azure.zones[plan.ZoneID{Group: base.Group, Name: "other"}] = new(plan.Private)
+				r.azure.zones[plan.ZoneID{Group: base.Group, Name: "other"}] = new(plan.Actual)
 				r.fleet.create("a", "10.0.0.1", "1")
 				r.start()
 				first, before := r.controller, r.fleet.patches

@@ -18,7 +18,7 @@ import (
 // The tests in test/azuresync run the real SDK against a strict emulator.
 type fakeAzure struct {
 	mu       sync.Mutex // guards all below
-	zones    map[plan.ZoneID]*plan.Private
+	zones    map[plan.ZoneID]*plan.Actual
 	groups   map[plan.GroupID]plan.Labels
 	requests []request
 	versions int
@@ -47,6 +47,16 @@ type fakeClient struct {
 
 func (a *fakeAzure) Client(azure.Credential, string) (azure.Client, error) {
 	return fakeClient{fakeAzure: a}, nil
+}
+
+// IsServed is true while a zone has the servers, whoever may read it.
+func (a *fakeAzure) IsServed(_ context.Context, name string, servers []string) (served bool) {
+	a.change(func() {
+		for id, zone := range a.zones {
+			served = served || id.Name == name && !id.Private && slices.Equal(zone.NameServers, servers)
+		}
+	})
+	return served
 }
 
 // on has handle see the requests whose text starts with the prefix. A nil handle ends that.
@@ -107,20 +117,20 @@ func (a *fakeAzure) receive(ctx context.Context, text string) error {
 	return intercept(ctx, text)
 }
 
-func (a *fakeAzure) read(ctx context.Context, verb string, id plan.ZoneID) (plan.Private, error) {
+func (a *fakeAzure) read(ctx context.Context, verb string, id plan.ZoneID) (plan.Actual, error) {
 	if id.Private {
 		verb += " private"
 	}
 	if err := a.receive(ctx, verb+" "+id.Name); err != nil {
-		return plan.Private{}, err
+		return plan.Actual{}, err
 	}
 	a.mu.Lock()
 	defer a.mu.Unlock()
 	zone := a.zones[id]
 	if zone == nil {
-		return plan.Private{}, errMissing
+		return plan.Actual{}, errMissing
 	}
-	return plan.Private{Zone: zone.Zone, Records: slices.Clone(zone.Records), Links: slices.Clone(zone.Links)}, nil
+	return plan.Actual{Zone: zone.Zone, Records: slices.Clone(zone.Records), Links: slices.Clone(zone.Links)}, nil
 }
 
 func (fakeClient) Tenant() string { return "tenant" }
@@ -154,12 +164,12 @@ func (c fakeClient) Links(ctx context.Context, id plan.ZoneID) ([]plan.Link, err
 	return zone.Links, err
 }
 
-func (c fakeClient) Delegation(ctx context.Context, id plan.ZoneID, name string) (plan.Record, error) {
+func (c fakeClient) Delegation(ctx context.Context, id plan.ZoneID, name string) ([]plan.Record, error) {
 	zone, err := c.read(ctx, "delegation", id)
 	if found := (plan.Parent{Name: name, Records: zone.Records}).Delegation(); found != nil {
-		return *found, nil
+		return []plan.Record{*found}, nil
 	}
-	return plan.Record{}, cmp.Or(err, error(errMissing))
+	return nil, ignoreMissing(err)
 }
 
 func (c fakeClient) Group(ctx context.Context, id plan.GroupID) (group plan.Group, err error) {
@@ -254,7 +264,7 @@ func (a *fakeAzure) make(change plan.Change) {
 		switch change.Action() {
 		case plan.Create:
 			change.New.NameServers, change.New.ETag = []string{fmt.Sprint("ns-", a.versions)}, fmt.Sprint(a.versions)
-			a.zones[change.New.ID] = &plan.Private{Zone: *change.New}
+			a.zones[change.New.ID] = &plan.Actual{Zone: *change.New}
 		case plan.Update:
 			change.New.ETag = fmt.Sprint(a.versions)
 			a.zones[change.New.ID].Zone = *change.New

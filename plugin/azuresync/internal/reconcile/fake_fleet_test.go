@@ -9,10 +9,12 @@ import (
 	"time"
 
 	core "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	coreclient "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/mirror"
 )
 
 var identity = &capi.Identity{Key: keyOf("identity"), Type: capi.ManagedIdentity, ClientID: "client"}
@@ -49,8 +51,13 @@ func newFakeFleet() *fakeFleet {
 func (f *fakeFleet) publish() {
 	close(f.outdated)
 	f.outdated = make(chan struct{})
-	f.snapshot = capi.NewSnapshot(slices.Collect(maps.Values(f.clusters)), slices.Collect(maps.Values(f.infras)), []*capi.Identity{identity})
-	f.snapshot.Outdated = f.outdated
+	infras := mirror.State[capi.Infra]{Items: maps.Clone(f.infras), Synced: true}
+	f.snapshot = capi.Lists{
+		Unjoined:   mirror.State[capi.Cluster]{Items: maps.Clone(f.clusters), Synced: true},
+		Identities: mirror.State[capi.Identity]{Items: map[capi.Key]*capi.Identity{identity.Key: identity}, Synced: true},
+		Infras:     map[schema.GroupKind]mirror.State[capi.Infra]{capi.AzureClusterKind: infras, {Group: capi.AzureClusterKind.Group, Kind: "VSphereCluster"}: infras},
+	}.Join(new(capi.Snapshot))
+	f.snapshot.Complete, f.snapshot.Outdated = true, f.outdated
 }
 
 // create adds a provisioned CAPZ cluster with an internal load balancer, in place of any of its name.

@@ -8,8 +8,6 @@ import (
 	"strings"
 	"time"
 
-	core "k8s.io/api/core/v1"
-
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
 )
@@ -24,8 +22,13 @@ func (c *Controller) reconcileObjects(ctx context.Context, seen observation) (re
 	if c.leading() != nil {
 		return time.Time{}, capi.ErrOvertaken
 	}
-	if seen.tookOver.Load() && c.isWriterOf(cluster.Object) {
-		seen.yields.Store(true)
+	if seen.tookOver.Load() && !seen.yields.Load() && !c.isWriterOf(cluster.Object) {
+		// Either the other writer has taken the Cluster back, or the watch has yet to show our signature.
+		live, err := c.fleet.Reread(ctx, seen.key, nil)
+		if err != nil {
+			return time.Time{}, err
+		}
+		seen.yields.Store(!c.isWriterOf(live.Object))
 	}
 	// This comes first, so that the summaries have seen any listing that it has.
 	awaitsListing := c.awaitsListingUntil(cluster)
@@ -35,9 +38,10 @@ func (c *Controller) reconcileObjects(ctx context.Context, seen observation) (re
 		case c.isActive(seen) && d.covers(seen):
 			summaries = append(summaries, c.summarize(d, seen))
 		case d.selects(cluster) && !cluster.IsPaused() && c.hasOtherWriter(seen):
-			c.announceHealth(seen, summary{domain: d, problems: []plan.Problem{otherWriter(cluster)}}, capi.Condition{}, true)
+			s := summary{domain: d, problems: []plan.Problem{otherWriter(cluster)}}
+			c.announceHealth(seen, s, s.health(capi.Condition{}), true)
 		default:
-			seen.in[d].update(func(f *facts) { f.health, f.problems = health{}, nil })
+			seen.in[d].update((*progress).forgetHealth)
 		}
 	}
 
@@ -45,7 +49,7 @@ func (c *Controller) reconcileObjects(ctx context.Context, seen observation) (re
 	switch {
 	case cluster.IsPaused():
 		if isReleased && cluster.EitherHas(capi.Finalizer) {
-			c.reporter.logOnce("release: " + cluster.Key.String() + " is paused, and keeps its finalizer until it is not")
+			c.logOnce("release: " + cluster.Key.String() + " is paused, and keeps its finalizer until it is not")
 		}
 	case !c.selects(cluster):
 		err = c.edit(ctx, cluster.Object, c.unsign)
@@ -57,9 +61,11 @@ func (c *Controller) reconcileObjects(ctx context.Context, seen observation) (re
 	case len(summaries) == 0:
 		err = c.release(ctx, cluster)
 	default:
-		c.announceHook(cluster)
+		if cluster.AwaitsHook() && cluster.Hook == capi.HookBlocks {
+			c.noticeOnce(cluster, plan.WaitingForHook.With("the records stay while Cluster API waits for a BeforeClusterDelete hook"))
+		}
 		if err = c.syncMetadata(ctx, seen, summaries); !errors.Is(err, capi.ErrOvertaken) {
-			err = errors.Join(err, c.syncCondition(ctx, seen, summaries), c.letGo(ctx, seen, summaries))
+			err = errors.Join(err, c.syncCondition(ctx, seen, summaries), c.removeNeedlessFinalizers(ctx, seen, summaries))
 		}
 	}
 	return time.Time{}, err
@@ -85,22 +91,20 @@ func (c *Controller) edit(ctx context.Context, o capi.Object, edits ...capi.Edit
 // syncMetadata puts back finalizers that someone has removed, and keeps the annotations.
 func (c *Controller) syncMetadata(ctx context.Context, seen observation, summaries []summary) error {
 	cluster := seen.cluster
-	var edits []capi.Edit
+	edits := []capi.Edit{seen.saveInventories}
 	var takenIn []string
 	var addresses *string
-	needsFinalizers := false
+	var needsFinalizers, hasBegun bool
 	for _, s := range summaries {
-		public := s.known.reports[publicPart]
-		if public.task.action != idle {
-			edits = append(edits, c.sign(seen))
+		public := s.reports[publicPart]
+		hasBegun = hasBegun || public.task.action != idle
+		if public.zone != nil {
+			edits = append(edits, noteZone(public.zone.ID, !public.zone.ID.Is(public.task.zone.ID)))
 		}
-		if public.Zone != nil {
-			edits = append(edits, noteZone(public.Zone.ID, !public.Zone.ID.Is(public.task.public.Zone)))
-		}
-		if s.nameIsTaken() || cluster.IsNameTaken(s.domain.Base) && !s.known.ownsName {
+		if hasReason(s.problems, plan.NameTaken) || cluster.IsNameTaken(s.domain.Base) && !s.ownsName {
 			takenIn = append(takenIn, s.domain.Base)
 		}
-		addresses, needsFinalizers = cmp.Or(addresses, s.known.addresses), needsFinalizers || s.known.needsFinalizers
+		addresses, needsFinalizers = cmp.Or(addresses, s.addresses), needsFinalizers || s.needsFinalizers
 	}
 	if len(takenIn) == len(summaries) {
 		takenIn = []string{"true"}
@@ -110,7 +114,10 @@ func (c *Controller) syncMetadata(ctx context.Context, seen observation, summari
 			return err
 		}
 	}
-	err := c.edit(ctx, cluster.Object, append(edits, capi.Annotate(capi.NameTakenAnnotation, strings.Join(takenIn, ",")))...)
+	if !hasBegun {
+		return nil
+	}
+	err := c.sign(ctx, seen, append(edits, capi.Annotate(capi.NameTakenAnnotation, strings.Join(takenIn, ",")))...)
 	if err == nil && addresses != nil && cluster.Infra != nil {
 		err = c.edit(ctx, cluster.Infra.Object, capi.Annotate(capi.AddressesAnnotation, *addresses))
 	}
@@ -132,9 +139,9 @@ func noteZone(id plan.ZoneID, elsewhere bool) capi.Edit {
 	}
 }
 
-// addFinalizers takes the Cluster first: the finalizer on it alone leads to a clean-up, on the other alone to none.
+// addFinalizers takes the Cluster first, in case the second write fails: only a finalizer on the Cluster leads to a clean-up.
 func (c *Controller) addFinalizers(ctx context.Context, seen observation) error {
-	err := c.edit(ctx, seen.cluster.Object, c.sign(seen), capi.AddFinalizer)
+	err := c.sign(ctx, seen, seen.saveInventories, capi.AddFinalizer)
 	if infra := seen.cluster.Infra; err == nil && infra != nil && !infra.IsDeleted() {
 		err = c.edit(ctx, infra.Object, capi.AddFinalizer)
 	}
@@ -150,18 +157,18 @@ func (c *Controller) removeFinalizers(ctx context.Context, from []capi.Object, f
 	return nil
 }
 
-// letGo removes the finalizers that a living Cluster can do without.
-func (c *Controller) letGo(ctx context.Context, seen observation, summaries []summary) error {
+// removeNeedlessFinalizers removes those that a living Cluster can do without.
+func (c *Controller) removeNeedlessFinalizers(ctx context.Context, seen observation, summaries []summary) error {
 	cluster := seen.cluster
 	if slices.ContainsFunc(summaries, func(s summary) bool { return s.pending }) {
 		return nil
 	}
-	// dns-operator-azure's goes once ours guards the delegation, or there is none that could be ours.
+	// dns-operator-azure's finalizer goes once ours is saved, or if the Cluster has no delegation to clean up.
 	adopted := slices.ContainsFunc(summaries, func(s summary) bool { return s.domain.Adopt })
 	for _, s := range summaries {
-		_, baseUp := s.domain.base.Records()
-		nothingToGuard := s.nameIsTaken() || baseUp && s.domain.base.Cached(cluster.Name).Delegation() == nil
-		adopted = adopted && (!s.domain.Adopt || cluster.IsGuarded() && s.known.ownsName || nothingToGuard)
+		known, err := s.domain.baseZone.State()
+		nothingToGuard := hasReason(s.problems, plan.NameTaken) || known && err == nil && s.domain.baseZone.Cached(cluster.Name).Delegation() == nil
+		adopted = adopted && (!s.domain.Adopt || cluster.IsGuarded() && s.ownsName || nothingToGuard)
 	}
 	if adopted {
 		if err := c.removeFinalizers(ctx, cluster.Objects(), capi.OperatorFinalizer); err != nil {
@@ -179,7 +186,7 @@ func (c *Controller) letGo(ctx context.Context, seen observation, summaries []su
 	}
 	err := c.removeFinalizers(ctx, []capi.Object{infra.Object}, capi.Finalizer)
 	if err == nil {
-		c.reporter.once(cluster, core.EventTypeWarning, plan.Kept.With("%s is deleted and its Cluster is not, so the DNS stays", infra.Ref))
+		c.noticeOnce(cluster, plan.Kept.With("%s is deleted and its Cluster is not, so the DNS stays", infra.Ref))
 	}
 	return err
 }
@@ -187,18 +194,18 @@ func (c *Controller) letGo(ctx context.Context, seen observation, summaries []su
 // release takes from a Cluster's objects what only a running plugin could keep true.
 func (c *Controller) release(ctx context.Context, cluster *capi.Cluster) error {
 	if errors.Is(cluster.InfraErr, capi.ErrNotSynced) || cluster.IsDeleted() {
-		// One that waits for a hook is cleaned up after that.
+		// A deleted Cluster that waits for a hook keeps its finalizers, and is cleaned up afterwards.
 		return nil
 	}
 	for _, object := range cluster.Objects() {
 		err := c.edit(ctx, object, capi.RemoveFinalizers(capi.Finalizer), capi.Annotate(capi.WriterAnnotation, ""),
-			capi.Annotate(capi.AddressesAnnotation, ""), capi.Annotate(capi.NameTakenAnnotation, ""))
+			capi.Annotate(capi.AddressesAnnotation, ""), capi.Annotate(capi.NameTakenAnnotation, ""), capi.Annotate(capi.InventoryAnnotation, ""))
 		if err != nil {
 			return err
 		}
 	}
 	if cluster.EitherHas(capi.Finalizer) {
-		c.reporter.logOnce("release: " + cluster.Key.String() + " is released")
+		c.logOnce("release: " + cluster.Key.String() + " is released")
 	}
 	return nil
 }
@@ -239,21 +246,22 @@ func otherWriter(cluster *capi.Cluster) plan.Problem {
 		"If that writer is gone, remove the annotation %s", cluster.Annotations[capi.WriterAnnotation], capi.WriterAnnotation)
 }
 
-// sign fails if another writer has signed since the Cluster was seen.
-func (c *Controller) sign(seen observation) capi.Edit {
-	signature := []string{c.domains[0].Lease.String()}
+// sign makes us the Cluster's writer, along with the edits. It fails if another writer has signed since the Cluster was seen.
+func (c *Controller) sign(ctx context.Context, seen observation, edits ...capi.Edit) error {
+	signature, theirs := []string{c.domains[0].Lease.String()}, seen.cluster.Annotations[capi.WriterAnnotation]
 	for _, d := range c.domains {
-		signature = append(signature, d.Base+"="+d.Owner)
+		signature = append(signature, d.signature())
 	}
-	return func(o *capi.Object) error {
-		if theirs := o.Annotations[capi.WriterAnnotation]; theirs != "" && !c.isWriterOf(*o) {
-			if theirs != seen.cluster.Annotations[capi.WriterAnnotation] {
-				return capi.ErrOvertaken
-			}
-			seen.tookOver.Store(true)
+	err := c.edit(ctx, seen.cluster.Object, append(edits, func(o *capi.Object) error {
+		if now := o.Annotations[capi.WriterAnnotation]; now != "" && now != theirs && !c.isWriterOf(*o) {
+			return capi.ErrOvertaken
 		}
 		return capi.Annotate(capi.WriterAnnotation, strings.Join(signature, " "))(o)
+	})...)
+	if err == nil && theirs != "" && !c.isWriterOf(seen.cluster.Object) {
+		seen.tookOver.Store(true)
 	}
+	return err
 }
 
 // unsign lets another writer have a Cluster that has left our selectors.

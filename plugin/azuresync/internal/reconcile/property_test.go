@@ -223,9 +223,9 @@ func (h *history) misbehave(ctx context.Context, text string) (err error) {
 }
 
 // served returns the living machine to which a zone's api leads, if the zone is delegated. It needs Azure's lock.
-func (h *history) served(zone *plan.Private) (m *machine) {
+func (h *history) served(zone *plan.Actual) (m *machine) {
 	name, _ := plan.Relative(zone.Zone.ID.Name, base.Name)
-	if !(plan.Parent{Name: name, Records: h.azure.zones[base].Records}).LeadsToServers(zone.Zone.NameServers) {
+	if !(plan.Parent{Name: name, Records: h.azure.zones[base].Records}).LeadsTo(zone.Zone) {
 		return nil
 	}
 	h.locked(func() {
@@ -248,7 +248,7 @@ func (h *history) audit(change plan.Change) {
 	case plan.ZoneChange:
 		if zone := h.azure.zones[cmp.Or(change.Old, change.New).ID]; change.New == nil {
 			name, _ := plan.Relative(zone.Zone.ID.Name, base.Name)
-			if (plan.Parent{Name: name, Records: h.azure.zones[base].Records}).LeadsToServers(zone.Zone.NameServers) {
+			if (plan.Parent{Name: name, Records: h.azure.zones[base].Records}).LeadsTo(zone.Zone) {
 				fail("leaves a delegation dangling")
 			}
 			// Azure has no condition that could stop a record from coming just before the deletion.

@@ -2,7 +2,6 @@ package reconcile
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -25,11 +24,13 @@ const (
 	servicesPatience = time.Minute
 )
 
+func (c *Controller) isRehearsal() bool { return c.audience != nil }
+
 // Rehearse does a Controller's work until none is left, and does not wait for a failure to pass. The fleet
 // must be Complete. It and the clouds are to be stand-ins, which only remember what is written.
 func Rehearse(ctx context.Context, configs []Config, fleet Fleet, audience Audience) []Status {
 	c := New(configs, fleet, func() error { return nil })
-	c.reporter.audience = audience
+	c.audience = audience
 	ctx, cancel := context.WithCancel(kubeclient.Quiet(ctx, log))
 	defer c.running.Wait()
 	defer cancel()
@@ -37,18 +38,17 @@ func Rehearse(ctx context.Context, configs []Config, fleet Fleet, audience Audie
 
 	c.listBaseZones(ctx)
 	for _, d := range c.domains {
-		if d.zones.Rehearsal = true; !d.Release {
-			_, _ = d.base.Parent(ctx, plan.Apex) // Status has the error
-			records, _ := d.base.Records()
-			c.onBaseListed(d, records, nil)
+		if !d.Release {
+			_, _ = d.baseZone.Parent(ctx, plan.Apex) // Status has the error
+			c.onBaseListed(d, nil)
 		}
 	}
 
 	c.workUntilIdle(ctx)
 	// Whether a zone is gone may show only to an identity that has since worked for another Cluster.
-	for key, state := range c.states.all() {
+	for key, state := range c.allStates() {
 		for d, in := range state.in {
-			if public := in.read().reports[publicPart]; public.Orphan || public.Zone == nil && len(public.Errors) > 0 {
+			if public := in.read().reports[publicPart]; public.orphan || public.zone == nil && public.failed() {
 				c.invalidate(job{key, d, publicPart})
 			}
 		}
@@ -79,11 +79,10 @@ func (c *Controller) workUntilIdle(ctx context.Context) {
 
 // awaitsServices reports whether a workload cluster has yet to answer or to fail, or a Cluster's jobs have yet to learn of that.
 func (c *Controller) awaitsServices() bool {
-	isUnreachable := func(p plan.Problem) bool { return p.Reason == plan.WorkloadUnreachable }
-	for _, state := range c.states.all() {
+	for _, state := range c.allStates() {
 		for _, in := range state.in {
 			known := in.read()
-			if known.watch != nil && !known.reports[publicPart].task.public.ServicesKnown && !slices.ContainsFunc(known.problems, isUnreachable) {
+			if known.watch != nil && !known.reports[publicPart].task.zone.ServicesKnown && !hasReason(known.announced.Problems, plan.WorkloadUnreachable) {
 				return true
 			}
 		}

@@ -49,7 +49,7 @@ type rig struct {
 
 func withRig(t *testing.T, test func(*rig)) {
 	synctest.Test(t, func(t *testing.T) {
-		r := &rig{T: t, fleet: newFakeFleet(), azure: &fakeAzure{zones: map[plan.ZoneID]*plan.Private{base: {}}, groups: map[plan.GroupID]plan.Labels{}}}
+		r := &rig{T: t, fleet: newFakeFleet(), azure: &fakeAzure{zones: map[plan.ZoneID]*plan.Actual{base: {}}, groups: map[plan.GroupID]plan.Labels{}}}
 		r.cfg = Config{
 			Settings:  intent.Settings{Base: base.Name, Management: keyOf("mc"), TTL: 300},
 			BaseGroup: base.Group, Credentials: signin.Credentials{Base: azure.Credential{Managed: true}},

@@ -2,6 +2,7 @@ package reconcile
 
 import (
 	"context"
+	"errors"
 	"hash/maphash"
 	"slices"
 	"sync"
@@ -10,9 +11,9 @@ import (
 	"golang.org/x/sync/semaphore"
 	"k8s.io/client-go/util/workqueue"
 
+	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/azure"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/capi"
 	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/plan"
-	"github.com/fleetdns/fleetdns/plugin/azuresync/internal/zonesync"
 )
 
 const (
@@ -22,55 +23,63 @@ const (
 	lastQuickRetry = 10 * time.Second
 	// listingPatience is how long the first checks wait for all kinds, so as to go in the best order.
 	listingPatience = 2 * time.Second
-)
+	// quietRaces is how often in a row a write may lose to someone else's before that is a Problem.
+	quietRaces = 3
 
-func newBackoff[Key comparable](resync time.Duration) workqueue.TypedRateLimiter[Key] {
-	return workqueue.NewTypedItemExponentialFailureRateLimiter[Key](firstRetry, min(resync, lastRetry))
-}
-
-// schedule says when a zone's job runs again if its input stays the same.
-type schedule struct {
-	resync time.Duration
-	epoch  time.Time
-	seed   maphash.Seed
-	// backoff counts failed runs. The queue's own cannot, since a job also leaves the queue when it is not due.
-	backoff workqueue.TypedRateLimiter[job]
-}
-
-func newSchedule(resync time.Duration) schedule {
-	return schedule{resync: resync, epoch: time.Now(), seed: maphash.MakeSeed(), backoff: newBackoff[job](resync)}
-}
-
-// next returns when a job that has just run is due.
-func (s schedule) next(j job, retry zonesync.Retry) time.Time {
-	switch retry {
-	case zonesync.Soon:
-		return time.Now().Add(min(s.backoff.When(j), lastQuickRetry))
-	case zonesync.Later:
-		return time.Now().Add(s.backoff.When(j))
-	}
-	s.backoff.Forget(j)
-	return time.Now().Add(s.untilResync(j))
-}
-
-// untilResync returns between half a period and a whole one. Each job
-// settles on its own moment in the period, so that a fleet's reads never come all at once.
-func (s schedule) untilResync(j job) time.Duration {
-	phase := time.Duration(maphash.Comparable(s.seed, j) % uint64(s.resync))
-	wait := s.resync - (time.Since(s.epoch)+phase)%s.resync
-	if wait < s.resync/2 {
-		// That moment is too soon and the one after too late, so go halfway to the one after.
-		return (wait + s.resync) / 2
-	}
-	return wait
-}
-
-const (
 	// routineRuns is how many routine checks run at a time. The others wait as keys, and cost no goroutine.
 	routineRuns, routineTurn = 32, 10 * time.Second
 	// Most jobs find nothing to do and end at once, but a whole fleet's would take 100 MB of stacks if all began together.
 	startingJobs, startingTurn = 64, 100 * time.Millisecond
 )
+
+// retry says when to try again. That of several failures is the greatest of theirs.
+type retry int
+
+const (
+	// atResync is for a success, and for what waits on a change that a watch or the resync will show.
+	atResync retry = iota
+	// later is for what a person may mend unseen, such as a role or a secret.
+	later
+	// soon is for what passes by itself.
+	soon
+)
+
+func retryFor(err error) retry {
+	problem, isProblem := errors.AsType[plan.Problem](err)
+	switch {
+	case azure.IsTemporary(err) || azure.Is(err, azure.Stale) || problem.Reason == plan.AzureError:
+		return soon
+	case slices.Contains([]plan.Reason{plan.IdentityUnusable, plan.AddressUnknown, plan.BaseZoneUnavailable}, problem.Reason):
+		return later
+	case isProblem || azure.IsRefusal(err):
+		return atResync
+	case azure.Is(err, azure.Missing) || azure.KindOf(err) == 0:
+		return soon
+	}
+	return later
+}
+
+var phaseSeed = maphash.MakeSeed()
+
+// untilDue returns how long a job that has just run can rest. After a success that is between half a resync and a
+// whole one. Each job settles on its own moment in the period, so that a fleet's reads never come all at once.
+func (c *Controller) untilDue(j job, when retry) time.Duration {
+	period := j.domain.Resync
+	switch when {
+	case soon:
+		return min(c.backoff.When(j), period, lastQuickRetry)
+	case later:
+		return min(c.backoff.When(j), period)
+	}
+	c.backoff.Forget(j)
+	phase := time.Duration(maphash.Comparable(phaseSeed, j) % uint64(period))
+	rest := period - (time.Since(c.started)+phase)%period
+	if rest < period/2 {
+		// That moment is too soon and the one after too late, so go halfway to the one after.
+		return (rest + period) / 2
+	}
+	return rest
+}
 
 // dispatch starts a queue's jobs until ctx ends, while fewer than most have their turn.
 // No turn lasts longer than length, so a few jobs that hang hold up no others.
@@ -90,32 +99,6 @@ func dispatch(ctx context.Context, queue workqueue.TypedInterface[job], most int
 	}
 }
 
-// routineQueue holds the jobs that are due although nothing is known to have changed. A change never waits in it.
-type routineQueue struct {
-	workqueue.TypedInterface[job]
-	// turns holds, for each job whose turn has come, the func() that ends it.
-	turns sync.Map
-}
-
-func newRoutineQueue() *routineQueue { return &routineQueue{TypedInterface: workqueue.NewTyped[job]()} }
-
-// run gives each job its turn and starts it, until ctx ends.
-func (q *routineQueue) run(ctx context.Context, start func(job)) {
-	dispatch(ctx, q, routineRuns, routineTurn, func(j job, endTurn func()) {
-		q.turns.Store(j, endTurn)
-		q.Done(j)
-		start(j)
-	})
-}
-
-// takeTurn reports whether a job's turn has come.
-func (q *routineQueue) takeTurn(j job) (end func(), isTurn bool) {
-	if end, isTurn := q.turns.LoadAndDelete(j); isTurn {
-		return end.(func()), true
-	}
-	return func() {}, false
-}
-
 // enqueue has all of a Cluster's jobs look at their input. A job whose input is the same costs no request.
 func (c *Controller) enqueue(key capi.Key) {
 	for _, d := range c.domains {
@@ -124,14 +107,6 @@ func (c *Controller) enqueue(key capi.Key) {
 		}
 	}
 	c.queue.Add(job{cluster: key, part: objectsPart})
-}
-
-// invalidate makes a zone's job read Azure again, although its input is the same.
-func (c *Controller) invalidate(j job) {
-	if state := c.states.get(j.cluster); state != nil {
-		state.in[j.domain].runs[j.part].invalid.Store(true)
-	}
-	c.queue.Add(j)
 }
 
 // watchFleet enqueues the Clusters that have changed, until ctx ends.
@@ -167,7 +142,7 @@ func (c *Controller) enqueueChanged(before *capi.Snapshot) (now *capi.Snapshot) 
 	if slices.ContainsFunc(c.domains, func(d *domain) bool { return !now.SameDefaults(before, d.Management) }) {
 		// An identity or the management cluster can concern any Cluster or orphan, so all count as new.
 		before = new(capi.Snapshot)
-		for key := range c.states.all() {
+		for key := range c.allStates() {
 			c.enqueue(key)
 		}
 	}
@@ -181,9 +156,9 @@ func (c *Controller) enqueueChanged(before *capi.Snapshot) (now *capi.Snapshot) 
 }
 
 // onBaseListed wakes the Clusters whose names someone else has touched, and those that may be orphans.
-func (c *Controller) onBaseListed(d *domain, records, changed []plan.Record) {
+func (c *Controller) onBaseListed(d *domain, changed []plan.Record) {
 	fleet := c.fleet.Snapshot()
-	for key := range c.states.all() {
+	for key := range c.allStates() {
 		touched := slices.ContainsFunc(changed, func(r plan.Record) bool { return r.Concerns(key.Name) })
 		if touched {
 			c.invalidate(job{key, d, publicPart})
@@ -193,16 +168,17 @@ func (c *Controller) onBaseListed(d *domain, records, changed []plan.Record) {
 			c.enqueue(key)
 		}
 	}
-	for _, record := range records {
-		if mark, ok := record.Labels.Mark(); ok && record.Type == plan.NS && record.Name == mark.Cluster.Name && fleet.Clusters[mark.Cluster] == nil {
-			c.queue.Add(job{mark.Cluster, d, publicPart})
+	for _, record := range d.baseZone.Records() {
+		mark, ok := record.Labels.Mark()
+		if key := capi.Key(mark.Cluster); ok && record.Type == plan.NS && record.Name == key.Name && fleet.Clusters[key] == nil {
+			c.queue.Add(job{key, d, publicPart})
 		}
 	}
 }
 
 // wakeNamesakes is for when a name may have changed hands.
 func (c *Controller) wakeNamesakes(cluster capi.Key) {
-	for key := range c.states.all() {
+	for key := range c.allStates() {
 		for _, d := range c.domains {
 			if key.Name == cluster.Name && key != cluster {
 				c.invalidate(job{key, d, publicPart})

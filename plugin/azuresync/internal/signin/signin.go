@@ -66,6 +66,7 @@ func readSecret(path string) (string, error) {
 // Cloud is what this package needs of an azure.Cloud.
 type Cloud interface {
 	Client(credential azure.Credential, subscription string) (azure.Client, error)
+	IsServed(ctx context.Context, zone string, servers []string) bool
 }
 
 // Kubernetes is what this package needs of a capi.Client.
