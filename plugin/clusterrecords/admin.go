@@ -100,11 +100,17 @@ func (s *stanza) explain(ctx context.Context, r *dns.Msg, view answer.View, name
 
 // whyAbsent completes a sentence on an object that the index lacks. What a selector leaves out never gets there, so the API server is asked.
 func (s *stanza) whyAbsent(ctx context.Context, kind index.Kind, key index.Key) string {
-	selector := s.cfg.selectors.For(kind)
+	if _, doubt := s.freshness(); doubt != "" {
+		return "is not in that data"
+	}
+	selector, option := s.cfg.selectors.For(kind), "labels"
+	if kind == index.Namespaces {
+		option = "namespace_labels"
+	}
 	if selector.Empty() {
 		return "does not exist"
 	}
-	hides := fmt.Sprintf("the selector %q in the Corefile hides it", selector)
+	hides := fmt.Sprintf("the selector \"%s %s\" in the Corefile hides it", option, selector)
 	if source, isAPI := s.own.store.source.(*apiwatch.Source); isAPI {
 		switch exists, err := source.Exists(ctx, kind, key); {
 		case exists:

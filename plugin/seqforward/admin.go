@@ -116,6 +116,9 @@ func (q *question) explain(say oncall.Explainer, got result) {
 		say.Sayf("%s comes from the cache: %s replied %s %s ago, and that holds for %s more, or until it is flushed.", asked, upstream, said, age, left)
 	default:
 		say.Sayf("%s is forwarded by the stanza for %s, and %s replied %s after %.1f ms.", asked, q.purpose(), upstream, said, api.Millis(time.Since(q.began)))
+		if !q.cfg.cache.on {
+			say.Sayf("The stanza lacks the option cache, so it forwards each such question.")
+		}
 		if got.Kind != exchange.Positive && got.Kind != exchange.NoData && got.rank < q.list.ranks[len(q.upstreams)-1] {
 			say.Sayf("That counts, whatever a later upstream would reply; the option failover can change this.")
 		}

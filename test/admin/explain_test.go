@@ -69,7 +69,7 @@ func TestEachDenialHasItsOwnReason(t *testing.T) {
 			"a.pin._zone.web.shop.svc.cluster.local A": {"NXDOMAIN", "no names of that form"},
 		},
 		"namespaces default":                 {"web.shop.svc.cluster.local": {"NXDOMAIN", "namespaces in the Corefile leaves out the namespace shop"}},
-		"labels dns=yes":                     {"web.shop.svc.cluster.local": {"NXDOMAIN", `does not exist, or the selector "dns=yes"`}},
+		"labels dns=yes":                     {"web.shop.svc.cluster.local": {"NXDOMAIN", `does not exist, or the selector "labels dns=yes"`}},
 		"labels !kubernetes.io/service-name": {"db.shop.svc.cluster.local": {"NXDOMAIN", "also hides EndpointSlices"}},
 		"noendpoints":                        {"db.shop.svc.cluster.local": {"NXDOMAIN", "noendpoints"}},
 		"ignore empty_service":               {"web.shop.svc.cluster.local": {"NXDOMAIN", "no ready endpoint, so the option ignore empty_service"}},
@@ -105,11 +105,11 @@ func TestASelectorIsToldFromAbsence(t *testing.T) {
 	kubeconfig := "kubeconfig " + e2e.StockUser(t).Kubeconfig
 
 	server := e2e.Start(t, block(e2e.ClusterRecords("cluster.local", kubeconfig, "labels dns=yes")))
-	expectReasons(t, server, namespace.FQDN("hidden"), "NXDOMAIN", `hidden exists, but the selector "dns=yes" in the Corefile hides it.`)
+	expectReasons(t, server, namespace.FQDN("hidden"), "NXDOMAIN", `hidden exists, but the selector "labels dns=yes" in the Corefile hides it.`)
 	expectReasons(t, server, namespace.FQDN("absent"), "NXDOMAIN", "absent does not exist.")
 
 	server.Reload(block(e2e.ClusterRecords("cluster.local", kubeconfig, "namespace_labels dns=yes")))
-	expectReasons(t, server, namespace.FQDN("hidden"), "NXDOMAIN", namespace.Name+" exists, but the selector")
+	expectReasons(t, server, namespace.FQDN("hidden"), "NXDOMAIN", namespace.Name+` exists, but the selector "namespace_labels`)
 }
 
 func TestAnAPIServerThatFailsIsNamed(t *testing.T) {
@@ -123,7 +123,7 @@ func TestAnAPIServerThatFailsIsNamed(t *testing.T) {
 	if s := server.AwaitProblem("has had no changes from the API server"); s.Records[0].AgeSeconds < 2 {
 		t.Errorf("the status is %+v", s)
 	}
-	expectReasons(t, server, "new.default.svc.cluster.local", "NXDOMAIN", "no changes from the API server", "cannot ", "does not exist")
+	expectReasons(t, server, "new.default.svc.cluster.local", "NXDOMAIN", "no changes from the API server", "cannot ", "is not in that data")
 
 	unentitled := e2e.Start(t, block(e2e.ClusterRecords("cluster.local", "kubeconfig "+e2e.API.NewUser(t, kubeapi.Permit("", []string{"list"}, "secrets")).Kubeconfig, "startup_timeout 0s")))
 	unentitled.AwaitProblem("is forbidden")

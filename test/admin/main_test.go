@@ -149,7 +149,7 @@ func TestTheListenerAndTheCountsOutliveReloads(t *testing.T) {
 	server.WriteFile("Corefile", block(sampleCluster("ttl 8")))
 	server.AwaitProblem("an edit that is not running yet")
 	server.FailToReload(block(sampleCluster("ttl soon")))
-	server.AwaitProblem("a reload has failed")
+	server.AwaitProblem(`a new pod would not start: plugin/clusterrecords: Corefile:8 - ttl: "soon"`)
 	server.WriteFile("Corefile", block(sampleCluster("ttl 9")))
 	server.AwaitProblem("an edit that is not running yet")
 	server.WriteFile("Corefile", block("{$SECRET}"))
