@@ -22,12 +22,16 @@ import (
 // Each side has at most connections times batchSize questions open. Older servers close a connection after 128.
 const connections, batchSize = 4, 64
 
+// A run ends after a round with too many differences. A side that does not know the zone sends every name to its upstream.
+const roundSize, mostDifferences = 20_000, 1000
+
 // comparison is the report of compare.
 type comparison struct {
 	Old         string          `json:"old"`
 	New         string          `json:"new"`
 	Domain      string          `json:"clusterDomain"`
 	Questions   int             `json:"questions"`
+	Unasked     int             `json:"unasked"`
 	Counts      map[outcome]int `json:"counts"`
 	Differences []difference    `json:"differences"`
 	// Missing are the Services and the names of --names that neither side has.
@@ -69,16 +73,21 @@ func compare(ctx context.Context, c *cluster, o options, _ []string) (report, er
 		return nil, err
 	}
 	// Replies can name more to ask.
-	for len(r.unasked) > 0 {
-		questions := r.unasked
-		r.unasked = nil
-		if err := r.ask(ctx, questions); err != nil {
+	for len(r.unasked) > 0 && len(r.open) <= mostDifferences {
+		if r.Questions >= roundSize {
+			note("Asked %d questions, with %d to go.", r.Questions, len(r.unasked))
+		}
+		round := r.unasked[:min(len(r.unasked), roundSize)]
+		r.unasked = r.unasked[len(round):]
+		err := r.ask(ctx, round)
+		if err == nil && (len(r.unasked) == 0 || len(r.open) > mostDifferences) {
+			err = r.settle(ctx, o.settle)
+		}
+		if err != nil {
 			return nil, err
 		}
 	}
-	if err := r.settle(ctx, o.settle); err != nil {
-		return nil, err
-	}
+	r.Unasked = len(r.unasked)
 	if !r.answered && len(r.open) == 0 {
 		return nil, fmt.Errorf("no name got an address from both sides: check them, --context and --cluster-domain (%s)", r.Domain)
 	}
@@ -222,6 +231,9 @@ func (r *comparison) print() {
 	}
 	if len(r.Differences) > most {
 		say("The table has the first %d differences, and -o json has all.", most)
+	}
+	if r.Unasked > 0 {
+		say("With so many differences, %d questions were left out.", r.Unasked)
 	}
 	say("Real differences: %d", len(r.Differences))
 }

@@ -73,7 +73,7 @@ func explain(ctx context.Context, c *cluster, o options, args []string) (report,
 		err = l.walk(ctx, r, questions, suffixes, asker.Status.PodIP)
 		return l, err
 	})
-	if asker == nil && !absolute && !strings.Contains(args[0], ".svc.") && len(r.Replicas) > 0 && !r.Replicas[0].Result.Found {
+	if asker == nil && !absolute && !strings.Contains(args[0], ".svc.") && len(r.Replicas) > 0 && r.Replicas[0].Result.Questions[0].Rcode == nxdomain {
 		r.Notes = []string{"The name was asked as it is written. For a pod's search path, add --from NAMESPACE/POD."}
 	}
 	return r, err

@@ -181,8 +181,8 @@ func TestCompareNeverPassesASideThatAnswersNothing(t *testing.T) {
 	outside, user := e2e.StartUpstream(t), reader(t)
 	good, other := server(t, "clusterrecords", "cluster.local", outside), server(t, "kubernetes", "cluster.local", outside)
 	failing := func(rcode int) string { return upstream.Start(t, upstream.Failing(rcode)).Addr }
-	compare := func(old, new string, flags ...string) result {
-		return fleetdns(t, user, append([]string{"compare", "--old", old, "--new", new, "--settle=0"}, flags...)...)
+	compare := func(before, after string, flags ...string) result {
+		return fleetdns(t, user, append([]string{"compare", "--old", before, "--new", after, "--settle=0"}, flags...)...)
 	}
 	compare(good.Addr, failing(dns.RcodeServerFailure)).expect(1, `^db.shop.svc.cluster.local. A +A 10.244.0.5, A 10.244.1.10 +SERVFAIL`, "-o json has all")
 	compare(failing(dns.RcodeNameError), good.Addr).expect(1)
@@ -206,6 +206,18 @@ func TestCompareAsksAgain(t *testing.T) {
 	compareWith(func(asked int32) string { return map[bool]string{false: "192.0.2.9", true: "192.0.2.1"}[asked > 2] }).expect(0, "Asking again", "1 +equal")
 	compareWith(func(asked int32) string { return fmt.Sprint("192.0.2.", asked+1) }).expect(0, "keep changing")
 	compareWith(func(int32) string { return "192.0.2.9" }).expect(1, `intranet.test. A +A 192.0.2.1 +A 192.0.2.9`)
+}
+
+func TestCompareEndsEarlyWhenMuchDiffers(t *testing.T) {
+	t.Parallel()
+	var names strings.Builder
+	for i := range 20_500 {
+		fmt.Fprintf(&names, "host-%d.test A\n", i)
+	}
+	server := func(address string) string { return upstream.Start(t, upstream.Answering(address)).Addr }
+	args := []string{"compare", "--old", server("192.0.2.1"), "--names", namesFile(t, names.String()), "--settle=0", "--rate=1000000", "--new"}
+	fleetdns(t, "", append(args, server("192.0.2.1"))...).expect(0, "with 500 to go", "20500 +equal")
+	fleetdns(t, "", append(args, server("192.0.2.2"))...).expect(1, "500 questions were left out")
 }
 
 func TestComparePacesItselfAndReconnects(t *testing.T) {
