@@ -22,8 +22,8 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/admin/api"
 )
 
-// dnsSelectors find the pods of kubeadm's Deployment, of the chart, and of OpenShift's DaemonSet.
-var dnsSelectors = []string{"k8s-app=kube-dns", "app.kubernetes.io/name=fleetdns", "fleetdns.io/dns", "dns.operator.openshift.io/daemonset-dns"}
+// dnsSelectors find the pods of kubeadm's Deployment, of our DaemonSet, of the chart, and of OpenShift.
+var dnsSelectors = []string{"k8s-app=kube-dns", "app.kubernetes.io/name=fleetdns", "fleetdns.io/dns", "fleetdns.io/dns", "dns.operator.openshift.io/daemonset-dns"}
 
 // replica is one server's admin.
 type replica struct {

@@ -95,7 +95,10 @@ func TestFindsThePodsOfEachInstall(t *testing.T) {
 	serves, syncs := map[string]string{"9155": dns.admin, "53": dns.Addr}, map[string]string{"9155": other.admin}
 	const values = "{image: {repository: localhost/coredns}, dns: {joinKubeDNS: false}}"
 	startPod(t, "kube-system/kubeadm", deploy.Shipped(t, "kubeadm").Pod, serves)
-	startPod(t, "elsewhere/chart", deploy.Chart(t, "elsewhere", values).Pod, serves)
+	// The chart's pods take the labels of the Service that they join.
+	chart := deploy.Chart(t, "elsewhere", values).Pod
+	chart.Labels["app.kubernetes.io/name"] = "coredns"
+	startPod(t, "elsewhere/chart", chart, serves)
 	startPod(t, "openshift-dns/dns", deploy.Shipped(t, "openshift").Pod, map[string]string{"9155": dns.admin, "5353": dns.Addr})
 	startPod(t, "azuresync/writer", deploy.Shipped(t, "azuresync").Pod, syncs)
 	// WebSocket needs the verb get, so the second user falls back to SPDY.
@@ -123,7 +126,7 @@ func TestFindsThePodsOfEachInstall(t *testing.T) {
 	shop(t)
 	fleetdns(t, user, "compare", "--old", "dns.operator.openshift.io/daemonset-dns", "--new", "elsewhere/chart").
 		expect(0, `openshift-dns/dns \(old\) and elsewhere/chart \(new\) \d{4} questions`)
-	fleetdns(t, user, "compare", "--old", "app.kubernetes.io/name=fleetdns", "--new", "app.kubernetes.io/name=fleetdns").expect(2, "--old: .*no ready pod of its own")
+	fleetdns(t, user, "compare", "--old", "fleetdns.io/dns", "--new", "fleetdns.io/dns").expect(2, "--old: .*no ready pod of its own")
 	fleetdns(t, user, "compare", "--old", "kube-system/stock", "--new", "elsewhere/chart").expect(2, "kube-system/stock does not answer .*connection refused")
 	fleetdns(t, user, "compare", "--old", "kube-system/absent", "--new", "elsewhere/chart").expect(2, "kube-system/absent does not exist")
 }
