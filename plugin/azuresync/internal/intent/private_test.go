@@ -28,7 +28,7 @@ func TestPrivateZones(t *testing.T) {
 			c.Infra.Azure.PrivateEndpoints = map[string][]string{"mc-api-privatelink-privateendpoint": test.endpoint}
 		}
 		p, err := settings.Private(fleetOf(c), c, test.role)
-		got := fmt.Sprintf("%s: %s, %s, %s", describeAccess(p.Access, p.ID, err), p.ID.Name, p.Desired.VNet, describe(p.Desired, p.Problems))
+		got := fmt.Sprintf("%s: %s, %s, %s", describeAccess(p.Access, p.ID, err), p.ID.Name, p.VNet, describe(p.Desired, p.Problems))
 		if got != test.want {
 			t.Errorf(" got %s\nwant %s", got, test.want)
 		}

@@ -109,8 +109,8 @@ func TestAZoneThatIsMovedOutOfItsIdentitysSightKeepsItsDelegation(t *testing.T) 
 			for _, id := range []plan.ZoneID{zoneOf("a"), zoneOf("orphan")} {
 				zone := r.azure.zones[id]
 				delete(r.azure.zones, id)
-				zone.Zone.ID.Group = base.Group
-				r.azure.zones[zone.Zone.ID] = zone
+				zone.ID.Group = base.Group
+				r.azure.zones[zone.ID] = zone
 			}
 			r.azure.audit = func(change plan.Change) { r.Errorf("%s was written", change) }
 		})

@@ -235,7 +235,7 @@ func (a *fakeAzure) check(change plan.Change) error {
 		}
 	case plan.ZoneChange:
 		present := a.zones[cmp.Or(change.Old, change.New).ID]
-		if (change.Old == nil) != (present == nil) || present != nil && present.Zone.ETag != change.Old.ETag {
+		if (change.Old == nil) != (present == nil) || present != nil && present.ETag != change.Old.ETag {
 			return errStale
 		}
 	case plan.LinkChange:

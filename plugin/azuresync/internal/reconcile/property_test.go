@@ -187,8 +187,8 @@ func (h *history) meddle(action, name string) {
 			put("a-app", plan.TXT, "heritage=external-dns")
 		default:
 			delete(h.azure.zones, id)
-			zone.Zone.ID.Group.Name = fmt.Sprint("moved", len(h.steps))
-			h.azure.zones[zone.Zone.ID] = zone
+			zone.ID.Group.Name = fmt.Sprint("moved", len(h.steps))
+			h.azure.zones[zone.ID] = zone
 		}
 		return
 	}
@@ -224,7 +224,7 @@ func (h *history) misbehave(ctx context.Context, text string) (err error) {
 
 // served returns the living machine to which a zone's api leads, if the zone is delegated. It needs Azure's lock.
 func (h *history) served(zone *plan.Actual) (m *machine) {
-	name, _ := plan.Relative(zone.Zone.ID.Name, base.Name)
+	name, _ := plan.Relative(zone.ID.Name, base.Name)
 	if !(plan.Parent{Name: name, Records: h.azure.zones[base].Records}).LeadsTo(zone.Zone) {
 		return nil
 	}
@@ -247,7 +247,7 @@ func (h *history) audit(change plan.Change) {
 		}
 	case plan.ZoneChange:
 		if zone := h.azure.zones[cmp.Or(change.Old, change.New).ID]; change.New == nil {
-			name, _ := plan.Relative(zone.Zone.ID.Name, base.Name)
+			name, _ := plan.Relative(zone.ID.Name, base.Name)
 			if (plan.Parent{Name: name, Records: h.azure.zones[base].Records}).LeadsTo(zone.Zone) {
 				fail("leaves a delegation dangling")
 			}
@@ -264,7 +264,7 @@ func (h *history) audit(change plan.Change) {
 		case record.Type == plan.NS:
 			for _, zone := range h.azure.zones {
 				keeps := change.New != nil && slices.Equal(change.New.Values, change.Old.Values)
-				if zone.Zone.ID.Name == base.FQDN(record.Name) && h.served(zone) != nil && !keeps {
+				if zone.ID.Name == base.FQDN(record.Name) && h.served(zone) != nil && !keeps {
 					fail("cuts off a living cluster")
 				}
 			}

@@ -145,7 +145,7 @@ func (c *Controller) observe(j job) observation {
 	}
 	cluster := cmp.Or(seen.cluster, new(capi.Cluster))
 	if seen.state = c.states[j.cluster]; seen.state == nil || seen.uid != cluster.UID {
-		seen.state.end()
+		seen.end()
 		seen.state = &state{uid: cluster.UID, in: map[*domain]*domainState{}}
 		for _, d := range c.domains {
 			seen.in[d] = &domainState{inventory: inventory{items: map[string]item{}}}
