@@ -14,12 +14,20 @@ import (
 	"github.com/fleetdns/fleetdns/test/internal/cluster"
 )
 
-// unnoticed runs a step, and fails the test if any of the prober's lookups fails or stalls meanwhile.
+// unnoticed runs a step, and fails the test if any of the probers' lookups fails or stalls meanwhile.
 func unnoticed(t *testing.T, step string, do func()) {
 	t.Helper()
 	lookups := node.During(t, do)
 	t.Logf("%s: %d lookups with glibc, %d with musl, %d from one socket", step,
 		len(lookups.By(cluster.Glibc)), len(lookups.By(cluster.Musl)), len(lookups.By(cluster.Socket)))
+	expectNoTrouble(t, step, lookups)
+}
+
+func expectNoTrouble(t *testing.T, step string, lookups cluster.Lookups) {
+	t.Helper()
+	if len(lookups) == 0 {
+		t.Errorf("%s: there was no lookup", step)
+	}
 	if failed := lookups.Failed(); len(failed) > 0 {
 		t.Errorf("%s: lookups failed:\n%s", step, failed)
 	}

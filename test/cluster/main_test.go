@@ -44,7 +44,7 @@ func run(m *testing.M) error {
 	if err != nil {
 		return err
 	}
-	node = &cluster.Cluster{Project: project, Dir: home, Keep: *keep}
+	node = cluster.New(project, home, *keep)
 
 	status := m.Run()
 	if *keep {
@@ -52,7 +52,7 @@ func run(m *testing.M) error {
 		return nil
 	}
 	if status != 0 {
-		fmt.Printf("The node's logs are in %s/log.\n", home)
+		fmt.Printf("The nodes' logs are in %s/log.\n", home)
 	}
 	return node.Stop()
 }

@@ -48,13 +48,16 @@ func onNewCluster(t *testing.T, version string) {
 	prepare(t)
 }
 
+// onAnyCluster gives a test a cluster of one node. One that wants three calls node.AddWorkers.
 func onAnyCluster(t *testing.T) {
 	t.Helper()
-	if node.Up() && !spoiled {
-		prepare(t)
-	} else {
+	if !node.Up() || spoiled {
 		onNewCluster(t, newerKubernetes)
+		return
 	}
+	prepare(t)
+	node.RemoveWorkers(t)
+	awaitDNSPods(t)
 }
 
 func prepare(t *testing.T) {

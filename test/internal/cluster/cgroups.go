@@ -62,13 +62,13 @@ func DelegateControllers(dir string) error {
 }
 
 // makeCgroups makes the cgroups that the node takes for its roots, so that the kubelet touches no others.
-func (c *Cluster) makeCgroups() ([]string, error) {
-	dirs, err := c.cgroupDirs()
+func (n *Node) makeCgroups() ([]string, error) {
+	dirs, err := n.cgroupDirs()
 	if err != nil {
 		return nil, err
 	}
 	// A later run may be in other cgroups, and must still find these.
-	if err := os.WriteFile(c.Path("cgroups"), []byte(strings.Join(dirs, "\n")), 0o644); err != nil {
+	if err := os.WriteFile(n.Path("cgroups"), []byte(strings.Join(dirs, "\n")), 0o644); err != nil {
 		return nil, err
 	}
 	for _, dir := range dirs {
@@ -88,8 +88,8 @@ func (c *Cluster) makeCgroups() ([]string, error) {
 
 // cgroupDirs puts the node below this process in v1, so that its limits hold for the pods. In v2 a cgroup with
 // processes cannot hand controllers down, so the node goes below the root.
-func (c *Cluster) cgroupDirs() (dirs []string, err error) {
-	name := fmt.Sprintf("fleetdns-%08x", crc32.ChecksumIEEE([]byte(c.Dir)))
+func (n *Node) cgroupDirs() (dirs []string, err error) {
+	name := fmt.Sprintf("fleetdns-%08x", crc32.ChecksumIEEE([]byte(n.Path())))
 	if UnifiedCgroups() {
 		return []string{filepath.Join(CgroupRoot, name)}, nil
 	}
@@ -117,8 +117,8 @@ func inheritCPUSet(dir string) error {
 	return nil
 }
 
-func (c *Cluster) removeCgroups() error {
-	roots, err := os.ReadFile(c.Path("cgroups"))
+func (n *Node) removeCgroups() error {
+	roots, err := os.ReadFile(n.Path("cgroups"))
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}

@@ -1,39 +1,35 @@
 //go:build linux
 
-// Package cluster runs a real Kubernetes cluster of one node, with kubeadm, the kubelet, containerd and
-// kube-proxy. The node is a set of namespaces whose network has no way out. It needs root.
+// Package cluster runs a real Kubernetes cluster, with kubeadm, the kubelet, containerd and kube-proxy. It has one
+// node until a test asks for three. Each is a set of namespaces, and their network has no way out. It needs root.
 //
-// The node is not a real machine in these ways: it has no systemd, etcd is a plain process, and the images
+// A node is not a real machine in these ways: it has no systemd, etcd is a plain process, and the images
 // under kubeadm's names are made here from conda-forge's programs and the CoreDNS that go.mod pins.
 package cluster
 
 import (
 	"context"
 	"errors"
-	"fmt"
 	"os"
-	"os/exec"
-	"path/filepath"
-	"strconv"
-	"strings"
-	"syscall"
+	"slices"
 	"testing"
 	"time"
 
-	"golang.org/x/sys/unix"
 	"k8s.io/apimachinery/pkg/util/wait"
 )
 
 const (
-	// NodeAddr is the node's address. Pods reach a server there that a test runs with InNetwork.
+	// NodeAddr is the first node's address. Pods reach a server there that a test runs with InNetwork.
 	NodeAddr = "10.99.0.1"
-	// PodNetwork is where pods get their addresses.
-	PodNetwork = "10.244.0.0/24"
+	// PodNetwork is where pods get their addresses. Each node has a /24 of it.
+	PodNetwork = "10.244.0.0/16"
+	// MaxNodes counts the first node and the workers.
+	MaxNodes = 3
 	// DNSAddr is the address of the Service kube-dns.
 	DNSAddr = "10.96.0.10"
-	// Registry is the node's own, and stands in for registry.k8s.io as well.
+	// Registry is the cluster's own, and stands in for registry.k8s.io as well.
 	Registry = NodeAddr + ":5000"
-	// OutsideZone is all that the node's resolver knows. Each name in it has OutsideAddr.
+	// OutsideZone is all that the nodes' resolver knows. Each name in it has OutsideAddr.
 	OutsideZone = "example.org."
 	// OutsideAddr is only ever an answer: nothing connects to it.
 	OutsideAddr = "192.0.2.1"
@@ -44,135 +40,52 @@ const (
 
 // Cluster is the cluster that belongs to a folder, whether it is up or not. It is not safe for parallel tests.
 type Cluster struct {
+	// Node is the first, which has the control plane, the registry and the resolver.
+	*Node
 	// Project is the root of the checkout.
 	Project string
-	// Dir holds the fetched programs, and the node's state while there is a node.
-	Dir string
-	// Keep lets the node outlive the process that starts it.
-	Keep bool
 
-	// lifeline is the node's standard input. The node ends when that does, even if this process is killed.
-	lifeline *os.File
+	// all has the first node and then the workers, whether they are up or not.
+	all []*Node
 }
 
-// Path names a file in the node's state, which goes when the cluster does. The path is the same on the node.
-func (c *Cluster) Path(elem ...string) string {
-	return filepath.Join(c.Dir, "node", filepath.Join(elem...))
+// New returns the cluster of a folder. With keep, its nodes outlive the process that starts them.
+func New(project, dir string, keep bool) *Cluster {
+	c := &Cluster{Project: project}
+	for index := range MaxNodes {
+		c.all = append(c.all, &Node{Dir: dir, index: index, keep: keep})
+	}
+	c.Node = c.all[0]
+	return c
 }
 
-// Up reports whether the node is running, and kubeadm has made a cluster of it.
-func (c *Cluster) Up() bool {
-	_, err := os.Stat(c.Path("initialized"))
-	return err == nil && c.running()
+// Nodes returns those that are up, of which the first is the control plane's.
+func (c *Cluster) Nodes() []*Node {
+	return slices.DeleteFunc(slices.Clone(c.all), func(n *Node) bool { return !n.Up() })
 }
 
-// Start replaces any node in the folder with a new cluster at a version such as 1.34.3, whose DNS is kubeadm's own.
+// Start replaces any nodes in the folder with a new cluster of one, at a version such as 1.34.3, whose DNS is kubeadm's own.
 func (c *Cluster) Start(t testing.TB, version string) {
 	t.Helper()
 	c.checkMachine(t)
 	must(t, c.Stop())
 	installPackages(t)
 	c.buildPrograms(t)
-	must(t, os.MkdirAll(c.Path("var/log"), 0o755))
+	must(t, os.MkdirAll(c.Path(), 0o755))
 	c.linkPrograms(t, version)
 	c.boot(t)
 	c.pushKubernetesImages(t)
 	c.initialize(t, version)
-	c.startProber(t)
-	must(t, os.WriteFile(c.Path("initialized"), nil, 0o644))
+	c.startProbers(t, c.Node)
+	c.markUp(t)
 }
 
-// boot starts the node's first process. When that ends, the kernel ends all the others and drops the mounts.
-func (c *Cluster) boot(t testing.TB) {
-	t.Helper()
-	cgroups, err := c.makeCgroups()
-	must(t, err)
-	mounts, err := os.Readlink("/proc/self/ns/mnt")
-	must(t, err)
-	output, err := os.Create(c.Path("var/log/node.log"))
-	must(t, err)
-	defer output.Close()
-	lock, err := os.Create(c.Path("lock"))
-	must(t, err)
-	defer lock.Close()
-	must(t, unix.Flock(int(lock.Fd()), unix.LOCK_EX))
-	input, lifeline, err := os.Pipe()
-	must(t, err)
-	defer input.Close()
-	c.lifeline = lifeline
-
-	// A cgroup namespace is rooted where its maker is, so the shell moves first. catatonit reaps containerd's shims.
-	const moveAndStart = `for dir in $CGROUPS; do echo 0 > "$dir/cgroup.procs" || exit; done; exec unshare --cgroup catatonit -- "$@"`
-	cmd := exec.Command("sh", "-c", moveAndStart, "sh", c.program("node"), "-state", c.Path(), "-outside", mounts, fmt.Sprint("-keep=", c.Keep))
-	cmd.Env = []string{"PATH=" + c.searchPath(), "CGROUPS=" + strings.Join(cgroups, " ")}
-	cmd.Dir, cmd.Stdin, cmd.Stdout, cmd.Stderr, cmd.ExtraFiles = "/", input, output, output, []*os.File{lock}
-	cmd.SysProcAttr = &syscall.SysProcAttr{
-		Setsid:       true,
-		Cloneflags:   unix.CLONE_NEWPID | unix.CLONE_NEWNET | unix.CLONE_NEWUTS | unix.CLONE_NEWIPC,
-		Unshareflags: unix.CLONE_NEWNS, // Go then makes every mount private.
+// Stop ends the nodes, if there are any. Their state goes, except that their logs move to Dir/log.
+func (c *Cluster) Stop() (err error) {
+	for _, n := range c.all {
+		err = errors.Join(err, n.stop())
 	}
-	must(t, cmd.Start())
-	go func() { _ = cmd.Wait() }()
-	must(t, lock.Close())
-	must(t, os.WriteFile(c.Path("pid"), []byte(strconv.Itoa(cmd.Process.Pid)), 0o644))
-	c.writeEntrance(t, cmd.Process.Pid)
-
-	Await(t, "the node to boot", func() error {
-		if !c.running() {
-			t.Fatalf("the node did not boot:\n%s", readFile(t, output.Name()))
-		}
-		_, err := os.Stat(c.Path("booted"))
-		return err
-	})
-}
-
-// running reports whether the node's processes hold their lock. Unlike a process ID, that cannot be someone else's.
-func (c *Cluster) running() bool {
-	lock, err := os.Open(c.Path("lock"))
-	if err != nil {
-		return false
-	}
-	defer lock.Close()
-	return errors.Is(unix.Flock(int(lock.Fd()), unix.LOCK_SH|unix.LOCK_NB), unix.EWOULDBLOCK)
-}
-
-func (c *Cluster) pid() (int, error) {
-	if !c.running() {
-		return 0, errors.New("the cluster is not up")
-	}
-	text, err := os.ReadFile(c.Path("pid"))
-	if err != nil {
-		return 0, err
-	}
-	return strconv.Atoi(string(text))
-}
-
-// Stop ends the node, if there is one. Its state goes, except that its logs move to Dir/log.
-func (c *Cluster) Stop() error {
-	if c.running() {
-		pid, err := c.pid()
-		if err != nil {
-			return err
-		}
-		if err := unix.Kill(pid, unix.SIGKILL); err != nil {
-			return err
-		}
-	}
-	if c.lifeline != nil {
-		c.lifeline.Close()
-		c.lifeline = nil
-	}
-	// A cgroup cannot be removed until its last process has ended, so this also waits for that.
-	if err := retry(context.Background(), c.removeCgroups); err != nil {
-		return fmt.Errorf("stopping the node: %w", err)
-	}
-	if _, err := os.Stat(c.Path("var/log")); err == nil {
-		kept := filepath.Join(c.Dir, "log")
-		if err := errors.Join(os.RemoveAll(kept), os.Rename(c.Path("var/log"), kept)); err != nil {
-			return err
-		}
-	}
-	return os.RemoveAll(c.Path())
+	return err
 }
 
 // Await waits until check returns nil, and otherwise fails the test with its last error.

@@ -19,7 +19,7 @@ import (
 )
 
 // writeEntrance writes the script that runs a command on the node. Tests and people use the same one.
-func (c *Cluster) writeEntrance(t testing.TB, pid int) {
+func (n *Node) writeEntrance(t testing.TB, pid int) {
 	t.Helper()
 	// Nothing of the caller's environment goes in, lest a KUBECONFIG or a proxy lead elsewhere.
 	const script = `#!/bin/sh
@@ -27,23 +27,24 @@ if flock --shared --nonblock '%[1]s/lock' true; then echo 'The cluster is not up
 exec nsenter --target %[2]d --mount --net --pid --uts --ipc env --ignore-environment --chdir="$PWD" \
 	PATH='%[3]s' HOME='%[1]s' TERM="$TERM" KUBECONFIG=/etc/kubernetes/admin.conf "$@"
 `
-	must(t, os.WriteFile(c.Path("enter"), fmt.Appendf(nil, script, c.Path(), pid, c.searchPath()), 0o755))
+	must(t, os.WriteFile(n.Path("enter"), fmt.Appendf(nil, script, n.Path(), pid, n.searchPath()), 0o755))
 }
 
-// Command prepares a command for the node, where kubectl and kubeadm are the administrator's. It is killed after twice Patience.
-func (c *Cluster) Command(t testing.TB, args ...string) *exec.Cmd {
+// Command prepares a command for the node. On the first, kubectl and kubeadm are the administrator's.
+// It is killed after twice Patience.
+func (n *Node) Command(t testing.TB, args ...string) *exec.Cmd {
 	// The test's own context has ended by the time that its cleanups run.
 	ctx, cancel := context.WithTimeout(context.Background(), 2*Patience)
 	t.Cleanup(cancel)
-	cmd := exec.CommandContext(ctx, c.Path("enter"), args...)
-	cmd.Dir, cmd.WaitDelay = c.Path(), time.Second
+	cmd := exec.CommandContext(ctx, n.Path("enter"), args...)
+	cmd.Dir, cmd.WaitDelay = n.Path(), time.Second
 	return cmd
 }
 
 // Run returns what a command prints on the node, and fails the test if the command fails.
-func (c *Cluster) Run(t testing.TB, args ...string) string {
+func (n *Node) Run(t testing.TB, args ...string) string {
 	t.Helper()
-	return output(t, c.Command(t, args...))
+	return output(t, n.Command(t, args...))
 }
 
 // Kubectl runs kubectl with arguments that hold no spaces, as in Kubectl(t, "get pods -n %s", namespace).
@@ -77,22 +78,25 @@ func (c *Cluster) awaitServiceAccount(t testing.TB, namespace string) {
 }
 
 // InNetwork calls open in the node's network. The sockets that it opens, on its own goroutine, stay there.
-func (c *Cluster) InNetwork(open func() error) error {
-	pid, err := c.pid()
+func (n *Node) InNetwork(open func() error) error { return n.inNetworkOf("1", open) }
+
+// inNetworkOf is InNetwork for one of the node's processes, which may be in a pod.
+func (n *Node) inNetworkOf(process string, open func() error) error {
+	pid, err := n.pid()
 	if err != nil {
 		return err
 	}
-	node, err := os.Open(fmt.Sprintf("/proc/%d/ns/net", pid))
+	network, err := os.Open(fmt.Sprintf("/proc/%d/root/proc/%s/ns/net", pid, process))
 	if err != nil {
 		return err
 	}
-	defer node.Close()
+	defer network.Close()
 
 	result := make(chan error)
 	go func() {
 		// The thread stays locked, so that Go uses it for nothing else afterwards.
 		runtime.LockOSThread()
-		if err := unix.Setns(int(node.Fd()), unix.CLONE_NEWNET); err != nil {
+		if err := unix.Setns(int(network.Fd()), unix.CLONE_NEWNET); err != nil {
 			result <- err
 			return
 		}
@@ -102,12 +106,12 @@ func (c *Cluster) InNetwork(open func() error) error {
 }
 
 // Dial connects from the node to an IP address and port, such as a Service's or a pod's.
-func (c *Cluster) Dial(ctx context.Context, network, addr string) (conn net.Conn, err error) {
+func (n *Node) Dial(ctx context.Context, network, addr string) (conn net.Conn, err error) {
 	// A name would be looked up on another goroutine, and so in the machine's network.
 	if _, err := netip.ParseAddrPort(addr); err != nil {
 		return nil, err
 	}
-	err = c.InNetwork(func() (err error) {
+	err = n.InNetwork(func() (err error) {
 		conn, err = new(net.Dialer).DialContext(ctx, network, addr)
 		return err
 	})

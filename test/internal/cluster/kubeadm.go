@@ -5,8 +5,13 @@ package cluster
 import (
 	"fmt"
 	"os"
+	"strings"
 	"testing"
 )
+
+// How long a node may be silent before it counts as lost. A controller manager with a lease exits when the API server is away,
+// and counts anew. This one goes on counting, so by Kubernetes's default it would give up every node at the server's return.
+const longGrace, defaultGrace = "1h", "50s"
 
 const kubeadmConfig = `
 apiVersion: kubeadm.k8s.io/v1beta4
@@ -26,9 +31,9 @@ etcd:
     endpoints: [http://127.0.0.1:2379]
 networking:
   podSubnet: ` + PodNetwork + `
-# On a busy machine these would lose their leases and exit, and with one node they need none.
+# On a busy machine these would lose their leases and exit, and with one of each they need none.
 controllerManager:
-  extraArgs: [{name: leader-elect, value: "false"}]
+  extraArgs: [{name: leader-elect, value: "false"}, {name: node-monitor-grace-period, value: ` + longGrace + `}]
 scheduler:
   extraArgs: [{name: leader-elect, value: "false"}]
 ---
@@ -65,11 +70,41 @@ spec:
 func (c *Cluster) initialize(t testing.TB, version string) {
 	t.Helper()
 	must(t, os.WriteFile(c.Path("kubeadm.yaml"), fmt.Appendf(nil, kubeadmConfig, version), 0o644))
-	Await(t, "containerd", func() error { return c.Command(t, "ctr", "version").Run() })
+	c.awaitContainerd(t)
 	c.Run(t, "kubeadm", "init", "--config", c.Path("kubeadm.yaml"), "--skip-phases=addon")
 	c.Apply(t, "kube-system", defaultRequest)
 	c.Run(t, "kubeadm", "init", "phase", "addon", "all", "--config", c.Path("kubeadm.yaml"))
+	// kubeadm has stored the skipped add-ons as disabled, and would never upgrade them.
+	c.Run(t, "kubeadm", "init", "phase", "upload-config", "kubeadm", "--config", c.Path("kubeadm.yaml"))
 	c.Kubectl(t, "-n kube-system rollout status deployment/coredns --timeout=%s", Patience)
+}
+
+func (n *Node) awaitContainerd(t testing.TB) {
+	t.Helper()
+	Await(t, "containerd", func() error { return n.Command(t, "ctr", "version").Run() })
+}
+
+// setGracePeriod restarts the controller manager with that period for silent nodes, unless it has it.
+func (c *Cluster) setGracePeriod(t testing.TB, period string) {
+	t.Helper()
+	const flag, manifest = "--node-monitor-grace-period=", "kube-controller-manager.yaml"
+	// The kubelet would take a temporary file in its folder for another pod.
+	c.Run(t, "sh", "-c", fmt.Sprintf("cd /etc/kubernetes && sed 's/%[1]s.*/%[1]s%[2]s/' manifests/%[3]s > %[3]s && mv %[3]s manifests", flag, period, manifest))
+	Await(t, "the controller manager", func() error {
+		pod := c.Kubectl(t, "-n kube-system get pods -l component=kube-controller-manager -o jsonpath={..command}{..containerStatuses[0].ready}")
+		if !strings.Contains(pod, flag+period) || !strings.HasSuffix(pod, "true") {
+			return fmt.Errorf("its command and readiness are %s", pod)
+		}
+		return nil
+	})
+}
+
+// AwaitRules waits until the node's kube-proxy has written a rule for a Service's address.
+func (n *Node) AwaitRules(t testing.TB, addr string) {
+	t.Helper()
+	Await(t, "kube-proxy on "+n.Name(), func() error {
+		return n.Command(t, "sh", "-c", "iptables-save | grep -qF -- '-d "+addr+"/32 '").Run()
+	})
 }
 
 // InstallKubernetes does what upgrading a node's packages would, and makes the version's images available. Nothing restarts.

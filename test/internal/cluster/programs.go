@@ -23,6 +23,7 @@ const etcdVersion = "3.4.16"
 // packages gives the Debian package for each program that the node needs from the machine.
 var packages = map[string]string{
 	"catatonit":         "catatonit",
+	"conntrack":         "conntrack",
 	"containerd":        "containerd",
 	"gcc":               "gcc",
 	"ip":                "iproute2",
@@ -106,10 +107,11 @@ func (c *Cluster) buildPrograms(t testing.TB) {
 	output(t, exec.Command("musl-gcc", "-static", "-o", c.program("pause"), filepath.Join(c.Project, "test/internal/cluster/testdata/pause.c")))
 }
 
-func (c *Cluster) program(name string) string { return filepath.Join(c.Dir, "programs", name) }
+func (n *Node) program(name string) string { return filepath.Join(n.Dir, "programs", name) }
 
-func (c *Cluster) searchPath() string {
-	return strings.Join([]string{c.Path("bin"), c.program("added"), os.Getenv("PATH")}, ":")
+// searchPath gives every node the first one's version of Kubernetes.
+func (n *Node) searchPath() string {
+	return strings.Join([]string{filepath.Join(n.Dir, PlaceOf(0).Name, "bin"), n.program("added"), os.Getenv("PATH")}, ":")
 }
 
 // output returns what a command prints, and fails the test if the command fails.

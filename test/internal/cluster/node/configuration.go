@@ -3,6 +3,7 @@
 package main
 
 import (
+	"fmt"
 	"os"
 
 	"github.com/fleetdns/fleetdns/test/internal/cluster"
@@ -37,20 +38,20 @@ const podNetwork = `{
     "type": "bridge",
     "isDefaultGateway": true,
     "hairpinMode": true,
-    "ipam": {"type": "host-local", "ranges": [[{"subnet": "` + cluster.PodNetwork + `"}]]}
+    "ipam": {"type": "host-local", "ranges": [[{"subnet": %q}]]}
   }]
 }`
 
-func writeConfiguration() {
+func writeConfiguration(place cluster.Place) {
 	// The machine may have its own of each. The overlay hides those from the node, and leaves them as they are.
 	for _, path := range []string{"/etc/cni", "/etc/containerd", "/etc/hosts", "/etc/kubernetes", "/etc/resolv.conf"} {
 		check("hiding the machine's configuration", os.RemoveAll(path))
 	}
-	writeFile("/etc/cni/net.d/node.conflist", podNetwork)
+	writeFile("/etc/cni/net.d/node.conflist", fmt.Sprintf(podNetwork, place.Pods))
 	writeFile("/etc/containerd/config.toml", containerdConfig)
 	for _, host := range []string{cluster.Registry, "registry.k8s.io"} {
 		writeFile("/etc/containerd/registries/"+host+"/hosts.toml", registryHosts)
 	}
-	writeFile("/etc/hosts", "127.0.0.1 localhost\n"+cluster.NodeAddr+" node\n")
+	writeFile("/etc/hosts", "127.0.0.1 localhost\n"+place.Addr+" "+place.Name+"\n")
 	writeFile("/etc/resolv.conf", "nameserver "+cluster.NodeAddr+"\n")
 }

@@ -1,7 +1,7 @@
 //go:build linux
 
 // Command node turns a set of new namespaces into a machine that is ready for kubeadm, and takes the place of
-// its init system, its registry and its resolver. Package cluster starts it.
+// its init system. The first node also has etcd, the registry and the resolver. Package cluster starts it.
 package main
 
 import (
@@ -12,19 +12,22 @@ import (
 	"os/exec"
 	"path/filepath"
 	"time"
+
+	"github.com/fleetdns/fleetdns/test/internal/cluster"
 )
 
 // daemons gives the shell command for each. The kubelet's fails until kubeadm has written its files, as it does under systemd.
 var daemons = map[string]string{
 	"containerd": "exec containerd",
-	"etcd":       "exec etcd --data-dir /var/lib/etcd",
 	"kubelet": `. /var/lib/kubelet/kubeadm-flags.env && echo $$ > /run/kubelet.pid &&
-		exec kubelet --config /var/lib/kubelet/config.yaml --kubeconfig /etc/kubernetes/kubelet.conf $KUBELET_KUBEADM_ARGS`,
+		exec kubelet --config /var/lib/kubelet/config.yaml --kubeconfig /etc/kubernetes/kubelet.conf \
+			--bootstrap-kubeconfig /etc/kubernetes/bootstrap-kubelet.conf $KUBELET_KUBEADM_ARGS`,
 }
 
 func main() {
 	state := flag.String("state", "", "the folder for all that the node writes")
 	outside := flag.String("outside", "", "the machine's mount namespace")
+	index := flag.Int("index", 0, "which node this is, from 0")
 	keep := flag.Bool("keep", false, "go on after the standard input has ended")
 	flag.Parse()
 	if own, err := os.Readlink("/proc/self/ns/mnt"); err != nil || *outside == "" || own == *outside {
@@ -35,10 +38,14 @@ func main() {
 	mountCgroups()
 	shieldSysctls()
 	shareMounts()
-	setUpNetwork()
-	writeConfiguration()
-	serveRegistry()
-	serveOutsideNames()
+	place := cluster.PlaceOf(*index)
+	setUpNetwork(place)
+	writeConfiguration(place)
+	if *index == 0 {
+		serveRegistry()
+		serveOutsideNames()
+		go keepRunning("etcd", "exec etcd --data-dir /var/lib/etcd")
+	}
 	for name, command := range daemons {
 		go keepRunning(name, command)
 	}

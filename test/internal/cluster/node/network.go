@@ -3,6 +3,7 @@
 package main
 
 import (
+	"fmt"
 	"log"
 	"net"
 	"net/http"
@@ -18,19 +19,25 @@ import (
 )
 
 // The default route is what lets the node send to a Service's address. It leads to the other end of the same
-// pair, and so nowhere. A dummy link would do, but not every kernel has those.
+// pair, which has the node's name. That is plugged into the workers' switch or into nothing, so it leads nowhere else.
 const links = `
 link set lo up
-link add nowhere up type veth peer name eth0
+link add %s up type veth peer name eth0
 link set eth0 up
-address add ` + cluster.NodeAddr + `/24 dev eth0
+address add %s/24 dev eth0
 route add default dev eth0
 `
 
-func setUpNetwork() {
-	check("naming the node", unix.Sethostname([]byte("node")))
+func setUpNetwork(place cluster.Place) {
+	check("naming the node", unix.Sethostname([]byte(place.Name)))
+	batch := fmt.Sprintf(links, place.Name, place.Addr)
+	for index := range cluster.MaxNodes {
+		if other := cluster.PlaceOf(index); other != place {
+			batch += fmt.Sprintf("route add %s via %s\n", other.Pods, other.Addr)
+		}
+	}
 	ip := exec.Command("ip", "-batch", "-")
-	ip.Stdin, ip.Stderr = strings.NewReader(links), os.Stderr
+	ip.Stdin, ip.Stderr = strings.NewReader(batch), os.Stderr
 	check("making the links", ip.Run())
 	check("turning forwarding on", os.WriteFile(sysctlPath("net.ipv4.ip_forward"), []byte("1"), 0))
 	// Without it, a reply from one pod to another misses the translation back to the Service's address.
