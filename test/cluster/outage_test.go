@@ -15,6 +15,7 @@ import (
 	core "k8s.io/api/core/v1"
 
 	"github.com/fleetdns/fleetdns/test/internal/cluster"
+	"github.com/fleetdns/fleetdns/test/internal/coredns"
 )
 
 func TestContainersRestartWhileTheAPIServerIsDown(t *testing.T) {
@@ -27,25 +28,35 @@ func TestContainersRestartWhileTheAPIServerIsDown(t *testing.T) {
 
 	startAPIServer := stopAPIServer(t)
 	for _, pod := range pods {
-		container := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
-		node.Run(t, "ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", container)
+		killContainer(t, node.Node, pod)
 	}
 	for _, pod := range pods {
 		awaitAnswersFromSnapshot(t, pod)
 	}
-	// In this time the readiness probes fail again and again, which the kubelet can tell no one.
+	// This is time enough for the readiness probes to fail, if they would. The kubelet could tell no one yet.
 	unnoticed(t, "answering from the snapshots", func() { time.Sleep(15 * time.Second) })
-
-	// The kubelet may report the pods as not ready before they have synced, so this is not held to zero.
-	lookups := node.During(t, func() {
+	unnoticed(t, "the API server's return", func() {
 		startAPIServer()
-		awaitReadyAfterRestart(t)
+		awaitReadyAfterRestart(t, pods...)
+		// A new name shows that the pods have synced, and a new rule that kube-proxy has caught up with all before it.
+		namespace := node.NewNamespace(t)
+		addr := node.Kubectl(t, "-n %s create service clusterip new --tcp=80 -o jsonpath={.spec.clusterIP}", namespace)
+		for _, pod := range pods {
+			awaitName(t, pod, "new."+namespace+".svc.cluster.local.")
+		}
+		node.AwaitRules(t, addr)
 	})
-	t.Logf("the API server's return: %d of %d lookups failed, and %d stalled\n%s", len(lookups.Failed()), len(lookups), len(lookups.Stalled()), lookups.Failed())
 
 	// Other tests expect pods that have never restarted.
 	restartDNS(t)
 	unnoticed(t, "afterwards", func() { time.Sleep(2 * time.Second) })
+}
+
+// killContainer gives a DNS pod's process no notice, as when it runs out of memory.
+func killContainer(t *testing.T, on *cluster.Node, pod core.Pod) {
+	t.Helper()
+	container := strings.TrimPrefix(pod.Status.ContainerStatuses[0].ContainerID, "containerd://")
+	on.Run(t, "ctr", "-n", "k8s.io", "tasks", "kill", "-s", "KILL", container)
 }
 
 // stopAPIServer takes the static pod from the kubelet. start returns once it is back.
@@ -90,15 +101,26 @@ func awaitAnswersFromSnapshot(t *testing.T, pod core.Pod) {
 	})
 }
 
-// awaitReadyAfterRestart is not misled by the status that the API server has from before the outage.
-func awaitReadyAfterRestart(t *testing.T) {
+// awaitReadyAfterRestart is not misled by the status that the API server has from before the restart.
+func awaitReadyAfterRestart(t *testing.T, pods ...core.Pod) {
 	t.Helper()
-	cluster.Await(t, "the restarted containers to be ready", func() error {
-		for _, pod := range dnsPods(t) {
-			if status := pod.Status.ContainerStatuses[0]; status.RestartCount == 0 || !status.Ready {
-				return fmt.Errorf("%s has restarted %d times, and ready is %t", pod.Name, status.RestartCount, status.Ready)
-			}
+	for _, pod := range pods {
+		restarts := fmt.Sprintf("jsonpath={.status.containerStatuses[0].restartCount}=%d", pod.Status.ContainerStatuses[0].RestartCount+1)
+		for _, condition := range []string{restarts, "condition=Ready"} {
+			node.Kubectl(t, "-n kube-system wait pod/%s --for=%s --timeout=%s", pod.Name, condition, cluster.Patience)
 		}
-		return nil
+	}
+}
+
+func awaitName(t *testing.T, pod core.Pod, name string) {
+	t.Helper()
+	cluster.Await(t, pod.Name+" to know "+name, func() error {
+		return node.InNetwork(func() error {
+			reply, err := coredns.Client{Addr: pod.Status.PodIP + ":53"}.Try(coredns.Query(name + " A"))
+			if err == nil && len(reply.Answer) == 0 {
+				return errors.New(reply.String())
+			}
+			return err
+		})
 	})
 }

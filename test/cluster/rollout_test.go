@@ -58,8 +58,7 @@ func restartDNS(t *testing.T) (stranded int) {
 	for range old {
 		stranded += <-counts
 	}
-	node.Kubectl(t, "-n kube-system rollout status deployment/coredns")
-	awaitDNSPods(t)
+	awaitRollout(t, "deployment/coredns")
 	return stranded
 }
 

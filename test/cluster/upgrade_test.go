@@ -14,6 +14,9 @@ import (
 // TestUpgradeAndBack is the whole page in order, on a cluster of its own.
 func TestUpgradeAndBack(t *testing.T) {
 	onNewCluster(t, olderKubernetes)
+	if config := kubeadmConfig(t); strings.Contains(config, "disabled") {
+		t.Fatalf("kubeadm leaves an add-on alone from the start:\n%s", config)
+	}
 	stockImage := deployedImage(t)
 	unnoticed(t, "going in", func() {
 		changeImage(t)
@@ -22,7 +25,9 @@ func TestUpgradeAndBack(t *testing.T) {
 
 	image := deployedImage(t)
 	node.InstallKubernetes(t, newerKubernetes)
-	unnoticed(t, "upgrading", func() { upgrade(t) })
+	unnoticed(t, "upgrading the control plane", func() { upgradeControlPlane(t) })
+	node.AddWorkers(t)
+	unnoticed(t, "upgrading the kubelet", func() { upgradeKubelet(t) })
 	if got := deployedImage(t); got != image {
 		t.Errorf("the upgrade changed the image from %s to %s", image, got)
 	}
@@ -58,14 +63,25 @@ func TestUpgradeAndBack(t *testing.T) {
 	awaitDNSPods(t)
 }
 
-// upgrade takes the control plane, kube-proxy and the kubelet to the newer version.
-func upgrade(t *testing.T) {
+// upgradeControlPlane takes that and kube-proxy to the newer version.
+func upgradeControlPlane(t *testing.T) {
 	t.Helper()
 	kubeadmPage.follow(t, "Upgrading Kubernetes")
 	node.Kubectl(t, "-n kube-system rollout status daemonset/kube-proxy")
+	if proxy := node.Kubectl(t, "-n kube-system get daemonset kube-proxy -o wide"); !strings.Contains(proxy, ":v"+newerKubernetes) {
+		t.Fatalf("kube-proxy was not upgraded:\n%s", proxy)
+	}
 	if version := node.Kubectl(t, "get --raw /version"); !strings.Contains(version, `"v`+newerKubernetes) {
 		t.Fatalf("the API server is at %s", version)
 	}
+}
+
+// upgradeKubelet drains the first node, as Kubernetes's manual says to. A kubelet that starts reports each of its pods
+// as not ready for a moment, and cannot take that back while the API server is away.
+func upgradeKubelet(t *testing.T) {
+	t.Helper()
+	node.Drain(t, node.Node)
+	awaitRollout(t, "deployment/coredns")
 
 	// The new kubelet replaces the control plane's pods once more, so the API server goes away for a while.
 	const apiServer = "-n kube-system pod/kube-apiserver-node"
@@ -80,5 +96,6 @@ func upgrade(t *testing.T) {
 		}
 		return nil
 	})
+	node.Kubectl(t, "uncordon node")
 	awaitDNSPods(t)
 }
