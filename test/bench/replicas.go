@@ -67,7 +67,7 @@ func (b *bench) replicas(t *scope) (results []result) {
 			{title: "Read by each replica, the same", unit: "KiB"},
 		}
 	}
-	note := fmt.Sprintf("With no replica the API server took %v.", bare)
+	notes := []string{fmt.Sprintf("With no replica the API server took %v.", bare)}
 	for _, x := range b.buildsWithoutExpress() {
 		t.within(func(t *scope) {
 			launch := func(t *scope) *server { return b.launchCoreDNS(t, x, kubeadmChain(x, source)) }
@@ -78,7 +78,7 @@ func (b *bench) replicas(t *scope) (results []result) {
 				}
 			})
 			h.replicas = nil
-			note += fmt.Sprintf("\nWith %d replicas of %s it took %v.", count, x.name, costs)
+			notes = append(notes, fmt.Sprintf("With %d replicas of %s it took %v.", count, x.name, costs))
 			for p, c := range costs {
 				for i, total := range []float64{(c.cpu - bare[p].cpu).Seconds() * 1000, c.peakMiB - bare[p].peakMiB, c.requests, c.bytes / 1024} {
 					table[p][i].add(x.name, total/float64(count))
@@ -86,7 +86,7 @@ func (b *bench) replicas(t *scope) (results []result) {
 			}
 		})
 	}
-	table[0][0].note = note
+	table[0][0].note = strings.Join(notes, "\n")
 	for _, ofPhase := range table {
 		for _, r := range ofPhase {
 			results = append(results, r.comparing(beside(stockName)))

@@ -26,8 +26,8 @@ func TestStopOldDNSRefuses(t *testing.T) {
 	pod := func(name, labels string) fleet.Object {
 		return create("{apiVersion: v1, kind: Pod, metadata: {name: %s, labels: {%s}}, spec: %s, status: {conditions: [{type: Ready, status: 'True'}]}}", name, labels, podSpec)
 	}
-	slice := func(service, pod, ports string, ready bool) fleet.Object {
-		return create(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {generateName: dns-, labels: {kubernetes.io/service-name: %s}},
+	slice := func(service, pod, ports string, ready bool) {
+		create(`{apiVersion: discovery.k8s.io/v1, kind: EndpointSlice, metadata: {generateName: dns-, labels: {kubernetes.io/service-name: %s}},
 			addressType: IPv4, endpoints: [{addresses: [10.244.0.5], targetRef: {name: %s}, conditions: {ready: %t}}], ports: [%s]}`, service, pod, ready, ports)
 	}
 	create("{apiVersion: v1, kind: ServiceAccount, metadata: {name: old-dns}}")
