@@ -26,7 +26,7 @@ coredns: generate ## Build ./coredns
 kubectl-fleetdns: ## Build ./kubectl-fleetdns, the command for on-call
 	go build -ldflags='-s -w' -o $@ ./build/kubectl-fleetdns
 
-run: coredns ## Serve the sample cluster on 127.0.0.1:1053; UPSTREAM=host:port replaces /etc/resolv.conf
+run: all ## Serve the sample cluster on 127.0.0.1:1053; UPSTREAM=host:port replaces /etc/resolv.conf
 	@mkdir -p $(TOOLS)
 	@$(if $(UPSTREAM),sed 's|/etc/resolv.conf|$(UPSTREAM)|' Corefile > $(TOOLS)/Corefile)
 	@echo
@@ -38,6 +38,7 @@ run: coredns ## Serve the sample cluster on 127.0.0.1:1053; UPSTREAM=host:port r
 		'storefront.default.svc.cluster.local' \
 		'-x 10.96.0.20' \
 		'example.org'
+	@echo '  ./kubectl-fleetdns --admin 127.0.0.1 explain web.default.svc.cluster.local'
 	@echo
 	@./coredns -conf $(RUN_COREFILE)
 RUN_COREFILE = $(if $(UPSTREAM),.cache/Corefile,Corefile)
