@@ -36,8 +36,14 @@ func TestContainersRestartWhileTheAPIServerIsDown(t *testing.T) {
 	// This is time enough for the readiness probes to fail, if they would. The kubelet could tell no one yet.
 	unnoticed(t, "answering from the snapshots", func() { time.Sleep(15 * time.Second) })
 	unnoticed(t, "the API server's return", func() {
+		// Whether a pod syncs before the kubelet reports on it is a race, which this makes one pod lose.
+		const rule = "iptables %s INPUT -s %s -p tcp --dport 6443 -j REJECT --reject-with tcp-reset"
+		shell(t, fmt.Sprintf(rule, "-I", pods[0].Status.PodIP))
 		startAPIServer()
 		awaitReadyAfterRestart(t, pods...)
+		awaitAnswersFromSnapshot(t, pods[0])
+		shell(t, fmt.Sprintf(rule, "-D", pods[0].Status.PodIP))
+
 		// A new name shows that the pods have synced, and a new rule that kube-proxy has caught up with all before it.
 		namespace := node.NewNamespace(t)
 		addr := node.Kubectl(t, "-n %s create service clusterip new --tcp=80 -o jsonpath={.spec.clusterIP}", namespace)
