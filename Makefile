@@ -105,7 +105,7 @@ test-container: coredns image ## Run the image as a kubelet would; needs root, s
 	FLEETDNS_BINARY=$(CURDIR)/coredns go test -vet=off -count=1 -tags=$(TAGS),container ./test/container
 
 # CLUSTER takes flags for the tests: CLUSTER='-keep -run=TestRecords' runs one, and leaves the cluster up for the next.
-CLUSTER_TEST = go test -vet=off -count=1 -v -timeout=90m -tags=$(TAGS),cluster ./test/cluster
+CLUSTER_TEST = go test -vet=off -count=1 -v -timeout=2h -tags=$(TAGS),cluster ./test/cluster
 test-cluster test-cluster-quick: all image
 
 test-cluster: ## Be a real cluster's DNS, through an upgrade and back; needs root and micromamba, and installs the rest

@@ -17,10 +17,9 @@ import (
 	"github.com/fleetdns/fleetdns/test/internal/cluster"
 )
 
-const (
-	everyNodePage page = "every-node.md"
-	daemonSet          = "daemonset/fleetdns"
-)
+const everyNodePage page = "every-node.md"
+
+const daemonSet = "daemonset/fleetdns"
 
 // TestEveryNode goes from two replicas to one on each node and back, and measures both on the way.
 func TestEveryNode(t *testing.T) {

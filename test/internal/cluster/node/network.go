@@ -3,13 +3,13 @@
 package main
 
 import (
+	"bytes"
 	"fmt"
 	"log"
 	"net"
 	"net/http"
 	"os"
 	"os/exec"
-	"strings"
 
 	"github.com/google/go-containerregistry/pkg/registry"
 	"github.com/miekg/dns"
@@ -30,14 +30,14 @@ route add default dev eth0
 
 func setUpNetwork(place cluster.Place) {
 	check("naming the node", unix.Sethostname([]byte(place.Name)))
-	batch := fmt.Sprintf(links, place.Name, place.Addr)
+	batch := fmt.Appendf(nil, links, place.Name, place.Addr)
 	for index := range cluster.MaxNodes {
 		if other := cluster.PlaceOf(index); other != place {
-			batch += fmt.Sprintf("route add %s via %s\n", other.Pods, other.Addr)
+			batch = fmt.Appendf(batch, "route add %s via %s\n", other.Pods, other.Addr)
 		}
 	}
 	ip := exec.Command("ip", "-batch", "-")
-	ip.Stdin, ip.Stderr = strings.NewReader(batch), os.Stderr
+	ip.Stdin, ip.Stderr = bytes.NewReader(batch), os.Stderr
 	check("making the links", ip.Run())
 	check("turning forwarding on", os.WriteFile(sysctlPath("net.ipv4.ip_forward"), []byte("1"), 0))
 	// Without it, a reply from one pod to another misses the translation back to the Service's address.
