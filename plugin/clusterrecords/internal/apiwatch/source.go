@@ -93,7 +93,11 @@ func (s *Source) startFeed(kind index.Kind) feed {
 	ctx, stop := context.WithCancel(kubeclient.Quiet(context.Background(), log))
 	reporter := newReporter(resource, &s.firstFailure)
 	reflector := kubewatch.New(s.client, options, &store{index: s.index, kind: kind, stopped: ctx.Done()}, reporter)
-	go reflector.Run(ctx)
+	go func() {
+		reflector.Run(ctx)
+		// Until now a request could still have left a connection behind.
+		utilnet.CloseIdleConnectionsFor(s.http.Transport)
+	}()
 	return feed{reflector, reporter, stop}
 }
 
@@ -106,7 +110,6 @@ func (s *Source) Stop() {
 		feed.stop()
 	}
 	clear(s.feeds)
-	utilnet.CloseIdleConnectionsFor(s.http.Transport)
 }
 
 // OutOfReach returns the longest time for which any of the kinds has been without a working watch.
