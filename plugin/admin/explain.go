@@ -45,7 +45,7 @@ func (in *instance) explain(ctx context.Context, q api.Question) (e api.Explanat
 	local, _ := netip.ParseAddrPort(net.JoinHostPort(cmp.Or(host, "127.0.0.1"), port)) // CoreDNS has bound it
 	why, w, began := new(reasons), &replyCatcher{local: local, client: client}, time.Now()
 	ctx = context.WithValue(context.WithValue(ctx, dnsserver.Key{}, server), dnsserver.LoopKey{}, 0)
-	server.ServeDNS(context.WithValue(ctx, passageKey{}, why), w, new(dns.Msg).SetQuestion(name, qtype).SetEdns0(dns.DefaultMsgSize, false))
+	server.ServeDNS(context.WithValue(ctx, oncall.CountedKey{}, why), w, new(dns.Msg).SetQuestion(name, qtype).SetEdns0(dns.DefaultMsgSize, false))
 
 	e = api.Explanation{Millis: api.Millis(time.Since(began)), Records: []string{}, Reasons: why.all()}
 	if len(e.Reasons) == 0 {

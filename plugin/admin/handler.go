@@ -11,7 +11,7 @@ import (
 	"github.com/fleetdns/fleetdns/plugin/internal/oncall"
 )
 
-// handler counts the questions of one server block. It stands behind express, which counts those that it answers itself.
+// handler counts the questions of one server block. It stands behind express, which counts those that it reads or answers itself.
 type handler struct {
 	// block has the keys of the server block.
 	block string
@@ -29,10 +29,11 @@ func (h *handler) ServeDNS(ctx context.Context, w dns.ResponseWriter, r *dns.Msg
 	if h.next == nil {
 		return dns.RcodeRefused, nil // as CoreDNS does for a block without plugins
 	}
-	switch outer := ctx.Value(passageKey{}).(type) {
-	case *reasons:
-		return h.serveAndExplain(ctx, w, r, outer)
-	case *passage: // this is a plugin's lookup for a question that is being counted
+	switch counter := ctx.Value(oncall.CountedKey{}).(type) {
+	case nil:
+	case *reasons: // in place of being counted, it is explained
+		return h.serveAndExplain(ctx, w, r, counter)
+	default:
 		return h.next.ServeDNS(ctx, w, r)
 	}
 
@@ -57,11 +58,9 @@ type passage struct {
 	rcode int
 }
 
-type passageKey struct{}
-
 // Value implements context.Context.
 func (p *passage) Value(key any) any {
-	if _, isOwn := key.(passageKey); isOwn {
+	if _, isOwn := key.(oncall.CountedKey); isOwn {
 		return p
 	}
 	return p.Context.Value(key)

@@ -126,7 +126,7 @@ func (l *listener) Serve(packets []lanes.Packet, replies *lanes.Replies) {
 		packet, kept := &packets[i], &reused[count]
 		current, key := b.find(scratch, kept, packet.Data, packet.From.Addr.Addr(), false, began)
 		if !current {
-			l.runChain(b, packet, key, replies)
+			l.runChain(b, packet, key, began, replies)
 			continue
 		}
 		replies.Buffer = kept.appendTo(replies.Buffer, packet.Data, began)
@@ -148,13 +148,13 @@ func (l *listener) Serve(packets []lanes.Packet, replies *lanes.Replies) {
 }
 
 // runChain has a worker answer, if the source has a place. With a key, the reply is kept under it if it can be.
-func (l *listener) runChain(b *backend, packet *lanes.Packet, key string, replies *lanes.Replies) {
+func (l *listener) runChain(b *backend, packet *lanes.Packet, key string, arrived instant, replies *lanes.Replies) {
 	source := packet.From.Addr.Addr()
 	if !l.places.Take(source, b.maxWorkers) {
 		b.overload.workersFull(source, packet.Data)
 		return
 	}
-	q := newRequest(l, b, packet.From, key)
+	q := newRequest(l, b, packet.From, key, arrived)
 	if accepted := q.accept(packet.Data, replies); !accepted {
 		l.places.Release(source)
 		return

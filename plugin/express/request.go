@@ -10,6 +10,7 @@ import (
 
 	"github.com/fleetdns/fleetdns/plugin/express/internal/lanes"
 	"github.com/fleetdns/fleetdns/plugin/internal/inquiry"
+	"github.com/fleetdns/fleetdns/plugin/internal/oncall"
 )
 
 // request is a packet on its way through the chain. It is the task, the context and the writer
@@ -26,11 +27,14 @@ type request struct {
 	key string
 	// signature is set if the query has one.
 	signature *signature
+	// These are for admin.
+	arrived instant
+	rcode   int
 }
 
-func newRequest(l *listener, b *backend, peer lanes.Peer, key string) *request {
+func newRequest(l *listener, b *backend, peer lanes.Peer, key string, arrived instant) *request {
 	q := &request{
-		Context: context.Background(), listener: l, backend: b, peer: peer, key: key,
+		Context: context.Background(), listener: l, backend: b, peer: peer, key: key, arrived: arrived, rcode: oncall.NoReply,
 		inquiry: inquiry.Inquiry{Source: peer.Addr.Addr(), Overload: b.overload},
 	}
 	q.setRemoteAddr()
@@ -54,7 +58,7 @@ func (q *request) Value(key any) any {
 		return 0
 	case inquiry.Key:
 		return &q.inquiry
-	case requestKey:
+	case requestKey, oncall.CountedKey:
 		return q
 	}
 	return nil
@@ -64,6 +68,9 @@ func (q *request) Value(key any) any {
 func (q *request) Run() {
 	defer q.backend.underWay.Done()
 	defer q.listener.places.Release(q.inquiry.Source)
+	if len(q.query.Question) > 0 && oncall.IsWatching() {
+		defer q.count(q.query.Question[0].Name) // as it is before any rewrite
+	}
 	q.backend.server.ServeDNS(q, q, &q.query)
 }
 
@@ -84,6 +91,7 @@ func (q *request) WriteMsg(reply *dns.Msg) error {
 		packed, err = reply.PackBuffer(buffer[:])
 	}
 	if err == nil {
+		q.rcode = reply.Rcode
 		_, err = q.Write(packed)
 	}
 	return err

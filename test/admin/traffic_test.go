@@ -71,20 +71,24 @@ func TestTopCountsEachQuestionOnce(t *testing.T) {
 
 func TestTopCountsADropAndNoLookup(t *testing.T) {
 	t.Parallel()
-	server := e2e.Start(t, block("dns64", "acl dropped.test {\ndrop\n}", sampleCluster()))
-	server.Ask("kubernetes.default.svc.cluster.local AAAA")
-	conn, err := server.Dial()
-	if err != nil {
-		t.Fatal(err)
+	for name, express := range map[string]string{"by admin": "", "by express": "express"} {
+		t.Run(name, func(t *testing.T) {
+			server := e2e.Start(t, block(express, "dns64", "acl dropped.test {\ndrop\n}", sampleCluster()))
+			server.Ask("kubernetes.default.svc.cluster.local AAAA")
+			conn, err := server.Dial()
+			if err != nil {
+				t.Fatal(err)
+			}
+			defer conn.Close()
+			_ = (&dns.Conn{Conn: conn}).WriteMsg(coredns.Query("dropped.test A"))
+			coredns.Eventually(t, func() error {
+				if counts := server.Top().Counts; counts.Questions != 2 || counts.Failed != 1 {
+					return fmt.Errorf("the counts are %+v", counts)
+				}
+				return nil
+			})
+		})
 	}
-	defer conn.Close()
-	_ = (&dns.Conn{Conn: conn}).WriteMsg(coredns.Query("dropped.test A"))
-	coredns.Eventually(t, func() error {
-		if counts := server.Top().Counts; counts.Questions != 2 || counts.Failed != 1 {
-			return fmt.Errorf("the counts are %+v", counts)
-		}
-		return nil
-	})
 }
 
 func TestFlushOutlastsAnExchangeUnderWay(t *testing.T) {

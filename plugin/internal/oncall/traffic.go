@@ -122,6 +122,12 @@ func currentPeriod() *period {
 	return nil
 }
 
+// IsWatching reports whether Count has any effect.
+func IsWatching() bool { return periods.Load() != nil }
+
+// CountedKey has a value in the context of a question that someone will Count, and so in that of the lookups which it causes.
+type CountedKey struct{}
+
 // Count calls name only for a question that it keeps.
 func Count(q Question, name func() string) {
 	if p := currentPeriod(); p != nil {
