@@ -139,17 +139,17 @@ func TestDistributionEKS(t *testing.T) {
 	node.Kubectl(t, "-n kube-system wait pod/node-local-dns --for=condition=Ready --timeout=%s", cluster.Patience)
 	cache := node.Kubectl(t, "-n kube-system get pod node-local-dns -o jsonpath={.status.podIP}")
 	// Each name is new to the cache, so it has to ask.
-	ask := func(n int) {
-		must(t, checkAddr(cache, fmt.Sprintf("10-0-0-%d.default.pod.cluster.local", n), fmt.Sprintf("10.0.0.%d", n)))
+	ask := func(n int) error {
+		return checkAddr(cache, fmt.Sprintf("10-0-0-%d.default.pod.cluster.local", n), fmt.Sprintf("10.0.0.%d", n))
 	}
 
-	ask(1)
+	cluster.Await(t, "kube-proxy to take up the cache's Service", func() error { return ask(1) })
 	d.goIn(distributionsPage.blocks(t, "EKS", 1)...)
-	ask(2)
+	must(t, ask(2))
 	// This is refused for a pod that the cluster's budget selects too.
 	node.Kubectl(t, "drain %s --pod-selector=fleetdns.io/dns --delete-emptydir-data --dry-run=server --timeout=20s", dnsPods(t)[0].Spec.NodeName)
 	d.leave("coredns")
-	ask(3)
+	must(t, ask(3))
 }
 
 // create applies a file of testdata/distributions until the test ends.
