@@ -4,6 +4,7 @@ package cluster_test
 
 import (
 	"context"
+	"errors"
 	"os"
 	"strings"
 	"sync"
@@ -52,6 +53,14 @@ func TestDistributionOpenShift(t *testing.T) {
 	shell(t, blocks[0])
 	shell(t, blocks[1])
 	expect(stockImage, "Managed")
+	// A real cluster's pod is old. If its own minReadySeconds are still running, the controller may miss those of its successor.
+	cluster.Await(t, "the stock pod to have been ready for 10 s", func() error {
+		since, err := time.Parse(time.RFC3339, node.Kubectl(t, `-n openshift-dns get pods -l dns.operator.openshift.io/daemonset-dns -o jsonpath={..conditions[?(@.type=="Ready")].lastTransitionTime}`))
+		if err == nil && time.Since(since) < 10*time.Second {
+			return errors.New("it is too young")
+		}
+		return err
+	})
 	shell(t, blocks[2])
 	expect(ourImage, "Unmanaged")
 	shell(t, blocks[3])
